@@ -32,7 +32,7 @@ class Driver:
     all_queues_name: str | None = None
     # The name of the device's only IRQ, if the driver can work with just one.
     lone_name: str | None = None
-    # Some kernels call queue 0's vector 1.
+    # Some kernels call queue 0's vector 1 (for mlx5, until 9f7e8fbb91f8).
     may_count_from_one: bool = False
     keeps_settings: bool | None = False
     rewrites_affinity: bool = False
@@ -54,13 +54,7 @@ _SFC = Driver((rf"(?!.*-xdp-[0-9]+$){_OWNER}(?:-(?:{_SPLIT}))?-{_NUMBER}",), lon
 
 # Keyed by the name in sysfs.
 DRIVERS: dict[str, Driver] = {
-    "bnxt_en": Driver(
-        (_TXRX,),
-        Layout.ONE_COUNTER,
-        lone_name=_FORMER_NAME,
-        keeps_settings=True,
-        rewrites_affinity=True,
-    ),
+    "bnxt_en": Driver((_TXRX,), Layout.ONE_COUNTER, lone_name=_FORMER_NAME, keeps_settings=True),
     "e1000e": Driver((_TXRX,), lone_name=_FORMER_NAME),
     "ena": Driver((rf"{_OWNER}-Tx-Rx-{_NUMBER}",), keeps_settings=True, rewrites_affinity=True),
     "gve": _GVE,
@@ -123,5 +117,5 @@ def keeps_settings(driver: str | None) -> bool | None:
 
 
 def rewrites_affinity(driver: str | None) -> bool:
-    """Whether opening the link or changing its channels overwrites IRQ affinities."""
+    """Whether, even on the newest kernel, an open or a channel change overwrites affinities."""
     return lookup(driver).rewrites_affinity

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from napictl.discover.drivers import UNKNOWN_DRIVER, Driver, Layout, lookup
 
@@ -70,7 +70,7 @@ def queue_irqs(device: NamedDevice) -> dict[tuple[str, int], int]:
     first = _first_number(device, driver, vectors)
     if first is None:
         return {}
-    vectors = [_Vector(v.irq, v.number - first, v.owner, v.only, v.pooled) for v in vectors]
+    vectors = [replace(vector, number=vector.number - first) for vector in vectors]
 
     mapping = {}
     for direction in _DIRECTIONS:
@@ -103,6 +103,9 @@ def _is_lone_handler(device: NamedDevice, driver: Driver, name: str) -> bool:
     if driver.lone_name is None or name in device.siblings:
         return False
     if name in (device.name, device.bus_id, device.driver):
+        return True
+    # Nobody shares an MSI vector, so there a plain word is the interface's former name.
+    if not device.legacy and name.isalnum():
         return True
     return re.fullmatch(driver.lone_name, name) is not None
 
