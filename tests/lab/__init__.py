@@ -1,0 +1,1 @@
+"""Runs tests on real kernels in QEMU guests: see docs/lab.md."""

@@ -1,0 +1,103 @@
+"""The life of one guest: assemble it, watch it, judge it."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.lab import disks, events, initramfs, qemu, source
+from tests.lab.cache import CACHE, empty_directory, lock, prune
+from tests.lab.jobs import Jobs
+from tests.lab.kernels import KERNELS
+from tests.lab.plan import Guest
+from tests.lab.shell import say
+from tests.lab.verdict import PANIC, Verdict, judge
+
+RUNS_KEPT = 100
+POLL_SECONDS = 0.03
+CONSOLE_LINES_SHOWN = 60
+
+
+def boot(guest: Guest, work: dict[str, list[str]], quiet: bool = False) -> Verdict:
+    """Run `work`, which is {"pytest": arguments} or {"command": argv}, in a new guest."""
+    kernel, root = KERNELS[guest.kernel](), disks.root()
+    with lock():
+        if guest.source:
+            source.update(source.key())
+        exchange = _new_exchange(guest, work)
+        say(f"booting {guest}, logs in {exchange}")
+        started = time.monotonic()
+        argv = _assemble(guest, kernel, root, exchange)
+        timed_out = _supervise(argv, exchange, guest.timeout, quiet)
+    verdict = judge(exchange, timed_out)
+    say(f"{guest} took {time.monotonic() - started:.0f} s")
+    if not quiet and any(not failure.startswith("failed") for failure in verdict.failures):
+        console = (exchange / "console.log").read_text(errors="replace").splitlines()
+        say("\n".join(["the console ends:", *console[-CONSOLE_LINES_SHOWN:]]))
+    return verdict
+
+
+def _new_exchange(guest: Guest, work: dict[str, list[str]]) -> Path:
+    prune(CACHE / "runs", RUNS_KEPT)
+    exchange = Path(tempfile.mkdtemp(prefix=f"{guest.kernel}-", dir=CACHE / "runs"))
+    exchange.chmod(0o755)
+    (exchange / "jobs").mkdir()
+    (exchange / "work.json").write_text(json.dumps(work))
+    for name in ("console.log", "output.log", events.FILE):
+        (exchange / name).touch()
+    return exchange
+
+
+def _assemble(guest: Guest, kernel: Path, root: Path, exchange: Path) -> list[str]:
+    scratch = empty_directory(CACHE / "scratch")
+    archive, checkout = scratch / "initramfs.cpio", scratch / "checkout.img"
+    initramfs.build(kernel, archive)
+    disks.copy_checkout(checkout)
+    options = [
+        *qemu.accelerator(kernel, archive),
+        *qemu.boot_options(guest.kernel, kernel, archive, guest.machine),
+        *("-serial", f"file:{exchange / 'console.log'}"),
+        *qemu.disk(root),
+        *qemu.disk(checkout),
+        *qemu.share("exchange", exchange, writable=True),
+        *qemu.share("kernel", kernel),
+        *(qemu.share("linux", source.TREE) if guest.source else []),
+    ]
+    return qemu.command(guest.machine, options)
+
+
+def _supervise(argv: list[str], exchange: Path, timeout: int, quiet: bool) -> bool:
+    """Serve the guest until it ends or panics. Return whether it timed out instead."""
+    process = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
+    jobs = Jobs(exchange, process.pid)
+    try:
+        with (
+            (exchange / "output.log").open(errors="replace") as output,
+            (exchange / "console.log").open(errors="replace") as console,
+            (exchange / events.FILE).open() as progress,
+        ):
+            deadline = time.monotonic() + timeout
+            recent = ""
+            while time.monotonic() < deadline:
+                ended = process.poll() is not None
+                if not quiet:
+                    sys.stdout.write(output.read())
+                    sys.stdout.flush()
+                if ended:
+                    return False
+                recent = recent[-len(PANIC) :] + console.read()
+                if PANIC in recent:
+                    # The trace is still on its way.
+                    time.sleep(1)
+                    return False
+                if progress.read():
+                    deadline = time.monotonic() + timeout
+                jobs.serve()
+                time.sleep(POLL_SECONDS)
+            return True
+    finally:
+        jobs.close()
+        process.kill()
+        process.wait()

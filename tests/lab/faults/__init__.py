@@ -1,0 +1,1 @@
+"""Tests that go wrong on purpose, for the self-check."""
