@@ -62,15 +62,17 @@ def boot_options(name: str, kernel: Path, initramfs: Path, machine: Machine) -> 
 
 def disk(image: Path) -> list[str]:
     """Attach a disk whose changes last until QEMU exits."""
-    return ["-drive", f"file={escape(image)},format=raw,if=virtio,snapshot=on"]
+    drive = f"file={_escape(image)},id={image.stem},format=raw,if=none,snapshot=on"
+    return ["-drive", drive, "-device", f"virtio-blk-pci,drive={image.stem},bus=pcie.0"]
 
 
 def share(tag: str, directory: Path, writable: bool = False) -> list[str]:
-    options = f"mount_tag={tag},security_model=none,readonly={'off' if writable else 'on'}"
-    return ["-virtfs", f"local,path={escape(directory)},{options}"]
+    options = f"id={tag},security_model=none,readonly={'off' if writable else 'on'}"
+    device = f"virtio-9p-pci,fsdev={tag},mount_tag={tag},bus=pcie.0"
+    return ["-fsdev", f"local,path={_escape(directory)},{options}", "-device", device]
 
 
-def escape(path: Path) -> str:
+def _escape(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
