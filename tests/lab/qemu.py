@@ -13,8 +13,8 @@ MEMORY_MB = 2048
 PROBE_SECONDS = 10
 QEMU = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", str(MEMORY_MB)]
 KVM = ["-accel", "kvm", "-cpu", "host"]
-# Emulating five-level paging and AVX costs time and tests nothing of ours.
-TCG = ["-accel", "tcg,thread=multi", "-cpu", "max,la57=off,avx=off,avx2=off"]
+# Emulating five-level paging costs time and tests nothing of ours.
+TCG = ["-accel", "tcg,thread=multi", "-cpu", "max,la57=off"]
 
 
 def accelerator(kernel: Path, initramfs: Path) -> list[str]:

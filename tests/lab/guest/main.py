@@ -19,7 +19,7 @@ def run_pytest(arguments: list[str]) -> int:
 
     from tests.lab.guest.plugin import LabPlugin
 
-    options = ["-v", "--color=no", "--no-header", "-p", "no:cacheprovider"]
+    options = ["-v", "--tb=short", "--color=no", "--no-header", "-p", "no:cacheprovider"]
     options += ["--continue-on-collection-errors"]
     status = pytest.main([*options, *arguments], plugins=[LabPlugin()])
     # A selection may match nothing in this guest. The host checks that it matched somewhere.
