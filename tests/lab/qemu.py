@@ -13,8 +13,9 @@ MEMORY_MB = 2048
 PROBE_SECONDS = 10
 QEMU = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", str(MEMORY_MB)]
 KVM = ["-accel", "kvm", "-cpu", "host"]
-# Emulating five-level paging costs time and tests nothing of ours.
-TCG = ["-accel", "tcg,thread=multi", "-cpu", "max,la57=off"]
+# A plain CPU: the features of `max` are slow to emulate, and test nothing of ours.
+TCG_CPU = "qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2,+rdrand,+rdtscp,+arat"
+TCG = ["-accel", "tcg,thread=multi", "-cpu", TCG_CPU]
 
 
 def accelerator(kernel: Path, initramfs: Path) -> list[str]:
