@@ -1,0 +1,58 @@
+"""Errors that a user sees. Each carries its cause, the next step and its exit code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from napictl.changes import Change
+
+EXIT_FINDINGS = 3
+
+
+class Failure(Exception):
+    """Nothing changed, or all of it was rolled back."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class BadInput(Failure):
+    """A value, profile or snapshot that is wrong on any host."""
+
+    exit_code = 2
+
+
+class Interrupted(Failure):
+    """A signal asked the process to stop."""
+
+    def __init__(self, signal_name: str) -> None:
+        super().__init__(f"interrupted by {signal_name}", "run the command again")
+
+
+class Incomplete(Failure):
+    """Some values could not be restored; `left` lists them."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, hint: str, left: Sequence[Change]) -> None:
+        super().__init__(message, hint)
+        self.left = left
+
+
+def suggest(word: str, valid: Iterable[str], otherwise: str) -> str:
+    """A hint that names the valid word nearest to a mistyped one."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word[:100], list(valid), n=1)
+    return f"did you mean {nearest[0]}? If not, {otherwise}" if nearest else otherwise
+
+
+def quoted(text: str) -> str:
+    """User input as a message cites it, cut to a readable length."""
+    return f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"

@@ -1,0 +1,165 @@
+"""What discovery finds. None always means unknown or unsupported."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from napictl.cpuset import CpuSet
+from napictl.settings import Value
+
+Values = Mapping[str, Value | None]
+
+
+class Kernel(NamedTuple):
+    """Features, as probed."""
+
+    lists_napis: bool
+    per_napi: frozenset[str]  # the settings that napi-set takes
+    threaded_busy_poll: bool | None
+
+
+class Cpus(NamedTuple):
+    online: CpuSet | None
+    last: int  # the highest possible CPU, which `N` means in a list
+    isolated: CpuSet
+    nodes: Mapping[int, CpuSet]
+    sibling_rank: Mapping[int, int]  # 0 for a core's first online thread, 1 for its second
+
+
+class Link(NamedTuple):
+    """An interface's identity, which is cheap to read for all of them."""
+
+    key: str  # names it in the journal: survives a rename, and for hardware a driver rebind
+    ifindex: int
+    name: str
+    altnames: tuple[str, ...]
+    up: bool | None
+    kind: str | None
+    master: int | None
+    parent: int | None  # IFLA_LINK
+    parent_is_foreign: bool  # it lives in another network namespace
+    mac: str | None  # the permanent one
+    path: str | None  # real sysfs paths
+    bus_path: str | None
+    pci_path: str | None
+    driver: str | None
+
+
+class Irq(NamedTuple):
+    number: int
+    names: tuple[str, ...]
+    cpus: CpuSet | None
+    effective_cpus: CpuSet | None
+    managed: bool
+
+    @property
+    def strays(self) -> bool:
+        """Whether it is delivered outside the requested CPUs."""
+        return bool(self.cpus and self.effective_cpus and not self.effective_cpus <= self.cpus)
+
+
+class Napi(NamedTuple):
+    id: int
+    irq: int | None
+    values: Values
+    thread: int | None
+    thread_cpus: CpuSet | None
+
+
+class Queue(NamedTuple):
+    type: str  # "rx" or "tx"
+    id: int
+    napi: int | None
+    irq: int | None
+    irq_source: str | None  # "netlink" or "name"
+    steering: CpuSet | None  # RPS of an RX queue, XPS of a TX queue
+
+
+class Channels(NamedTuple):
+    current: Value  # "RX/TX" where a device without combined channels has unequal counts
+    maximum: int
+
+
+@dataclass(frozen=True)
+class Device:
+    key: str
+    name: str
+    ifindex: int | None  # None for a PCI device that is passed through to a guest
+    driver: str | None
+    pci: str | None
+    up: bool | None
+    numa_node: int | None
+    kernel: Kernel
+    irqs: Mapping[int, Irq]  # all its vectors
+    napis: tuple[Napi, ...] = ()  # by id
+    queues: tuple[Queue, ...] = ()  # RX, then TX, by id
+    device_wide: Values = field(default_factory=dict)  # sysfs: in force, or only the default
+    channels: Channels | None = None
+
+    @property
+    def passed_through(self) -> bool:
+        return self.ifindex is None
+
+    @cached_property
+    def rx(self) -> Mapping[int, Queue]:
+        return {queue.id: queue for queue in self.queues if queue.type == "rx"}
+
+    @cached_property
+    def tx(self) -> Mapping[int, Queue]:
+        return {queue.id: queue for queue in self.queues if queue.type == "tx"}
+
+    @cached_property
+    def other_irqs(self) -> tuple[Irq, ...]:
+        """The vectors that serve no known queue."""
+        serving = {queue.irq for queue in self.queues}
+        return tuple(irq for irq in self.irqs.values() if irq.number not in serving)
+
+    @property
+    def why_idle(self) -> "Idle | None":
+        """Why it has no receive path at present; None if it has, or may have, one."""
+        if self.passed_through:
+            unused = Idle("has no vectors, as no guest is using it", "start the guest first")
+            return None if self.irqs else unused
+        if self.napis:
+            return None
+        if self.up is False:
+            return Idle("is down, so it has no NAPIs", f"run 'ip link set {self.name} up' first")
+        if not self.kernel.lists_napis:
+            return None
+        if self.driver == "veth":
+            return Idle("has no NAPIs, as GRO is off", f"run 'ethtool -K {self.name} gro on' first")
+        return Idle("has no NAPIs: its driver uses none", "'napictl show' lists those that have")
+
+
+class Idle(NamedTuple):
+    reason: str
+    hint: str
+
+
+class Stack(NamedTuple):
+    """A name that the user gave, and the paths from it down to its ports."""
+
+    name: str
+    paths: tuple[tuple[str, ...], ...]  # each from the named device to one port
+
+    @classmethod
+    def of(cls, paths: Sequence[Sequence[Link]]) -> "Stack":
+        return cls(paths[0][0].name, tuple(tuple(link.name for link in path) for path in paths))
+
+
+class Epoll(NamedTuple):
+    pid: int
+    started: int  # the process's start time, which tells a reused PID
+    fd: int
+    values: Values
+
+
+class App(NamedTuple):
+    key: str  # "unit:NAME" or "pid:PID:STARTED"
+    name: str
+    running: bool
+    epolls: tuple[Epoll, ...]
+
+
+Subject = Device | App
