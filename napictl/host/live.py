@@ -1,0 +1,151 @@
+"""The running host, as one network namespace sees it."""
+
+import errno
+import os
+import stat
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Self
+
+from napictl.errors import Failure
+from napictl.host import netns
+from napictl.host.base import Entry, Host
+
+if TYPE_CHECKING:
+    from napictl.host.netlink import Netlink
+
+_INTERFACES = "/sys/class/net/"
+_PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
+
+
+class LiveHost(Host):
+    def __init__(self, namespace_fd: int | None = None) -> None:
+        """Takes over `namespace_fd`; without one, this is the caller's namespace."""
+        self._namespace_fd = namespace_fd
+        self._sockets: dict[int, Netlink] = {}
+        self._sysfs_fd: int | None = None
+        self._strangers: set[str] = set()
+        with self.inside():
+            self.namespace = netns.identity()
+
+    @classmethod
+    def named(cls, name: str | None) -> Self:
+        return cls(None if name is None else netns.open_named(name))
+
+    @classmethod
+    def find(cls, namespace: str) -> Self | None:
+        """The host in the namespace that a journal entry names; None if that is gone."""
+        if namespace == netns.identity():
+            return cls()
+        fd = netns.find(namespace)
+        return None if fd is None else cls(fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for connection in self._sockets.values():
+            connection.close()
+        for fd in (self._namespace_fd, self._sysfs_fd):
+            if fd is not None:
+                os.close(fd)
+
+    def inside(self) -> AbstractContextManager[None]:
+        return netns.inside(self._namespace_fd)
+
+    def locate(self, path: str) -> str:
+        """The path under which this process reaches the namespace's view of a file."""
+        if self._sysfs_fd is not None and path.startswith(_PER_NAMESPACE):
+            return f"/proc/self/fd/{self._sysfs_fd}{path.removeprefix('/sys')}"
+        if path.startswith(_INTERFACES) and path.split("/")[4] in self._strangers:
+            raise FileNotFoundError(errno.ENOENT, "/sys belongs to another network namespace")
+        return path
+
+    def read(self, path: str) -> str | None:
+        try:
+            if path.startswith("/proc/net/"):
+                with self.inside():
+                    return _read(f"/proc/thread-self/{path.removeprefix('/proc/')}")
+            return _read(self.locate(path))
+        except OSError:
+            return None
+
+    def listdir(self, path: str) -> list[str]:
+        try:
+            return os.listdir(self.locate(path))
+        except OSError:
+            return []
+
+    def readlink(self, path: str) -> str | None:
+        try:
+            return os.readlink(self.locate(path))
+        except OSError:
+            return None
+
+    def mode(self, path: str) -> int | None:
+        try:
+            return stat.S_IMODE(os.stat(self.locate(path)).st_mode)
+        except OSError:
+            return None
+
+    def services(self) -> list[Entry]:
+        from napictl.host.services import running_services
+
+        return running_services(self)
+
+    def socket(self, protocol: int) -> "Netlink":
+        from napictl.host.netlink import Netlink
+
+        if protocol not in self._sockets:
+            with self.inside():
+                self._sockets[protocol] = Netlink(protocol)
+        return self._sockets[protocol]
+
+    def netlink(self, kind: str, ifindex: int | None = None) -> list[Entry] | None:
+        from napictl.host.queries import QUERIES
+
+        try:
+            entries = QUERIES[kind](self.socket, ifindex)
+        except OSError as error:
+            if error.errno == errno.EOPNOTSUPP:
+                return None
+            if error.errno == errno.ENODEV:
+                return []
+            raise Failure(
+                f"cannot read the kernel's {kind} list: {error.strerror}",
+                "run the command again; a sandbox must allow AF_NETLINK sockets",
+            ) from None
+        if kind == "link":
+            self._match_sysfs(entries)
+        return entries
+
+    def _match_sysfs(self, links: list[Entry]) -> None:
+        """Make sure that sysfs describes these very links.
+
+        It shows the namespace that mounted it. After --netns or a bare nsenter, a name there
+        may belong to another NIC, which we must neither describe nor write to.
+        """
+        if self._sysfs_fd is not None:
+            return
+        self._strangers -= {link["name"] for link in links}
+        self._strangers |= {link["name"] for link in links if not self._is_in_sysfs(link)}
+        if self._strangers or self._namespace_fd is not None:
+            from napictl.host.syscalls import mount_detached_sysfs
+
+            with self.inside(), suppress(OSError):
+                self._sysfs_fd = mount_detached_sysfs()
+
+    def _is_in_sysfs(self, link: Entry) -> bool:
+        folder = _INTERFACES + link["name"]
+        address = (self.read(f"{folder}/address") or "").strip()
+        return (self.read_int(f"{folder}/ifindex"), address) == (
+            link["ifindex"],
+            link.get("address", ""),
+        )
+
+
+def _read(path: str) -> str:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.fsdecode(b"".join(iter(lambda: os.read(fd, 1 << 16), b"")))
+    finally:
+        os.close(fd)

@@ -1,0 +1,76 @@
+"""Network namespaces: finding one, and working inside it without moving the process there."""
+
+import glob
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from napictl.errors import BadInput, Failure, quoted, suggest
+
+NAMED = "/run/netns"
+_OWN = "/proc/thread-self/ns/net"
+_SO_NETNS_COOKIE = 71
+
+
+def open_named(name: str) -> int:
+    if not name or "/" in name or name in (".", ".."):
+        raise BadInput(f"{quoted(name)} is not a namespace's name", "see 'ip netns list'")
+    try:
+        return os.open(f"{NAMED}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+    except PermissionError:
+        raise _no_permission() from None
+    except OSError:
+        names = [os.path.basename(path) for path in glob.glob(f"{NAMED}/*")]
+        hint = suggest(name, names, "see 'ip netns list'")
+        raise Failure(f"there is no network namespace {quoted(name)}", hint) from None
+
+
+def _no_permission() -> Failure:
+    return Failure("no permission to enter the network namespace", "run napictl as root")
+
+
+@contextmanager
+def inside(fd: int | None) -> Iterator[None]:
+    """Run the block in a namespace. Sockets opened there stay there."""
+    if fd is None:
+        yield
+        return
+    from napictl.host.syscalls import enter_network_namespace
+
+    with open(_OWN, "rb") as home:
+        try:
+            enter_network_namespace(fd)
+        except PermissionError:
+            raise _no_permission() from None
+        except OSError as error:
+            raise Failure(
+                f"cannot enter the network namespace: {error.strerror}",
+                f"its file in {NAMED} may be stale; see 'ip netns list'",
+            ) from None
+        try:
+            yield
+        finally:
+            enter_network_namespace(home.fileno())
+
+
+def identity() -> str:
+    """This thread's namespace. Inode numbers are reused; the cookie (Linux 5.14) never is."""
+    cookie = 0
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        raw = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+        cookie = int.from_bytes(raw, sys.byteorder)
+    return f"{os.stat(_OWN).st_ino}.{cookie}"
+
+
+def find(wanted: str) -> int | None:
+    """Open the namespace with this identity; None if no name and no process holds it."""
+    inode = int(wanted.partition(".")[0])
+    for pattern in (f"{NAMED}/*", f"/proc/1/root{NAMED}/*", "/proc/[0-9]*/ns/net"):
+        for path in glob.iglob(pattern):
+            with suppress(OSError):
+                if os.stat(path).st_ino == inode:
+                    with open(path, "rb") as candidate, inside(candidate.fileno()):
+                        return os.dup(candidate.fileno()) if identity() == wanted else None
+    return None
