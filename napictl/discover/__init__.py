@@ -1,0 +1,1 @@
+"""Raw facts to topology, alike for a live host and a recorded one."""

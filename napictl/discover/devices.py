@@ -1,0 +1,159 @@
+"""One device's queues, NAPIs and IRQs, joined."""
+
+import posixpath
+import re
+from collections import defaultdict
+
+from napictl.cpuset import CpuSet, read_list, read_mask
+from napictl.discover.irqnames import NamedDevice, queue_irqs
+from napictl.discover.irqs import IrqReader, numbers_in, own_vectors
+from napictl.discover.links import pci_address
+from napictl.host.base import Entry, Host
+from napictl.model import Channels, Device, Irq, Kernel, Link, Napi, Queue, Values
+from napictl.settings import NAPI_SETTINGS
+
+_STEERING_FILES = {"rx": "rps_cpus", "tx": "xps_cpus"}
+QueueName = tuple[str, int]
+
+
+def read_device(host: Host, link: Link, kernel: Kernel, irq_reader: IrqReader) -> Device:
+    device_wide = _read_device_wide(host, link)
+    entries = {entry["id"]: entry for entry in host.netlink("napi", link.ifindex) or []}
+    napis = [_read_napi(host, entries[napi_id], device_wide) for napi_id in sorted(entries)]
+    linked = _read_queue_links(host, link, set(entries))
+
+    numbers, legacy = own_vectors(host, link.bus_path)
+    bus_id = posixpath.basename(link.bus_path or "")
+    if not numbers and link.driver == "virtio_net":  # virtio-mmio has no file for its IRQ
+        numbers, legacy = irq_reader.named(bus_id), True
+    irqs = {number: irq_reader.read(number) for number in numbers}
+    if legacy:  # the line that an unopened device would use is not yet its own
+        irqs = {number: irq for number, irq in irqs.items() if irq.names and link.up is not False}
+    by_name = _match_names(host, link, linked, irqs, legacy)
+    irqs |= {n.irq: irq_reader.read(n.irq) for n in napis if n.irq and n.irq not in irqs}
+
+    queues = _join(host, link, linked, napis, by_name)
+    return Device(
+        key=link.key,
+        name=link.name,
+        ifindex=link.ifindex,
+        driver=link.driver,
+        pci=pci_address(link),
+        up=link.up,
+        numa_node=read_numa_node(host, link.pci_path or link.bus_path),
+        kernel=kernel,
+        irqs=dict(sorted(irqs.items())),
+        napis=_with_queue_irqs(napis, queues),
+        queues=queues,
+        device_wide=device_wide,
+        channels=_read_channels(host, link),
+    )
+
+
+def read_numa_node(host: Host, bus_path: str | None) -> int | None:
+    node = host.read_int(f"{bus_path}/numa_node") if bus_path else None
+    return node if node is not None and node >= 0 else None
+
+
+def _read_device_wide(host: Host, link: Link) -> Values:
+    return {
+        s.name: s.from_kernel(host.read_int(f"{link.path}/{s.sysfs_file}")) if link.path else None
+        for s in NAPI_SETTINGS
+        if s.sysfs_file
+    }
+
+
+def _read_napi(host: Host, entry: Entry, device_wide: Values) -> Napi:
+    # Where the kernel has no per-NAPI value, the device-wide one is in force.
+    values = {
+        s.name: s.from_kernel(entry[s.name]) if s.name in entry else device_wide.get(s.name)
+        for s in NAPI_SETTINGS
+    }
+    thread = entry.get("pid")
+    cpus = _thread_cpus(host, thread) if thread else None
+    return Napi(entry["id"], entry.get("irq") or None, values, thread, cpus)
+
+
+def _thread_cpus(host: Host, pid: int) -> CpuSet | None:
+    # The kernel reports a PID of the initial namespace; in another, it may be any process.
+    if not (host.read(f"/proc/{pid}/comm") or "napi/").startswith("napi/"):
+        return None
+    allowed = re.search(r"^Cpus_allowed_list:(.*)", host.read(f"/proc/{pid}/status") or "", re.M)
+    return read_list(allowed[1]) if allowed else None
+
+
+def _read_queue_links(host: Host, link: Link, napi_ids: set[int]) -> dict[QueueName, int | None]:
+    """Every queue, with its NAPI where the driver links one. Linux 6.12 gives id 0 for none."""
+    linked: dict[QueueName, int | None] = {
+        (entry["type"], entry["id"]): entry["napi-id"] if entry.get("napi-id") in napi_ids else None
+        for entry in host.netlink("queue", link.ifindex) or []
+        if entry["type"] in _STEERING_FILES
+    }
+    if not linked and link.path:
+        for kind in _STEERING_FILES:
+            for number in numbers_in(host, f"{link.path}/queues", f"{kind}-"):
+                linked[kind, number] = None
+                if kind == "tx":  # a recording keeps only what is read, and XPS may be unreadable
+                    host.read(f"{link.path}/queues/tx-{number}/tx_timeout")
+    return dict(sorted(linked.items()))
+
+
+def _match_names(
+    host: Host, link: Link, queues: dict[QueueName, int | None], irqs: dict[int, Irq], legacy: bool
+) -> dict[QueueName, int]:
+    if not irqs:
+        return {}
+    return queue_irqs(
+        NamedDevice(
+            driver=link.driver,
+            name=link.name,
+            bus_id=link.bus_path and posixpath.basename(link.bus_path),
+            pci=pci_address(link),
+            rx_queues=sum(kind == "rx" for kind, _ in queues),
+            tx_queues=sum(kind == "tx" for kind, _ in queues),
+            siblings=tuple(n for n in host.listdir(f"{link.bus_path}/net") if n != link.name),
+            vectors={number: irq.names for number, irq in irqs.items()},
+            legacy=legacy,
+        )
+    )
+
+
+def _join(
+    host: Host,
+    link: Link,
+    linked: dict[QueueName, int | None],
+    napis: list[Napi],
+    by_name: dict[QueueName, int],
+) -> tuple[Queue, ...]:
+    irq_of = {napi.id: napi.irq for napi in napis}
+    napis_on = defaultdict(list)
+    for napi in napis:
+        napis_on[napi.irq].append(napi.id)
+    queues = []
+    for (kind, number), napi_id in linked.items():
+        irq, source = irq_of[napi_id] if napi_id else None, "netlink"
+        if irq is None:
+            irq, source = by_name.get((kind, number)), "name"
+        if napi_id is None and irq is not None and len(napis_on[irq]) == 1:
+            napi_id = napis_on[irq][0]
+        mask = link.path and host.read(
+            f"{link.path}/queues/{kind}-{number}/{_STEERING_FILES[kind]}"
+        )
+        queues.append(Queue(kind, number, napi_id, irq, source if irq else None, read_mask(mask)))
+    return tuple(queues)
+
+
+def _with_queue_irqs(napis: list[Napi], queues: tuple[Queue, ...]) -> tuple[Napi, ...]:
+    """A NAPI without an IRQ link takes the IRQ of the RX queue that it serves."""
+    irq_of = {queue.napi: queue.irq for queue in reversed(queues) if queue.irq}
+    return tuple(n if n.irq else n._replace(irq=irq_of.get(n.id)) for n in napis)
+
+
+def _read_channels(host: Host, link: Link) -> Channels | None:
+    for entry in host.netlink("channels", link.ifindex) or []:
+        if entry.get("combined-max"):
+            return Channels(entry.get("combined-count", 0), entry["combined-max"])
+        if entry.get("rx-max") and entry.get("tx-max"):
+            rx, tx = entry.get("rx-count", 0), entry.get("tx-count", 0)
+            return Channels(rx if rx == tx else f"{rx}/{tx}", min(entry["rx-max"], entry["tx-max"]))
+    return None

@@ -1,0 +1,47 @@
+"""PCI devices bound to vfio-pci: no interface and no queues, only vectors."""
+
+import re
+
+from napictl.discover.devices import read_numa_node
+from napictl.discover.irqs import IrqReader, own_vectors
+from napictl.discover.links import driver_of
+from napictl.host.base import Host
+from napictl.model import Device, Irq, Kernel
+
+PCI_DEVICES = "/sys/bus/pci/devices"
+KEY_PREFIX = "vfio:"
+
+
+def read_passed_through(
+    host: Host, address: str, kernel: Kernel, irq_reader: IrqReader
+) -> Device | None:
+    path = host.follow(f"{PCI_DEVICES}/{address}")
+    driver = path and driver_of(host, path)
+    # Variant drivers, such as mlx5_vfio_pci, behave alike.
+    if not driver or not driver.replace("_", "-").endswith("vfio-pci"):
+        return None
+    irqs = (irq_reader.read(number) for number in own_vectors(host, path)[0])
+    in_use = sorted((irq for irq in irqs if _index(irq) is not None), key=lambda i: _index(i) or 0)
+    return Device(
+        key=KEY_PREFIX + address,
+        name=address,
+        ifindex=None,
+        driver=driver,
+        pci=address,
+        up=None,
+        numa_node=read_numa_node(host, path),
+        kernel=kernel,
+        irqs={irq.number: irq for irq in in_use},
+    )
+
+
+def _index(irq: Irq) -> int | None:
+    for name in irq.names:
+        if match := re.match(r"vfio-(?:msix?\[([0-9]{1,5})\]|intx)", name):
+            return int(match[1] or 0)
+    return None
+
+
+def numbered_vectors(device: Device) -> dict[int, Irq]:
+    """A passed-through device's vectors by the numbers that its guest knows."""
+    return {_index(irq) or 0: irq for irq in device.irqs.values()}

@@ -1,0 +1,53 @@
+"""Record a host: all that discovery reads, and raw facts that a later napictl may want."""
+
+from contextlib import suppress
+
+from napictl.discover.passthrough import PCI_DEVICES
+from napictl.discover.survey import Survey
+from napictl.errors import Failure
+from napictl.host.base import Entry, Host
+from napictl.host.recorder import Recorder
+from napictl.model import Device
+
+_HOST_FILES = (
+    "/proc/interrupts",
+    "/proc/softirqs",
+    "/proc/irq/default_smp_affinity",
+    "/proc/sys/kernel/osrelease",
+    "/proc/sys/net/core/busy_poll",
+    "/proc/sys/net/core/busy_read",
+    "/sys/devices/system/cpu/present",
+    "/sys/devices/system/cpu/nohz_full",
+    "/sys/devices/system/node/online",
+)
+_LINK_FILES = ("ifindex", "operstate", "flags", "type", "mtu")
+_PCI_FILES = ("vendor", "device", "class", "local_cpulist")
+_IRQ_FILES = ("smp_affinity", "affinity_hint", "node")
+
+
+def record(host: Host, macs: bool) -> Entry:
+    recorder = Recorder(host)
+    survey = Survey(recorder)
+    _ = survey.cpus, survey.services
+    for path in _HOST_FILES:
+        recorder.read(path)
+    for link in survey.links.values():
+        with suppress(Failure):  # a stack that leads nowhere is a fact too
+            survey.stacks.paths(link)
+        _read_all(recorder, link.path, _LINK_FILES)
+        _read_all(recorder, link.pci_path, _PCI_FILES)
+        _read_irqs(recorder, survey.device(link))
+    for address in host.listdir(PCI_DEVICES):
+        if Survey(host).passed_through(address) and (device := survey.passed_through(address)):
+            _read_irqs(recorder, device)
+    return recorder.document(macs)
+
+
+def _read_irqs(recorder: Recorder, device: Device) -> None:
+    for number in device.irqs:
+        _read_all(recorder, f"/proc/irq/{number}", _IRQ_FILES)
+
+
+def _read_all(recorder: Recorder, folder: str | None, names: tuple[str, ...]) -> None:
+    for name in names if folder else ():
+        recorder.read(f"{folder}/{name}")
