@@ -1,0 +1,1 @@
+"""Profiles: TOML files and their drop-in folders."""

@@ -1,0 +1,97 @@
+"""Finding profiles by sysctl.d's rules, and reading their TOML within limits."""
+
+import codecs
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from typing import Any
+
+from napictl.errors import BadInput
+
+FOLDERS = ("/etc/napictl.d", "/run/napictl.d", "/usr/lib/napictl.d")
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+
+_STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*"""
+
+
+def profile_paths(folders: Sequence[str] = FOLDERS) -> list[str]:
+    """For one file name the first folder wins; a link to /dev/null masks the others."""
+    chosen: dict[str, str] = {}
+    for folder in folders:
+        try:
+            names = os.listdir(folder)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise BadInput(f"cannot list {folder}: {error.strerror}", "check its mode") from None
+        for name in names:
+            if name.endswith(".toml") and not name.startswith("."):
+                chosen.setdefault(name, os.path.join(folder, name))
+    paths = [chosen[name] for name in sorted(chosen)]
+    paths = [path for path in paths if os.path.realpath(path) != os.devnull]
+    for path in paths:
+        if not os.path.isfile(path):  # opening a FIFO would hang the boot
+            raise BadInput(f"{path} is not a file, nor a link to one", "remove it")
+    return paths
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}", "check the path") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(
+            f"{path} is larger than {MAX_BYTES >> 20} MiB", "split it, if it is a profile"
+        )
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}:{line}: the text is not UTF-8", "save it as UTF-8") from None
+    return re.sub("\r\n?", "\n", text)
+
+
+def parse_toml(path: str, text: str) -> dict[str, Any]:
+    _check_depth(path, text)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        found = re.fullmatch(r"(.*) \(at line ([0-9]+), column ([0-9]+)\)", str(error), re.S)
+        if not found:
+            raise BadInput(f"{path}: {str(error).partition(';')[0]}", "mend its TOML") from None
+        line = text.split("\n")[int(found[2]) - 1]
+        raise BadInput(f"{path}:{found[2]}:{found[3]}: {found[1]}", _syntax_hint(line)) from None
+
+
+def _check_depth(path: str, text: str) -> None:
+    """tomllib recurses into brackets, and takes quadratic time over a dotted key."""
+    depth = dots = 0
+    for mark in re.findall(r"[][{}.=,\n]", re.sub(_STRING_OR_COMMENT, "", text)):
+        depth += (mark in "[{") - (mark in "]}")
+        dots = dots + 1 if mark == "." else 0
+        if max(depth, dots) > MAX_DEPTH:
+            raise _too_deep(path)
+
+
+def _too_deep(path: str) -> BadInput:
+    return BadInput(f"{path} nests deeper than {MAX_DEPTH} levels", "see 'man napictl.conf'")
+
+
+def _syntax_hint(line: str) -> str:
+    code = line.partition("#")[0]
+    if re.search("[\u2018\u2019\u201c\u201d]", code):
+        return 'that line has typographic quotes; TOML takes only plain ones (")'
+    if odd := re.search(r"[^\t -~]", re.sub(_STRING_OR_COMMENT, "", line)):
+        return f"that line has the character U+{ord(odd[0]):04X}; type it again"
+    if re.search(r"=\s*[0-9][0-9_]*,[0-9]", code):
+        return 'a comma in a number is ambiguous; write 20_000, "0.5ms", or a list in quotes'
+    if re.search(r"=\s*[0-9A-Za-z]", code):
+        return 'words, lists and durations need quotes, as in gro-flush-timeout = "20us"'
+    return "a profile is TOML; see 'man napictl.conf'"

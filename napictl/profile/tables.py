@@ -1,0 +1,94 @@
+"""One TOML table of a profile, read so that every error names its file, line and key."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from napictl.errors import BadInput, quoted
+
+T = TypeVar("T")
+
+_HEADER = re.compile(r"\s*\[\[\s*([^]]*?)\s*\]\]")
+
+
+class Source:
+    """A file's lines. tomllib keeps no positions, so headers and keys are looked up here."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self.warnings: list[str] = []
+        self._lines = text.split("\n")
+        self._headers = [
+            (index, "".join(found[1].split()))
+            for index, line in enumerate(self._lines)
+            if len(line) < 100 and (found := _HEADER.match(line))
+        ]
+        self._starts: dict[str, Iterator[int]] = {}
+
+    def next_header(self, name: str) -> int:
+        """The line index of the next [[name]]; 0 where it is written another way."""
+        if name not in self._starts:
+            self._starts[name] = (index for index, header in self._headers if header == name)
+        return next(self._starts[name], 0)
+
+    def place(self, start: int, key: str | None = None) -> str:
+        if key is not None:
+            spelling = re.compile(rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""")
+            lines = range(start, len(self._lines))
+            start = next((i for i in lines if spelling.search(self._lines[i].split("#")[0])), start)
+        return f"{self.path}:{start + 1}"
+
+
+class Table:
+    def __init__(self, source: Source, start: int, content: dict[str, Any], keys: Iterable[str]):
+        self.source = source
+        self.place = source.place(start)
+        self._start = start
+        self._content = content
+        self._spelling: dict[str, str] = {}
+        valid = list(keys)
+        for written in content:
+            key = written.replace("_", "-")
+            if key not in valid:
+                raise self._error(written, f"unknown key {quoted(written)}", _nearest(key, valid))
+            if self._spelling.setdefault(key, written) != written:
+                raise self._error(written, f"{key} is given twice", "keep one spelling")
+
+    def _error(self, written: str, message: str, hint: str) -> BadInput:
+        return BadInput(f"{self.source.place(self._start, written)}: {message}", hint)
+
+    def get(self, key: str, convert: Callable[[Any], T]) -> T | None:
+        if (written := self._spelling.get(key)) is None:
+            return None
+        try:
+            return convert(self._content[written])
+        except BadInput as error:
+            raise self._error(written, f"{written}: {error.message}", error.hint) from None
+
+    def require(self, key: str, convert: Callable[[Any], T], example: str) -> T:
+        if (value := self.get(key, convert)) is None:
+            raise BadInput(f"{self.place}: this section has no {key}", f"add {key} = {example}")
+        return value
+
+    def warn(self, key: str, message: str) -> None:
+        place = self.source.place(self._start, self._spelling[key])
+        self.source.warnings.append(f"{place}: {message}")
+
+    def inline(self, content: dict[str, Any], keys: Iterable[str]) -> "Table":
+        return Table(self.source, self._start, content, keys)
+
+    def sections(self, header: str, keys: Iterable[str]) -> Iterator["Table"]:
+        def array(value: Any) -> list[dict[str, Any]]:
+            if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+                raise BadInput("this must be a list of sections", f"start each with [[{header}]]")
+            return value
+
+        for content in self.get(header.rpartition(".")[2], array) or []:
+            yield Table(self.source, self.source.next_header(header), content, keys)
+
+
+def _nearest(key: str, valid: list[str]) -> str:
+    from difflib import get_close_matches
+
+    [nearest] = get_close_matches(key.lower()[:100], valid, n=1, cutoff=0)
+    return f"the nearest valid key is {nearest}; this place takes {', '.join(valid)}"
