@@ -1,0 +1,1 @@
+"""What napictl remembers until the next boot, under /run/napictl."""

@@ -1,0 +1,1 @@
+"""Topology and wishes to changes. Nothing here writes."""

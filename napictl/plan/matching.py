@@ -1,0 +1,53 @@
+"""Which devices a profile's section means."""
+
+from fnmatch import fnmatchcase
+
+from napictl.discover.links import pci_address
+from napictl.discover.passthrough import PCI_DEVICES
+from napictl.discover.survey import Survey
+from napictl.model import Device, Link, Stack
+from napictl.profile.model import Match
+
+
+def matching_devices(survey: Survey, match: Match) -> tuple[list[Device], list[Stack]]:
+    """Only an exact name reaches through a stacked device; a glob never does."""
+    if match.name is not None and not set(match.name) & set("*?["):
+        return _beneath(survey, match, survey.link_named(match.name))
+    links = [
+        link
+        for link in survey.links.values()
+        if any(_fits(match.name, name) for name in (link.name, *link.altnames))
+        and _hardware_fits(match, link)
+        and (link.bus_path or link.kind in ("veth", "tun"))
+        and not survey.stacks.is_virtual_stack(link)
+    ]
+    return [survey.device(link) for link in links] + _passed_through(survey, match), []
+
+
+def _beneath(survey: Survey, match: Match, top: Link | None) -> tuple[list[Device], list[Stack]]:
+    if top is None:
+        return [], []
+    paths = [
+        path
+        for path in survey.stacks.paths(top)
+        if _hardware_fits(match, top) or _hardware_fits(match, path[-1])
+    ]
+    stacks = [Stack.of(paths)] if paths and paths != [(top,)] else []
+    return [survey.device(path[-1]) for path in paths], stacks
+
+
+def _passed_through(survey: Survey, match: Match) -> list[Device]:
+    if match.pci is None or match.name or match.mac:
+        return []
+    addresses = (a for a in sorted(survey.host.listdir(PCI_DEVICES)) if _fits(match.pci, a))
+    devices = (survey.passed_through(address) for address in addresses)
+    return [device for device in devices if device and _fits(match.driver, device.driver)]
+
+
+def _hardware_fits(match: Match, link: Link) -> bool:
+    facts = ((match.driver, link.driver), (match.pci, pci_address(link)), (match.mac, link.mac))
+    return all(_fits(pattern, fact) for pattern, fact in facts)
+
+
+def _fits(pattern: str | None, fact: str | None) -> bool:
+    return pattern is None or (fact is not None and fnmatchcase(fact, pattern))

@@ -1,0 +1,1 @@
+"""Changes that are journalled, so that they can be taken back."""
