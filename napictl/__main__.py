@@ -1,0 +1,3 @@
+from napictl.cli import main
+
+main()

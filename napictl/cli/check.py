@@ -1,0 +1,31 @@
+import click
+
+from napictl.cli import options
+
+
+@click.command("check", epilog="Example: napictl check new.toml")
+@options.files
+@options.json
+def command(files: tuple[str, ...], as_json: bool) -> None:
+    """Validate profiles; without FILE, those in the profile folders.
+
+    Needs no privilege and no NIC.
+    """
+    from napictl.advice import concerns
+    from napictl.profile.load import load_profile
+    from napictl.render.output import Line, print_json, print_lines, say
+
+    profile = load_profile(files)
+    warnings = list(profile.warnings)
+    for section in profile.devices:
+        for rule in section.rules:
+            values = {**section.rules[0].values, **rule.values}
+            warnings += [f"{section.place}: {c.message}" for c in concerns(values, partial=True)]
+    warnings = list(dict.fromkeys(warnings))
+    for warning in warnings:
+        say("warning", warning)
+    if as_json:
+        print_json({"files": list(profile.files), "warnings": warnings})
+    else:
+        lines = [Line(f"{path}: valid") for path in profile.files]
+        print_lines(lines or [Line("There are no profiles.")])

@@ -1,0 +1,32 @@
+"""How every error reaches the user."""
+
+from contextlib import suppress
+from difflib import get_close_matches
+
+from napictl.cli.root import SUMMARIES, Invocation
+from napictl.errors import BadInput, Failure, Incomplete
+from napictl.render.changes import change_lines
+from napictl.render.documents import change_document
+from napictl.render.output import print_json, say
+
+
+def report(failure: Failure, invocation: Invocation) -> None:
+    left = failure.left if isinstance(failure, Incomplete) else ()
+    hint = _mistyped_verb(failure, invocation) or failure.hint
+    say("error", failure.message)
+    if left:
+        say("", "These values are still changed:")
+        for line in change_lines(left):
+            say("", line.text)
+    say("hint", hint)
+    if invocation.json and not isinstance(failure, BadInput):
+        error = {"message": failure.message, "hint": hint}
+        with suppress(Failure):
+            print_json({"error": error, "changes": [change_document(change) for change in left]})
+
+
+def _mistyped_verb(failure: Failure, invocation: Invocation) -> str | None:
+    """A first word that is no verb is taken for an interface, but may be a slip."""
+    word = invocation.arguments[0] if invocation.verb_implied and invocation.arguments else "-"
+    nearest = get_close_matches(word[:100], SUMMARIES, n=1, cutoff=0.7)
+    return f"did you mean 'napictl {nearest[0]}'? If not, {failure.hint}" if nearest else None

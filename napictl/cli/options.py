@@ -1,0 +1,127 @@
+"""Options that several verbs share."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import click
+
+from napictl.cli import candidates
+from napictl.cpuset import parse_list
+from napictl.errors import BadInput
+from napictl.presets import parse_preset
+from napictl.settings import Setting, Value
+from napictl.units import SECOND, parse_wait
+
+F = TypeVar("F", bound=Callable[..., Any])
+Callback = Callable[[click.Context, click.Parameter, Any], Any]
+
+
+def parsed_by(parse: Callable[[str], Any]) -> Callback:
+    """A callback that parses an option's text; a repeated list option is joined first."""
+
+    def callback(ctx: click.Context, parameter: click.Parameter, text: Any) -> Any:
+        if text is None or text == () or ctx.resilient_parsing:
+            return None
+        try:
+            return parse(",".join(text) if isinstance(text, tuple) else text)
+        except BadInput as error:
+            raise BadInput(f"{parameter.opts[0]}: {error.message}", error.hint) from None
+
+    return callback
+
+
+def list_option(
+    name: str, help: str, parse: Callable[[str], Any] = parse_list, **more: Any
+) -> Callable[[F], F]:
+    more.setdefault("metavar", "LIST")
+    return click.option(name, multiple=True, callback=parsed_by(parse), help=help, **more)
+
+
+def time_option(name: str, help: str, parse: Callable[[str], int] = parse_wait) -> Callable[[F], F]:
+    return click.option(name, metavar="T", callback=parsed_by(parse), help=help)
+
+
+def setting_options(settings: Sequence[Setting]) -> Callable[[F], F]:
+    """One option for each setting; the function receives them by their identifiers."""
+
+    def decorate(function: F) -> F:
+        for setting in reversed(settings):
+            function = click.option(
+                f"--{setting.name}",
+                metavar=setting.metavar,
+                callback=parsed_by(partial(_parse_setting, setting)),
+                shell_complete=candidates.among(setting.choices),
+                help=setting.help,
+            )(function)
+        return function
+
+    return decorate
+
+
+def _parse_setting(setting: Setting, text: str) -> Value:
+    value = setting.parse(text)
+    if doubt := setting.doubt(text):
+        from napictl.render.output import say
+
+        say("warning", doubt)
+    return value
+
+
+def _parse_deadline(text: str) -> int:
+    wait = parse_wait(text)
+    if wait < SECOND // 10:
+        raise BadInput("that leaves no time to confirm", "give a longer time, such as 60s")
+    return wait
+
+
+def _note_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool) -> bool:
+    if ctx.obj is not None:
+        ctx.obj.json = wanted
+    return wanted
+
+
+def interfaces(required: bool = False, metavar: str = "IFACE") -> Callable[[F], F]:
+    return click.argument(
+        "names",
+        nargs=-1,
+        required=required,
+        metavar=f"{metavar}..." if required else f"[{metavar}...]",
+        shell_complete=candidates.interfaces,
+    )
+
+
+files = click.argument("files", nargs=-1, metavar="[FILE...]", type=click.Path(readable=False))
+json = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
+dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only say what would change.")
+netns = click.option(
+    "--netns",
+    metavar="NAME",
+    shell_complete=candidates.namespaces,
+    help="Work inside this network namespace.",
+)
+snapshot = click.option(
+    "--from",
+    "snapshot",
+    metavar="SNAPSHOT",
+    type=click.Path(readable=False, allow_dash=True),
+    help="Read a recorded host, not this one.",
+)
+preset = click.option(
+    "--preset",
+    metavar="NAME",
+    callback=parsed_by(parse_preset),
+    shell_complete=candidates.presets,
+    help="Start from a preset's values.",
+)
+queues = list_option("--queues", "Only these RX queues.", shell_complete=candidates.queues)
+revert_after = time_option("--revert-after", "Undo unless confirmed in time.", _parse_deadline)
+
+
+def reading(function: F) -> F:
+    """The options of a verb that reports on a host, live or recorded."""
+    return netns(snapshot(json(function)))
+
+
+def writing(function: F) -> F:
+    return dry_run(reading(function))

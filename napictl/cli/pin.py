@@ -1,0 +1,43 @@
+from typing import Any
+
+import click
+
+from napictl.changes import CPU_WORDS, Rule
+from napictl.cli import candidates, options
+from napictl.cpuset import IdList
+from napictl.errors import BadInput
+from napictl.rules import parse_cpus
+
+_WORDS = candidates.among(CPU_WORDS)
+
+
+@click.command("pin", epilog="Example: napictl pin eth0 --cpus local --other-cpus 0")
+@options.interfaces(required=True, metavar="IFACE|PCI-ADDRESS")
+@options.list_option("--cpus", "A list, local or isolated.", parse_cpus, shell_complete=_WORDS)
+@options.queues
+@options.list_option(
+    "--other-cpus", "For the remaining vectors.", parse_cpus, shell_complete=_WORDS
+)
+@click.option("--no-xps", is_flag=True, help="Leave the XPS maps alone.")
+@options.revert_after
+@options.writing
+def command(
+    names: tuple[str, ...],
+    cpus: IdList | str | None,
+    queues: IdList | None,
+    other_cpus: IdList | str | None,
+    no_xps: bool,
+    **rest: Any,
+) -> None:
+    """Give each queue one CPU, in the order written.
+
+    A queue's RX IRQ, TX IRQ, XPS map and NAPI thread go together. Several ports continue along
+    the list, in PCI address order.
+    """
+    from napictl.cli.session import transact
+    from napictl.plan.commands import tune_devices
+
+    if cpus is None and other_cpus is None:
+        raise BadInput("no CPUs given", "add --cpus local, or a list such as --cpus 2-5")
+    rule = Rule(queues=queues, cpus=cpus, other_cpus=other_cpus, xps=not no_xps)
+    transact(tune_devices(names, rule), **rest)

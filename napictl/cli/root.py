@@ -1,0 +1,102 @@
+"""The top-level command, which finds the verb."""
+
+from importlib import import_module
+
+import click
+
+from napictl import __version__
+from napictl.errors import BadInput
+
+# Each verb is the `command` of the module with its name.
+VERBS = {
+    "Look": {
+        "show": "Queues, NAPIs, IRQs, CPUs and settings (the default)",
+        "doctor": "What is wrong, and the command that mends it",
+        "top": "Live packet and interrupt rates",
+        "presets": "What each preset sets, and when to pick it",
+    },
+    "Change": {
+        "set": "Set NAPI values",
+        "pin": "Give each queue a CPU",
+        "app": "Show or set a program's epoll busy polling",
+        "tune": "Try presets under your own load",
+    },
+    "Take back": {
+        "undo": "Take back the last transaction",
+        "confirm": "Keep a change made with --revert-after",
+        "reset": "Return to the values from before napictl",
+        "status": "The daemon, overrides and transactions",
+    },
+    "Profiles": {
+        "check": "Validate profiles",
+        "diff": "What differs from the profiles",
+        "apply": "Put the profiles in force",
+        "export": "Print the present state as a profile",
+        "daemon": "Keep the profiles in force",
+    },
+    "Other": {
+        "metrics": "Print settings and counters for Prometheus",
+        "snapshot": "Record this host's raw facts",
+        "completion": "Print a shell's completion script",
+    },
+}
+SUMMARIES = {verb: summary for group in VERBS.values() for verb, summary in group.items()}
+_INTERNAL = ("expire",)
+_OWN_OPTIONS = ("-h", "--help", "--version")
+
+
+class Invocation:
+    """What the error handler needs to know of the command line."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        self.arguments = arguments
+        self.json = False
+        self.verb_implied = False
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUMMARIES and cmd_name not in _INTERNAL:
+            return None
+        command: click.Command = import_module(f"napictl.cli.{cmd_name}").command
+        command.short_help = SUMMARIES.get(cmd_name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["help"]:
+            args = [*args[1:], "--help"]
+        if not args and ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        if not args or args[0] not in (*SUMMARIES, *_INTERNAL, *_OWN_OPTIONS):
+            if not ctx.resilient_parsing:
+                _refuse_options_before_verb(args)
+                ctx.obj.verb_implied = True
+            args = ["show", *args]
+        return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, verbs in VERBS.items():
+            with formatter.section(task):
+                formatter.write_dl([(verb.ljust(10), summary) for verb, summary in verbs.items()])
+
+
+def _refuse_options_before_verb(args: list[str]) -> None:
+    if (
+        args
+        and args[0].startswith("-")
+        and (verb := next((a for a in args if a in SUMMARIES), None))
+    ):
+        raise BadInput("options follow the verb", f"write 'napictl {verb} {args[0]} ...'")
+
+
+@click.group(
+    cls=_Root,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Example: napictl set eth0 --preset suspend20",
+)
+@click.version_option(__version__, message="napictl %(version)s")
+def root() -> None:
+    """Tune the network receive path."""

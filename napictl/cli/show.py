@@ -1,0 +1,44 @@
+import click
+
+from napictl.cli import options
+
+
+@click.command("show", epilog="Example: napictl show eth0 --wide")
+@options.interfaces()
+@click.option("--all", "-a", "unfold", is_flag=True, help="One row per queue; fold nothing.")
+@click.option("--wide", "-w", is_flag=True, help="Add RPS, XPS, threads' CPUs and other vectors.")
+@options.reading
+def command(
+    names: tuple[str, ...],
+    unfold: bool,
+    wide: bool,
+    netns: str | None,
+    snapshot: str | None,
+    as_json: bool,
+) -> None:
+    """Show each queue's NAPI, IRQ, CPUs and settings.
+
+    Without a name: every device that has a NAPI. CPUS is where an IRQ may go, and ON is where
+    it does. In a folded row, 4..7 means one for each queue, and 4-7 all of them.
+    """
+    from napictl.cli.session import open_host
+    from napictl.discover.survey import Survey
+    from napictl.render import output
+    from napictl.render.devices import View, show_lines
+    from napictl.render.documents import device_document, stack_document
+
+    with open_host(netns, snapshot) as host:
+        devices, stacks, _ = Survey(host).select(names)
+    if as_json:
+        output.print_json(
+            {
+                "devices": [device_document(device) for device in devices],
+                "stacks": [stack_document(stack) for stack in stacks],
+            }
+        )
+    elif devices:
+        output.print_lines(
+            show_lines(devices, stacks, View(unfold, wide, not output.is_terminal()))
+        )
+    else:
+        output.say("note", "no device has a NAPI; 'napictl show IFACE' says why one has none")

@@ -1,0 +1,1 @@
+"""Draw values for a person or a program."""

@@ -1,0 +1,208 @@
+"""`show` for a person."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from napictl.cpuset import CpuSet
+from napictl.discover.passthrough import numbered_vectors
+from napictl.model import Device, Irq, Napi, Queue, Stack, Values
+from napictl.presets import matching_presets
+from napictl.render.output import Line
+from napictl.render.table import UNKNOWN, counted, keeps_step, runs, series, short_list, table
+from napictl.settings import NAPI_SETTINGS
+
+_LONGEST_CPU_LIST = 15
+
+
+class View(NamedTuple):
+    unfold: bool = False
+    wide: bool = False
+    name_each_row: bool = False  # for grep
+
+
+class _Row(NamedTuple):
+    kind: str  # "rx", "tx", "rxtx", "vector" or "unlinked"
+    number: int | None = None
+    napi: Napi | None = None
+    irq: Irq | None = None
+    rps: CpuSet | None = None
+    xps: CpuSet | None = None
+
+    @property
+    def numbers(self) -> tuple[int | None, ...]:
+        return (
+            self.number,
+            self.napi.id if self.napi else None,
+            self.irq.number if self.irq else None,
+        )
+
+    @property
+    def cpu_sets(self) -> tuple[CpuSet | None, ...]:
+        """Requested, effective, RPS, XPS and the thread's."""
+        irq = (self.irq.cpus, self.irq.effective_cpus) if self.irq else (None, None)
+        return *irq, self.rps, self.xps, self.napi.thread_cpus if self.napi else None
+
+    @property
+    def look(self) -> tuple[object, ...]:
+        return self.kind, self.napi and self.napi.values, self.irq and self.irq.strays
+
+
+def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
+    return [Line(" -> ".join(path)) for stack in stacks for path in stack.paths]
+
+
+def show_lines(devices: Sequence[Device], stacks: Sequence[Stack], view: View) -> list[Line]:
+    lines = stack_lines(stacks)
+    for device in devices:
+        lines += [Line("")] if lines else []
+        lines += _device_lines(device, view)
+    return lines
+
+
+def _device_lines(device: Device, view: View) -> Iterator[Line]:
+    yield Line(_heading(device), "bold cyan")
+    lead = f"{device.name}: " if view.name_each_row else "  "
+    if not device.why_idle:
+        yield from _queue_table(device, view)
+    if view.wide and not device.passed_through:
+        yield from _vector_table(device, view)
+    for remark in _remarks(device):
+        yield Line(lead + remark, "" if device.why_idle else "dim")
+
+
+def _heading(device: Device) -> str:
+    facts = [
+        device.driver,
+        device.pci if device.pci != device.name else None,
+        {True: "up", False: "down", None: None}[device.up],
+        None if device.numa_node is None else f"NUMA node {device.numa_node}",
+    ]
+    if device.passed_through:
+        facts.append(counted(len(device.irqs), "vector"))
+    else:
+        facts.append(f"{len(device.rx)} RX and {counted(len(device.tx), 'TX queue')}")
+    return f"{device.name}: {', '.join(fact for fact in facts if fact)}"
+
+
+def _remarks(device: Device) -> Iterator[str]:
+    if idle := device.why_idle:
+        yield f"It {idle.reason}; {idle.hint}."
+    elif not device.passed_through:
+        if device.napis and not any(queue.napi for queue in device.queues):
+            yield "The driver doesn't tell which NAPI serves which queue."
+        if device.irqs and any(queue.irq is None for queue in device.rx.values()):
+            yield "Some queues' IRQs are unknown; --wide lists the vectors."
+    if not device.kernel.per_napi and any(v is not None for v in device.device_wide.values()):
+        values = ", ".join(
+            f"{s.name} {s.format(value)}"
+            for s in NAPI_SETTINGS
+            if (value := device.device_wide.get(s.name)) is not None
+        )
+        yield "This kernel has only device-wide values, from sysfs:"
+        yield values
+    if any(irq.strays for irq in device.irqs.values()):
+        yield "* Not on a requested CPU: pending until its next interrupt, else failed."
+    if managed := [irq.number for irq in device.irqs.values() if irq.managed]:
+        yield f"The kernel manages the affinity of IRQ {short_list(managed)}."
+
+
+def _rows(device: Device) -> list[_Row]:
+    if device.passed_through:
+        return [_Row("vector", n, irq=irq) for n, irq in numbered_vectors(device).items()]
+    napis = {napi.id: napi for napi in device.napis}
+
+    def row(kind: str, queue: Queue, rx: Queue | None, tx: Queue | None) -> _Row:
+        napi, irq = napis.get(queue.napi or 0), device.irqs.get(queue.irq or 0)
+        return _Row(
+            kind, queue.id, napi, irq, rx.steering if rx else None, tx.steering if tx else None
+        )
+
+    paired = {
+        number
+        for number, rx in device.rx.items()
+        if (tx := device.tx.get(number)) and (tx.napi, tx.irq) == (rx.napi, rx.irq)
+    }
+    rows = [
+        row("rxtx", rx, rx, device.tx[n]) if n in paired else row("rx", rx, rx, None)
+        for n, rx in device.rx.items()
+    ]
+    rows += [row("tx", tx, None, tx) for n, tx in device.tx.items() if n not in paired]
+    linked = {queue.napi for queue in device.queues}
+    unlinked = (napi for napi in device.napis if napi.id not in linked)
+    return rows + [_Row("unlinked", None, n, device.irqs.get(n.irq or 0)) for n in unlinked]
+
+
+def _queue_table(device: Device, view: View) -> list[Line]:
+    headings = ["VECTOR" if device.passed_through else "QUEUE", "NAPI", "IRQ", "CPUS", "ON"]
+    headings += [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
+    headings += ["RPS", "XPS", "THREAD-CPUS"] if view.wide else []
+    folded = runs(_rows(device), lambda run, row: not view.unfold and _continues(run, row, view))
+    return _named_table(device, view, headings, [_cells(run, view) for run in folded])
+
+
+def _named_table(
+    device: Device, view: View, headings: list[str], rows: list[list[str]]
+) -> list[Line]:
+    if view.name_each_row:
+        return table(["DEVICE", *headings], [[device.name, *row] for row in rows])
+    return table(headings, rows, indent="  ")
+
+
+def _continues(run: list[_Row], row: _Row, view: View) -> bool:
+    recent = run[-2:]
+    if row.look != run[-1].look:
+        return False
+    if not all(keeps_step([r.numbers[i] for r in recent], row.numbers[i]) for i in range(3)):
+        return False
+    # An IRQ that may go anywhere lands by chance; a run then shows where all of its IRQs are.
+    roams = len(row.cpu_sets[0] or ()) > 1
+    columns = [0, *([] if roams else [1]), *([2, 3, 4] if view.wide else [])]
+    return all(_cpus_continue([r.cpu_sets[i] for r in (*recent, row)]) for i in columns)
+
+
+def _cpus_continue(sets: list[CpuSet | None]) -> bool:
+    if all(cpus == sets[0] for cpus in sets):
+        return True
+    singles = [min(cpus) for cpus in sets if cpus and len(cpus) == 1]
+    return len(singles) == len(sets) and keeps_step(singles[:-1], singles[-1])
+
+
+def _cells(run: list[_Row], view: View) -> list[str]:
+    first = run[0]
+    number, napi, irq = (series([row.numbers[i] for row in run]) for i in range(3))
+    roams = len(first.cpu_sets[0] or ()) > 1
+    cpus = [_cpus([row.cpu_sets[i] for row in run], view, i == 1 and roams) for i in range(5)]
+    label = {"unlinked": "unlinked", "vector": number}.get(first.kind, f"{first.kind} {number}")
+    cells = [label, napi, irq, cpus[0], cpus[1] + "*" * bool(first.irq and first.irq.strays)]
+    cells += _value_cells(first.napi.values if first.napi else {})
+    return cells + cpus[2:] if view.wide else cells
+
+
+def _cpus(sets: list[CpuSet | None], view: View, as_union: bool = False) -> str:
+    known = [cpus for cpus in sets if cpus is not None]
+    if not known:
+        return UNKNOWN
+    if not as_union and any(cpus != known[0] for cpus in known):
+        return series([min(cpus) for cpus in known])
+    text = short_list(frozenset().union(*set(known)))
+    if len(text) > _LONGEST_CPU_LIST and not view.wide:
+        return text[: _LONGEST_CPU_LIST - 3].rpartition(",")[0] + ",+"
+    return text
+
+
+def _value_cells(values: Values) -> list[str]:
+    cells = [UNKNOWN if (v := values.get(s.name)) is None else s.format(v) for s in NAPI_SETTINGS]
+    return [*cells, "/".join(matching_presets(values)) or UNKNOWN]
+
+
+def _vector_table(device: Device, view: View) -> list[Line]:
+    rows = [
+        [
+            str(irq.number),
+            _cpus([irq.cpus], view),
+            _cpus([irq.effective_cpus], view) + "*" * irq.strays,
+            ", ".join(irq.names) or "(unused)",
+        ]
+        for irq in device.other_irqs
+    ]
+    return _named_table(device, view, ["OTHER-IRQ", "CPUS", "ON", "NAME"], rows)

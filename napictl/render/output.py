@@ -1,0 +1,88 @@
+"""The only code that prints. Text from the host passes through here, and comes out inert."""
+
+import errno
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TextIO
+
+from napictl.errors import Failure
+
+JSON_VERSION = 1
+
+
+class Line(NamedTuple):
+    text: str
+    style: str = ""  # a rich style, used only on a terminal
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that a name can't steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def is_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def wants_style() -> bool:
+    return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def width() -> int:
+    try:
+        return os.get_terminal_size().columns or 80
+    except OSError:
+        return 80
+
+
+def print_lines(lines: Iterable[Line]) -> bool:
+    """Like every printer here, returns whether anybody is still reading."""
+    lines = [Line(printable(line.text), line.style) for line in lines]
+    if not (wants_style() and any(line.style for line in lines)):
+        return print_text("".join(f"{line.text}\n" for line in lines))
+    from rich.style import Style
+
+    return print_text("".join(f"{Style.parse(s).render(t) if s else t}\n" for t, s in lines))
+
+
+def print_json(document: dict[str, Any], one_line: bool = False) -> bool:
+    indent = None if one_line or not is_terminal() else 2
+    return print_text(json.dumps({"version": JSON_VERSION, **document}, indent=indent) + "\n")
+
+
+def print_text(text: str) -> bool:
+    """Print text that is already safe."""
+    try:
+        _write(sys.stdout, text)
+    except OSError as error:
+        _discard(sys.stdout)
+        if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, a lost terminal
+            raise Failure(
+                f"cannot write the output: {error.strerror}", "make room for it"
+            ) from None
+        return False
+    return True
+
+
+def say(level: str, message: str) -> None:
+    """One line on standard error, such as "warning: ..."."""
+    try:
+        _write(sys.stderr, f"{level}{': ' if level else '  '}{printable(message)}\n")
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes again at exit, and would complain."""
+    with open(os.devnull, "wb") as sink:
+        os.dup2(sink.fileno(), stream.fileno())

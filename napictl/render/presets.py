@@ -1,0 +1,33 @@
+"""The presets, for a person and for a program."""
+
+from typing import Any
+
+from napictl.presets import PRESETS
+from napictl.render.output import Line
+from napictl.render.table import table
+from napictl.settings import DEFER, EPOLL_SETTINGS, GRO_FLUSH, SUSPEND
+
+_SETTINGS = (DEFER, GRO_FLUSH, SUSPEND, *EPOLL_SETTINGS)
+
+
+def preset_lines() -> list[Line]:
+    rows = [
+        [name, *(s.format(values[s.name]) if s.name in values else "Xus" for s in _SETTINGS)]
+        for name, values, _ in PRESETS
+    ]
+    lines = [*table(["PRESET", *(setting.column for setting in _SETTINGS)], rows), Line("")]
+    for preset in PRESETS:
+        lines += [Line(preset.name, "bold"), Line(f"  {preset.advice}")]
+    return [
+        *lines,
+        Line(""),
+        Line("X is any positive number of microseconds. 'napictl set' writes DEFER, GRO and"),
+        Line("SUSPEND to a device; 'napictl app set' writes the rest to a program."),
+    ]
+
+
+def preset_documents() -> list[dict[str, Any]]:
+    return [
+        {"name": name, **{s.json_key: values.get(s.name) for s in _SETTINGS}, "advice": advice}
+        for name, values, advice in PRESETS
+    ]

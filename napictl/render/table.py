@@ -1,0 +1,66 @@
+"""Plain columns, and folding runs of rows that are alike."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from napictl.cpuset import format_list
+from napictl.render.output import Line, printable, width
+
+T = TypeVar("T")
+
+UNKNOWN = "-"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> list[Line]:
+    """Columns that are unknown in every row are left out."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    shown = [i for i in range(len(headings)) if any(row[i] != UNKNOWN for row in cells)]
+    grid = [[row[i] for i in shown] for row in (headings, *cells)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    gap = "  " if len(indent) + sum(widths) + 2 * (len(widths) - 1) <= width() else " "
+    texts = [indent + gap.join(map(str.ljust, row, widths)).rstrip() for row in grid]
+    return [Line(texts[0], "bold"), *map(Line, texts[1:])] if cells else []
+
+
+def runs(items: Iterable[T], continues: Callable[[list[T], T], bool]) -> list[list[T]]:
+    found: list[list[T]] = []
+    for item in items:
+        if found and continues(found[-1], item):
+            found[-1].append(item)
+        else:
+            found.append([item])
+    return found
+
+
+def keeps_step(run: Sequence[int | None], following: int | None) -> bool:
+    """Whether a number continues a series of equal steps. `run` may be just its last two."""
+    if following is None or run[-1] is None:
+        return following is run[-1]
+    return len(run) < 2 or run[-2] is None or following - run[-1] == run[-1] - run[-2]
+
+
+def series(numbers: Sequence[int | None]) -> str:
+    """Numbers of equal steps, one for each row of a run: "4", "4..11" or "4,6..18"."""
+    first, last = numbers[0], numbers[-1]
+    if first is None or last is None:
+        return UNKNOWN
+    if first == last:
+        return str(first)
+    if abs(last - first) == len(numbers) - 1:
+        return f"{first}..{last}"
+    return ",".join(map(str, numbers)) if len(numbers) < 4 else f"{first},{numbers[1]}..{last}"
+
+
+def short_list(ids: Iterable[int]) -> str:
+    """A list in the kernel's syntax, with a stride where that is shorter."""
+    ordered = sorted(set(ids))
+    plain = format_list(ordered)
+    if len(ordered) > 4 and ordered == list(
+        range(ordered[0], ordered[-1] + 1, ordered[1] - ordered[0])
+    ):
+        return min(plain, f"{ordered[0]}-{ordered[-1]}:1/{ordered[1] - ordered[0]}", key=len)
+    return plain or "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
