@@ -20,6 +20,10 @@ NAPI = {
 }
 QUEUE = {"id": 1, "ifindex": 2, "type": 3, "napi_id": 4}
 
+# What timings() gives for two of the presets.
+BASE = (0, 0, 0)
+SUSPEND20 = (100, 20_000, 20_000_000)
+
 
 def _pack(number, value):
     if isinstance(value, int):
@@ -88,3 +92,9 @@ def napi_get(napi_id):
 
 def napi_set(napi_id, **values):
     request(NAPI_SET, {NAPI["id"]: napi_id} | {NAPI[name]: v for name, v in values.items()})
+
+
+def timings(ifname):
+    """Each NAPI's defer-hard-irqs, gro-flush-timeout and irq-suspend-timeout, by ascending id."""
+    keys = ("defer_hard_irqs", "gro_flush_timeout", "irq_suspend_timeout")
+    return [tuple(napi[key] for key in keys) for napi in napis(ifname)]
