@@ -90,6 +90,8 @@ def main() -> int:
     args = parser().parse_args()
     # Unwind, so that the guest and its load end with the lab.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # A shell's background job ignores SIGINT, and the commands of guests would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     try:
         if os.geteuid():

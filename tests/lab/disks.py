@@ -23,7 +23,7 @@ def _build_root(product: Path) -> None:
         f"--include={','.join(PACKAGES.read_text().split())}",
         *(f"--aptopt={option}" for option in apt.acquire_options()),
         "--dpkgopt=force-unsafe-io",
-        *("bookworm", tree, *apt.sources()),
+        *("bookworm", str(tree), *apt.sources()),
     )
     run("chroot", tree, "/bin/sh", stdin=SETUP.read_text())
     _make_image(tree, product / "root.img", "2G")
