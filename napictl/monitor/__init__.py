@@ -1,0 +1,1 @@
+"""Counters to rates. It returns values and draws nothing."""

@@ -1,0 +1,148 @@
+"""What happened between two samples. None means unknown, as after a counter's reset."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from napictl.model import Device, Queue
+from napictl.monitor.counters import CpuTimes, DeviceCounters, Sample
+from napictl.units import SECOND
+
+
+class CpuUse(NamedTuple):
+    """Shares of the time, from 0 to 1."""
+
+    busy: float
+    irq: float  # in hard and soft interrupts; a part of `busy`
+
+
+class QueueActivity(NamedTuple):
+    queue: Queue
+    packets: int | None
+    interrupts: int | None
+    packets_per_interrupt: float | None  # of all the queues that share its IRQ
+
+
+class DeviceActivity(NamedTuple):
+    device: Device
+    packets: int | None  # received
+    interrupts: int | None  # of all its vectors
+    other_interrupts: int | None  # of those that serve no RX queue
+    queues: tuple[QueueActivity, ...]  # RX, by id
+
+    @property
+    def packets_per_interrupt(self) -> float | None:
+        return ratio(self.packets, self.interrupts)
+
+
+class Activity(NamedTuple):
+    duration_ns: int
+    devices: tuple[DeviceActivity, ...]  # those of the later sample
+    cpus: Mapping[int, CpuUse]  # those that were online in both
+    busy_cpus: float | None  # the whole host's use: 1.5 is one CPU and a half
+    host_interrupts: int | None  # of every kind, timers included
+    busy_polled: int | None  # packets, in the whole network namespace
+    pollable: int | None  # the packets of all its devices with NAPIs, sampled or not
+
+    @property
+    def busy_polled_share(self) -> float | None:
+        """From 0 to 1; None also without traffic.
+
+        The kernel adds up what drivers' poll functions return, per namespace. So the whole is
+        the drivers' own count, taken before GRO merges packets, of every device that can be
+        polled. Loopback never is, and a stacked device would count a packet again.
+        """
+        share = ratio(self.busy_polled, self.pollable)
+        # A poll may be under way while the two counters are read.
+        return None if share is None else min(share, 1.0)
+
+    def per_second(self, count: int | None) -> float | None:
+        return None if count is None else ratio(count * SECOND, self.duration_ns)
+
+    def use_of(self, cpus: Iterable[int]) -> CpuUse | None:
+        """The mean of some CPUs."""
+        uses = [self.cpus[cpu] for cpu in cpus if cpu in self.cpus]
+        if not uses:
+            return None
+        return CpuUse(*(sum(shares) / len(uses) for shares in zip(*uses, strict=True)))
+
+
+def between(before: Sample, after: Sample) -> Activity:
+    duration = after.time_ns - before.time_ns
+    earlier = {_identity(counters.device): counters for counters in before.devices}
+    spent = {
+        cpu: CpuTimes(now.idle_ns - then.idle_ns, now.irq_ns - then.irq_ns)
+        for cpu, now in after.cpus.items()
+        if (then := before.cpus.get(cpu)) and duration > 0
+    }
+    busy = sum(1 - times.idle_ns / duration for times in spent.values())
+    return Activity(
+        duration_ns=duration,
+        devices=tuple(_device(earlier.get(_identity(c.device)), c) for c in after.devices),
+        cpus={cpu: _use(times, duration) for cpu, times in spent.items()},
+        busy_cpus=max(busy, 0.0) if spent else None,
+        host_interrupts=_growth(before.host_interrupts, after.host_interrupts),
+        busy_polled=_growth(before.busy_polled, after.busy_polled),
+        pollable=total(
+            _growth(before.pollable.get(ifindex), after.pollable.get(ifindex))
+            for ifindex in {*before.pollable, *after.pollable}
+        ),
+    )
+
+
+def ratio(part: int | None, whole: int | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    """Unknown if any part is, or if there are none."""
+    parts = list(counts)
+    known = [count for count in parts if count is not None]
+    return sum(known) if known and len(known) == len(parts) else None
+
+
+def _growth(before: int | None, after: int | None) -> int | None:
+    return None if before is None or after is None or after < before else after - before
+
+
+def _identity(device: Device) -> tuple[str, int | None]:
+    """A NIC keeps its key when its driver is bound anew, but not its ifindex or its counters."""
+    return device.key, device.ifindex
+
+
+def _use(spent: CpuTimes, duration: int) -> CpuUse:
+    # A tickless kernel times idleness exactly, but only samples the rest at its ticks.
+    busy = min(max(1 - spent.idle_ns / duration, 0.0), 1.0)
+    return CpuUse(busy, min(max(spent.irq_ns / duration, 0.0), busy))
+
+
+def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActivity:
+    device = after.device
+    before = before or DeviceCounters(device, None, {}, {})
+    fired: dict[int | None, int | None] = {
+        irq: _growth(before.interrupts.get(irq), count) for irq, count in after.interrupts.items()
+    }
+    received = {
+        number: _growth(before.queue_packets.get(number), after.queue_packets.get(number))
+        for number in device.rx
+    }
+    received_on = defaultdict(list)
+    for number, queue in device.rx.items():
+        received_on[queue.irq].append(received[number])
+    queues = tuple(
+        QueueActivity(
+            queue,
+            received[number],
+            fired.get(queue.irq),
+            ratio(total(received_on[queue.irq]), fired.get(queue.irq)),
+        )
+        for number, queue in device.rx.items()
+    )
+    others = (count for irq, count in fired.items() if irq not in received_on)
+    return DeviceActivity(
+        device,
+        packets=_growth(before.packets, after.packets),
+        interrupts=total(fired.values()),
+        other_interrupts=None if None in received_on else total(others),
+        queues=queues,
+    )

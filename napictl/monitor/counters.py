@@ -1,0 +1,113 @@
+"""The kernel's running totals at one moment. None means unknown."""
+
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from napictl.discover.survey import Survey
+from napictl.host.base import Host
+from napictl.model import Device
+from napictl.units import SECOND
+
+_TICK = SECOND // os.sysconf("SC_CLK_TCK")
+
+
+class CpuTimes(NamedTuple):
+    idle_ns: int
+    irq_ns: int  # in hard and soft interrupts
+
+
+class DeviceCounters(NamedTuple):
+    device: Device
+    packets: int | None  # received
+    queue_packets: Mapping[int, int]  # by RX queue; only the known ones
+    interrupts: Mapping[int, int | None]  # by IRQ
+
+
+class Sample(NamedTuple):
+    time_ns: int  # on CLOCK_MONOTONIC
+    devices: tuple[DeviceCounters, ...]
+    cpus: Mapping[int, CpuTimes]  # the online ones
+    host_interrupts: int | None  # of every kind, timers included
+    busy_polled: int | None  # in the whole network namespace
+    pollable: Mapping[int | None, int | None]  # packets of its devices with NAPIs, by ifindex
+
+
+class Sampler:
+    """Reads the counters of some devices, with the queues and IRQs that the survey found."""
+
+    def __init__(self, survey: Survey, devices: Sequence[Device]) -> None:
+        self.devices = tuple(devices)
+        self._host = survey.host
+        self._irqs = survey.irqs
+        self._pollable = survey.receiving().devices
+
+    def take(self) -> Sample:
+        # Counters that are divided by one another, or by the time, are read back to back.
+        statistics = self._host.read("/proc/stat") or ""
+        now = time.monotonic_ns()
+        totals = self._host.read("/proc/net/dev") or ""
+        busy_polled = _busy_polled(self._host)
+        by_name = _packets_by_name(totals)
+        packets = {
+            device.ifindex: by_name.get(device.name) if self._has_its_name(device) else None
+            for device in (*self._pollable, *self.devices)
+        }
+        return Sample(
+            time_ns=now,
+            devices=tuple(self._counters(d, packets[d.ifindex]) for d in self.devices),
+            cpus=_cpu_times(statistics),
+            host_interrupts=_host_interrupts(statistics),
+            busy_polled=busy_polled,
+            pollable={device.ifindex: packets[device.ifindex] for device in self._pollable},
+        )
+
+    def _has_its_name(self, device: Device) -> bool:
+        """False once another interface has taken it."""
+        ifindex = self._host.read_int(f"/sys/class/net/{device.name}/ifindex")
+        return ifindex in (device.ifindex, None)
+
+    def _counters(self, device: Device, packets: int | None) -> DeviceCounters:
+        if packets is None and not device.passed_through:  # gone: its IRQs may be another's
+            return DeviceCounters(device, None, {}, dict.fromkeys(device.irqs))
+        queues = {} if device.passed_through else _queue_packets(self._host, device)
+        if not queues and len(device.rx) == 1 and packets is not None:
+            queues = dict.fromkeys(device.rx, packets)
+        interrupts = {number: self._irqs.count(number) for number in device.irqs}
+        return DeviceCounters(device, packets, queues, interrupts)
+
+
+def _queue_packets(host: Host, device: Device) -> dict[int, int]:
+    return {
+        entry["queue-id"]: entry["rx-packets"]
+        for entry in host.netlink("qstats", device.ifindex) or []
+        if entry["queue-type"] == "rx" and "rx-packets" in entry
+    }
+
+
+def _packets_by_name(net_dev: str) -> dict[str, int]:
+    lines = re.findall(r"^ *([^:\n]+): *[0-9]+ +([0-9]+)", net_dev, re.M)
+    return {name: int(packets) for name, packets in lines}
+
+
+def _busy_polled(host: Host) -> int | None:
+    rows = re.findall("^TcpExt:(.*)", host.read("/proc/net/netstat") or "", re.M)
+    if len(rows) != 2:
+        return None
+    count = dict(zip(rows[0].split(), rows[1].split(), strict=False)).get("BusyPollRxPackets")
+    return None if count is None else int(count)
+
+
+def _cpu_times(statistics: str) -> dict[int, CpuTimes]:
+    times = {}
+    for cpu, columns in re.findall("^cpu([0-9]+) (.*)", statistics, re.M):
+        idle, iowait, irq, softirq = map(int, columns.split()[3:7])
+        times[int(cpu)] = CpuTimes((idle + iowait) * _TICK, (irq + softirq) * _TICK)
+    return times
+
+
+def _host_interrupts(statistics: str) -> int | None:
+    total = re.search("^intr ([0-9]+)", statistics, re.M)
+    return int(total[1]) if total else None
