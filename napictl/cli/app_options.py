@@ -1,0 +1,54 @@
+"""The options that name a program."""
+
+import click
+
+from napictl.cli import candidates
+from napictl.cli.options import F, parsed_by
+from napictl.errors import BadInput, quoted
+from napictl.rules import parse_unit
+from napictl.units import parse_count
+
+_HIGHEST_PID = 2**22
+
+
+def _parse_pid(text: str) -> int:
+    pid = parse_count(text)
+    if not 0 < pid <= _HIGHEST_PID:
+        raise BadInput(f"{quoted(text)} is not a PID", "see 'ps -e'")
+    return pid
+
+
+def _units(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    from napictl.host.units import running_units
+
+    return candidates.among(running_units())(ctx, parameter, incomplete)
+
+
+pid = click.option("--pid", metavar="PID", callback=parsed_by(_parse_pid), help="This process.")
+unit = click.option(
+    "--unit",
+    metavar="UNIT",
+    callback=parsed_by(parse_unit),
+    shell_complete=_units,
+    help="Every process of this systemd unit.",
+)
+
+
+def program(function: F) -> F:
+    """Both options; the function receives `pid` and `unit`."""
+    return pid(unit(function))
+
+
+def app_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> str | None:
+    """The key of the program that the options name; None if they name none."""
+    if pid is None and unit is None:
+        return None
+    if pid is not None and unit is not None:
+        raise BadInput("--pid and --unit exclude each other", "give one of them")
+    if snapshot is not None:
+        raise BadInput("a snapshot records no processes", "drop --from, or --pid and --unit")
+    if pid is None:
+        return f"unit:{unit}"
+    from napictl.discover.apps import key_of_pid
+
+    return key_of_pid(pid)

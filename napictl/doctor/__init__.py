@@ -1,0 +1,1 @@
+"""From gathered facts to findings."""

@@ -1,0 +1,173 @@
+"""Other processes: who they are, and borrowing their descriptors without stopping them."""
+
+import errno
+import os
+import re
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self
+
+from napictl.errors import Failure
+from napictl.host.syscalls import pidfd_getfd
+
+_CAP_SYS_PTRACE = 19
+_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+
+
+class NoAccess(Failure):
+    """We lack the rights to reach into a process."""
+
+
+class NoSupport(Failure):
+    """The kernel is too old to show or set another process's epoll parameters."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "this kernel has no busy-poll parameters for epoll instances",
+            "use Linux 6.9 or later; IRQ suspension needs 6.13, or napictl's series for 6.12",
+        )
+
+
+class Identity(NamedTuple):
+    pid: int
+    started: int  # in clock ticks since boot; tells a reused PID
+    name: str
+    parent: int
+
+    def __str__(self) -> str:
+        return f"{self.name} (PID {self.pid})"
+
+
+def identify(pid: int) -> Identity | None:
+    """None for a process that has ended, reaped or not, or that /proc hides."""
+    head, _, tail = _read(f"/proc/{pid}/stat").rpartition(") ")  # a name may hold anything
+    fields = tail.split()
+    if not head or fields[0] in "ZX":
+        return None
+    return Identity(pid, int(fields[19]), head.partition("(")[2], int(fields[1]))
+
+
+def status(pid: int | str, key: str) -> str | None:
+    """One line of a process's or a thread's status file."""
+    found = re.search(rf"^{key}:\s*(.*)", _read(f"/proc/{pid}/status"), re.M)
+    return found[1] if found else None
+
+
+class Process:
+    """A handle that stays with one process, even when its PID is given to another."""
+
+    def __init__(self, identity: Identity, pidfd: int) -> None:
+        self.identity = identity
+        self._pidfd = pidfd
+
+    @classmethod
+    @contextmanager
+    def open(cls, pid: int, started: int | None = None) -> Iterator[Self | None]:
+        """Gives None if there is no such process, or if it started at another time."""
+        pidfd = _open_pidfd(pid)
+        if pidfd is None:
+            yield None
+            return
+        try:
+            # In this order: if the handle's process outlives the read, it is the one read.
+            identity = identify(pid)
+            if _has_exited(pidfd):
+                identity = None
+            elif identity is None and not _read(f"/proc/{pid}/stat") and not _has_exited(pidfd):
+                raise _refusal(f"PID {pid}")
+            yield cls(identity, pidfd) if identity and started in (None, identity.started) else None
+        finally:
+            os.close(pidfd)
+
+    def descriptors(self, kind: str) -> list[int]:
+        """The descriptors whose link in /proc starts with `kind`."""
+        found = []
+        with self._reaching():
+            folder = os.open(f"/proc/{self.identity.pid}/fd", os.O_DIRECTORY)
+            try:
+                for name in os.listdir(folder):
+                    try:
+                        if os.readlink(name, dir_fd=folder).startswith(kind):
+                            found.append(int(name))
+                    except FileNotFoundError:  # closed meanwhile
+                        continue
+            finally:
+                os.close(folder)
+        return found
+
+    @contextmanager
+    def borrowed(self, fd: int, kind: str) -> Iterator[int | None]:
+        """Our own copy of a descriptor, for this block; None if it is no longer of that kind.
+
+        The kind is checked before, as merely borrowing a socket can change it, and after, as
+        the number may be reused in between.
+        """
+        copy = None
+        with self._reaching():
+            if os.readlink(f"/proc/{self.identity.pid}/fd/{fd}").startswith(kind):
+                copy = pidfd_getfd(self._pidfd, fd)
+        if copy is None:
+            yield None
+            return
+        try:
+            yield copy if os.readlink(f"/proc/self/fd/{copy}").startswith(kind) else None
+        finally:
+            os.close(copy)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """Leaves the block quietly if the process or the descriptor has gone."""
+        try:
+            yield
+        except PermissionError:
+            if identify(self.identity.pid) and not _has_exited(self._pidfd):
+                raise _refusal(str(self.identity)) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESRCH, errno.EBADF):
+                raise _failure(str(self.identity), error) from None
+
+
+def _open_pidfd(pid: int) -> int | None:
+    try:
+        return os.pidfd_open(pid)
+    except PermissionError:
+        raise _refusal(f"PID {pid}") from None
+    except OSError as error:
+        if error.errno in (errno.ESRCH, errno.ENOENT, errno.EINVAL):  # the last two: a thread
+            return None
+        raise _failure(f"PID {pid}", error) from None
+
+
+def _has_exited(pidfd: int) -> bool:
+    watch = select.poll()
+    watch.register(pidfd, select.POLLIN)
+    return bool(watch.poll(0))
+
+
+def _failure(name: str, error: OSError) -> Failure:
+    if error.errno == errno.ENOSYS:
+        return NoSupport()
+    return Failure(f"cannot reach into {name}: {error.strerror}", "run the command again")
+
+
+def _refusal(name: str) -> NoAccess:
+    scope = _read(_YAMA).strip()
+    may_trace = int(status("self", "CapEff") or "0", 16) >> _CAP_SYS_PTRACE & 1
+    if scope == "3":
+        cause = "Yama forbids it to everybody (kernel.yama.ptrace_scope is 3)"
+        hint = "set that sysctl to 2 or less in /etc/sysctl.d, and reboot"
+    elif not may_trace:
+        yama = f", which Yama demands (kernel.yama.ptrace_scope is {scope})"
+        cause = f"it takes ptrace rights{yama if scope in ('1', '2') else ''}"
+        hint = "run napictl as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    else:
+        cause = "we have ptrace rights, but a sandbox or a security module forbids it"
+        hint = "allow CAP_DAC_READ_SEARCH and the system call pidfd_getfd; see the audit log"
+    return NoAccess(f"no permission to reach into {name}: {cause}", hint)
+
+
+def _read(path: str) -> str:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
+    return ""
