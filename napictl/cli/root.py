@@ -43,6 +43,14 @@ VERBS = {
 SUMMARIES = {verb: summary for group in VERBS.values() for verb, summary in group.items()}
 _INTERNAL = ("expire",)
 _OWN_OPTIONS = ("-h", "--help", "--version")
+_HELP = """\
+Usage: napictl [COMMAND] [ARGS]...   Tune the network receive path.
+
+{}
+
+Example: napictl set eth0 --preset suspend20
+More: 'napictl COMMAND --help', 'napictl --version', 'man napictl'
+"""
 
 
 class Invocation:
@@ -77,10 +85,14 @@ class _Root(click.Group):
             args = ["show", *args]
         return super().parse_args(ctx, args)
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for task, verbs in VERBS.items():
-            with formatter.section(task):
-                formatter.write_dl([(verb.ljust(10), summary) for verb, summary in verbs.items()])
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """click's own layout would not fit a screen."""
+        rows = [
+            f"{'' if index else task:11}{verb:12}{summary}"
+            for task, verbs in VERBS.items()
+            for index, (verb, summary) in enumerate(verbs.items())
+        ]
+        formatter.write(_HELP.format("\n".join(rows)))
 
 
 def _refuse_options_before_verb(args: list[str]) -> None:
@@ -95,7 +107,6 @@ def _refuse_options_before_verb(args: list[str]) -> None:
 @click.group(
     cls=_Root,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Example: napictl set eth0 --preset suspend20",
 )
 @click.version_option(__version__, message="napictl %(version)s")
 def root() -> None:

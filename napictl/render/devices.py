@@ -172,6 +172,8 @@ def _cells(run: list[_Row], view: View) -> list[str]:
     number, napi, irq = (series([row.numbers[i] for row in run]) for i in range(3))
     roams = len(first.cpu_sets[0] or ()) > 1
     cpus = [_cpus([row.cpu_sets[i] for row in run], view, i == 1 and roams) for i in range(5)]
+    if cpus[1] == cpus[0] and len(cpus[1]) > len("same"):
+        cpus[1] = "same"
     label = {"unlinked": "unlinked", "vector": number}.get(first.kind, f"{first.kind} {number}")
     cells = [label, napi, irq, cpus[0], cpus[1] + "*" * bool(first.irq and first.irq.strays)]
     cells += _value_cells(first.napi.values if first.napi else {})
