@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 
 # Debian packages that the tests need. Each list is installed only if one of it is missing.
 DEMO_PACKAGES := python3 python3-venv iproute2 ethtool util-linux mount
-TEST_PACKAGES := $(DEMO_PACKAGES) python3-dev gcc pkg-config libsystemd-dev git mandoc
+TEST_PACKAGES := $(DEMO_PACKAGES) python3-dev gcc pkg-config libsystemd-dev git mandoc \
+	zsh fish memcached libmemcached-tools nginx-light wrk
 
 .PHONY: help demo test lint demo-packages test-packages clean
 help:
