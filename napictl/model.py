@@ -153,6 +153,7 @@ class Epoll(NamedTuple):
     started: int  # the process's start time, which tells a reused PID
     fd: int
     values: Values
+    aliases: tuple[tuple[int, int, int], ...] = ()  # pid, started and fd of its other descriptors
 
 
 class App(NamedTuple):

@@ -56,9 +56,9 @@ _Found = tuple[Target, tuple[str, ...], Value | None]
 
 def _find(subject: Subject, setting: str) -> Iterator[_Found]:
     if isinstance(subject, App):
-        for pid, started, fd, values in subject.epolls:
-            target = Target(pid=pid, started=started, fd=fd)
-            yield target, (f"epoll-{pid}-{started}-{fd}",), values.get(setting)
+        for pid, started, fd, values, aliases in subject.epolls:
+            slots = tuple("epoll-{}-{}-{}".format(*held) for held in ((pid, started, fd), *aliases))
+            yield Target(pid=pid, started=started, fd=fd), slots, values.get(setting)
     elif setting == CHANNELS:
         yield Target(subject.ifindex), (EVERY_SLOT,), subject.channels and subject.channels.current
     elif setting == IRQ_CPUS:

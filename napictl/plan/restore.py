@@ -35,6 +35,9 @@ def undo_records(changes: Sequence[Change], subjects: Mapping[str, Subject]) -> 
             ending = {change.target.napi for change in group if change.new == "off"}
             threads = [k for k in knobs(subject, THREAD_CPUS) if {k.target.napi, None} & ending]
             records += _saved(subject, THREAD_CPUS, threads)
+        elif isinstance(subject, App):  # a shared instance may outlive the holder that names it
+            aliases = {knob.slots[0]: knob.slots[1:] for knob in knobs(subject, setting)}
+            records += [c._replace(slot=s, target=_TO_COME) for c in group for s in aliases[c.slot]]
         # A uniform change of everything can also be taken back from NAPIs and workers to come.
         uniform = len({(change.old, change.new) for change in group}) == 1
         if uniform and group[0].slot != EVERY_SLOT and len(group) == len(knobs(subject, setting)):
@@ -112,7 +115,8 @@ def old_values(records: Sequence[Change]) -> list[Wish]:
     """Each slot's value from before the records, as wishes; those for every slot come first."""
     earliest: dict[tuple[str, str, str], Change] = {}
     for record in records:
-        earliest.setdefault((record.subject, record.setting, record.slot), record)
+        if record.target != _TO_COME or record.slot == EVERY_SLOT:  # aliases come and go
+            earliest.setdefault((record.subject, record.setting, record.slot), record)
     ordered = sorted(earliest.values(), key=lambda record: record.slot != EVERY_SLOT)
     return [Wish(r.subject, r.name, r.setting, r.slot, r.old) for r in ordered]
 
