@@ -6,14 +6,15 @@ import click
 @click.option("--detach", is_flag=True)
 def command(token: str, detach: bool) -> None:
     """The timer behind --revert-after. Not public."""
-    from napictl.cli.session import print_changes
     from napictl.host import timer
     from napictl.journal.store import Journal
-    from napictl.render.output import say
     from napictl.transactions.undo import expire
 
     if detach:
         timer.detach()
     if undone := expire(Journal(), token):
+        from napictl.cli.session import print_changes
+        from napictl.render.output import say
+
         say("warning", f"reverted, as nobody confirmed it: {undone.transaction.command}")
         print_changes(undone.changes, as_json=False, extra={})

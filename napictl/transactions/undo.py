@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -155,17 +154,17 @@ def revert_if_overdue(journal: Journal) -> Undone | None:
     if not transaction:
         deadline.cancel(journal, pending)
         return None
-    # Only resets can have come later, and what they did stands.
-    later = [journal.transaction(n) for n in journal.transaction_ids() if n > transaction.id]
-    _leave_out(transaction, [record for t in later if t for record in t.records])
-    return take_back(journal, transaction)
+    return revert(journal, transaction)
 
 
-def _leave_out(transaction: Transaction, later: Sequence[Change]) -> None:
-    reset = {record.subject for record in later}
+def revert(journal: Journal, transaction: Transaction) -> Undone:
+    """Needs the lock. Only resets can follow a pending transaction, and what they did stands."""
+    later = (journal.transaction(n) for n in journal.transaction_ids() if n > transaction.id)
+    reset = {record.subject for other in later if other for record in other.records}
     transaction.records = [record for record in transaction.records if record.subject not in reset]
     transaction.topics = {topic for topic in transaction.topics if topic[0] not in reset}
     transaction.earlier = [wish for wish in transaction.earlier if wish.subject not in reset]
+    return take_back(journal, transaction)
 
 
 def unfinished(journal: Journal) -> Transaction | None:
