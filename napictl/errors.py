@@ -55,4 +55,7 @@ def suggest(word: str, valid: Iterable[str], otherwise: str) -> str:
 
 def quoted(text: str) -> str:
     """User input as a message cites it, cut to a readable length."""
-    return f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"
+    shown = f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"
+    # A pasted look-alike, such as a full-width letter, is otherwise invisible.
+    odd = next((c for c in text[:60] if not c.isascii() and c not in "µμ"), None)
+    return f"{shown} (with U+{ord(odd):04X})" if odd else shown

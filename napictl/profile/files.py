@@ -86,6 +86,8 @@ def _too_deep(path: str) -> BadInput:
 
 def _syntax_hint(line: str) -> str:
     code = line.partition("#")[0]
+    if code.lstrip().startswith("```"):
+        return "that line is a Markdown fence; remove it and the closing one"
     if re.search("[\u2018\u2019\u201c\u201d]", code):
         return 'that line has typographic quotes; TOML takes only plain ones (")'
     if odd := re.search(r"[^\t -~]", re.sub(_STRING_OR_COMMENT, "", line)):
