@@ -1,13 +1,13 @@
 """`show` for a person."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
 from napictl.discover.passthrough import numbered_vectors
-from napictl.model import Device, Irq, Napi, Queue, Stack, Values
+from napictl.model import Device, Irq, Napi, Queue, Stack
 from napictl.presets import matching_presets
-from napictl.render.output import Line
+from napictl.render.output import Line, width
 from napictl.render.table import UNKNOWN, counted, keeps_step, runs, series, short_list, table
 from napictl.settings import NAPI_SETTINGS
 
@@ -133,11 +133,36 @@ def _rows(device: Device) -> list[_Row]:
 
 
 def _queue_table(device: Device, view: View) -> list[Line]:
-    headings = ["VECTOR" if device.passed_through else "QUEUE", "NAPI", "IRQ", "CPUS", "ON"]
-    headings += [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
-    headings += ["RPS", "XPS", "THREAD-CPUS"] if view.wide else []
-    folded = runs(_rows(device), lambda run, row: not view.unfold and _continues(run, row, view))
-    return _named_table(device, view, headings, [_cells(run, view) for run in folded])
+    """One table where it fits; else the places in one, and the values in a second."""
+    rows = _rows(device)
+    places = ["VECTOR" if device.passed_through else "QUEUE", "NAPI", "IRQ", "CPUS", "ON"]
+    places += ["RPS", "XPS", "THREAD-CPUS"] if view.wide else []
+    values = [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
+
+    def folded(
+        items: list[_Row], continues: Callable[[list[_Row], _Row], bool]
+    ) -> list[list[_Row]]:
+        return runs(items, lambda run, row: not view.unfold and continues(run, row))
+
+    cells = [
+        _place_cells(run, view) + _value_cells(run[0])
+        for run in folded(rows, lambda run, row: _continues(run, row, view))
+    ]
+    lines = _named_table(device, view, places + values, cells)
+    if view.name_each_row or all(len(line.text) <= width() for line in lines):
+        return lines
+    alike = folded([row for row in rows if row.napi], _same_values)
+    value_cells = [[_label(run, by_napi=True), *_value_cells(run[0])] for run in alike]
+    return [
+        *_named_table(device, view, places, [row[: len(places)] for row in cells]),
+        *_named_table(device, view, [places[0], *values], value_cells),
+    ]
+
+
+def _same_values(run: list[_Row], row: _Row) -> bool:
+    index = 1 if row.kind == "unlinked" else 0
+    steady = keeps_step([r.numbers[index] for r in run[-2:]], row.numbers[index])
+    return steady and row.look[:2] == run[-1].look[:2]
 
 
 def _named_table(
@@ -167,17 +192,20 @@ def _cpus_continue(sets: list[CpuSet | None]) -> bool:
     return len(singles) == len(sets) and keeps_step(singles[:-1], singles[-1])
 
 
-def _cells(run: list[_Row], view: View) -> list[str]:
+def _label(run: list[_Row], by_napi: bool = False) -> str:
+    if run[0].kind == "unlinked":
+        return f"NAPI {series([row.numbers[1] for row in run])}" if by_napi else "unlinked"
+    numbers = series([row.number for row in run])
+    return numbers if run[0].kind == "vector" else f"{run[0].kind} {numbers}"
+
+
+def _place_cells(run: list[_Row], view: View) -> list[str]:
     first = run[0]
-    number, napi, irq = (series([row.numbers[i] for row in run]) for i in range(3))
+    napi, irq = (series([row.numbers[i] for row in run]) for i in (1, 2))
     roams = len(first.cpu_sets[0] or ()) > 1
     cpus = [_cpus([row.cpu_sets[i] for row in run], view, i == 1 and roams) for i in range(5)]
-    if cpus[1] == cpus[0] and len(cpus[1]) > len("same"):
-        cpus[1] = "same"
-    label = {"unlinked": "unlinked", "vector": number}.get(first.kind, f"{first.kind} {number}")
-    cells = [label, napi, irq, cpus[0], cpus[1] + "*" * bool(first.irq and first.irq.strays)]
-    cells += _value_cells(first.napi.values if first.napi else {})
-    return cells + cpus[2:] if view.wide else cells
+    cpus[1] += "*" * bool(first.irq and first.irq.strays)
+    return [_label(run), napi, irq, *(cpus if view.wide else cpus[:2])]
 
 
 def _cpus(sets: list[CpuSet | None], view: View, as_union: bool = False) -> str:
@@ -192,7 +220,8 @@ def _cpus(sets: list[CpuSet | None], view: View, as_union: bool = False) -> str:
     return text
 
 
-def _value_cells(values: Values) -> list[str]:
+def _value_cells(row: _Row) -> list[str]:
+    values = row.napi.values if row.napi else {}
     cells = [UNKNOWN if (v := values.get(s.name)) is None else s.format(v) for s in NAPI_SETTINGS]
     return [*cells, "/".join(matching_presets(values)) or UNKNOWN]
 

@@ -40,8 +40,11 @@ def test_128_queues_fold_into_80_columns(big):
     lines = on_terminal("show", "--from", big, NO_COLOR="1").splitlines()
     assert max(map(len, lines)) <= 80
     assert [" ".join(line.split()) for line in lines[2:]] == [
-        "rxtx 0 8193 102 128 128 0 0 0 off base",
-        "rxtx 1..127 8194..8320 103..229 129..255 same 100 200us 20ms off suspend200",
+        "rxtx 0 8193 102 128 128",
+        "rxtx 1..127 8194..8320 103..229 129..255 129..255",
+        "QUEUE DEFER GRO SUSPEND THREAD PRESET",
+        "rxtx 0 0 0 0 off base",
+        "rxtx 1..127 100 200us 20ms off suspend200",
     ]
 
 
