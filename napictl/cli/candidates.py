@@ -1,13 +1,23 @@
-"""What the shell offers on Tab. Reads sysfs directly, as netlink is too slow to load."""
+"""What the shell offers on Tab. This host's sysfs is read directly, as netlink is slow to load."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from napictl.presets import COMMON_NAMES
+from napictl.errors import Failure
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from napictl.discover.survey import Survey
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+_NET = "/sys/class/net"
+_PCI = "/sys/bus/pci/devices"
+_NETWORK_CLASS = "0x02"
 
 
 def _starting(words: Iterable[str], incomplete: str) -> list[str]:
@@ -21,27 +31,111 @@ def _entries(folder: str) -> list[str]:
         return []
 
 
+def _is_elsewhere(ctx: click.Context) -> bool:
+    return bool(ctx.params.get("netns") or ctx.params.get("snapshot"))
+
+
+def _ask_elsewhere(ctx: click.Context, question: Callable[["Survey"], list[str]]) -> list[str]:
+    """Ask the namespace or the snapshot that the command line names. This takes longer."""
+    from napictl.cli.session import open_host
+    from napictl.discover.survey import Survey
+
+    if snapshot := ctx.params.get("snapshot"):
+        snapshot = os.path.abspath(os.path.expanduser(snapshot))
+        if not os.path.isfile(snapshot):  # reading a pipe or the terminal would hang the shell
+            return []
+    try:
+        with open_host(ctx.params.get("netns"), snapshot) as host:
+            return question(Survey(host))
+    except Failure:
+        return []
+
+
 def among(words: Iterable[str]) -> Completer:
     return lambda _ctx, _parameter, incomplete: _starting(words, incomplete)
 
 
-presets = among(COMMON_NAMES)
+def first_words(verbs: Mapping[str, str], incomplete: str) -> list["CompletionItem"]:
+    """The verbs with their summaries, and the interfaces of a bare `napictl IFACE`."""
+    from click.shell_completion import CompletionItem
+
+    words = dict.fromkeys([*verbs, *_own_interfaces()])
+    return [CompletionItem(word, help=verbs.get(word)) for word in _starting(words, incomplete)]
+
+
+def presets(_ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
+    from napictl.presets import COMMON_NAMES
+
+    typed = incomplete[: incomplete.rfind(",") + 1]
+    fresh = (name for name in COMMON_NAMES if name not in typed.split(","))
+    return _starting((typed + name for name in fresh), incomplete)
+
+
+def profiles(
+    _ctx: click.Context, _parameter: click.Parameter, incomplete: str
+) -> list["CompletionItem"]:
+    """The shell lists files itself. Our scripts take the help for the ending to look for."""
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(incomplete, type="file", help=".toml")]
 
 
 def namespaces(_ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
     return _starting(_entries("/run/netns"), incomplete)
 
 
-def interfaces(ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
-    if ctx.params.get("netns") or ctx.params.get("snapshot"):
-        return []
-    taken = {"bonding_masters", *(ctx.params.get("names") or ())}
-    return _starting((name for name in _entries("/sys/class/net") if name not in taken), incomplete)
+def interfaces(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    if _is_elsewhere(ctx):
+        names = _ask_elsewhere(ctx, _link_names)
+    else:
+        names = _own_interfaces()
+        if "PCI" in (parameter.metavar or "") and incomplete[:1].isdigit():
+            names += filter(_is_network_card, _entries(_PCI))
+    taken = _named(ctx)
+    return _starting((name for name in names if name not in taken), incomplete)
+
+
+def _named(ctx: click.Context) -> Sequence[str]:
+    """click assigns no arguments while the last option lacks its value."""
+    return ctx.params.get("names") or ctx.args
+
+
+def _own_interfaces() -> list[str]:
+    return [name for name in _entries(_NET) if name != "bonding_masters"]
+
+
+def _link_names(survey: "Survey") -> list[str]:
+    return sorted(link["name"] for link in survey.host.netlink("link") or ())
+
+
+def _is_network_card(address: str) -> bool:
+    try:
+        with open(f"{_PCI}/{address}/class") as file:
+            return file.read().startswith(_NETWORK_CLASS)
+    except OSError:
+        return False
 
 
 def queues(ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
-    names = ctx.params.get("names") or ctx.args
-    found = {q for name in names for q in _entries(f"/sys/class/net/{name}/queues")}
-    numbers = sorted(int(queue[3:]) for queue in found if queue.startswith("rx-"))
+    names = _named(ctx)
+    if _is_elsewhere(ctx):
+        numbers = _ask_elsewhere(ctx, lambda survey: _surveyed_queues(survey, names))
+    else:
+        numbers = [number for name in names for number in _own_queues(name)]
     typed = incomplete.rstrip("0123456789")
-    return _starting((f"{typed}{number}" for number in numbers), incomplete)
+    return _starting((typed + number for number in sorted(set(numbers), key=int)), incomplete)
+
+
+def _own_queues(name: str) -> list[str]:
+    """A bond or a VLAN has queues too, but the command acts on those of the NICs beneath."""
+    entries = _entries(f"{_NET}/{name}")
+    lowers = [entry.removeprefix("lower_") for entry in entries if entry.startswith("lower_")]
+    if lowers:
+        return [number for lower in lowers for number in _own_queues(lower)]
+    found = _entries(f"{_NET}/{name}/queues")
+    return [queue.removeprefix("rx-") for queue in found if queue.startswith("rx-")]
+
+
+def _surveyed_queues(survey: "Survey", names: Sequence[str]) -> list[str]:
+    devices = survey.select(names).devices if names else ()
+    return [str(queue.id) for device in devices for queue in device.queues if queue.type == "rx"]
