@@ -1,0 +1,76 @@
+# make install and make uninstall. docs/install.md describes the variables.
+PREFIX ?= /usr/local
+bindir ?= $(PREFIX)/bin
+libexecdir ?= $(PREFIX)/libexec
+datadir ?= $(PREFIX)/share
+mandir ?= $(datadir)/man
+unitdir ?= $(PREFIX)/lib/systemd/system
+pythondir ?= $(PREFIX)/lib/napictl
+exampledir ?= $(datadir)/doc/napictl/examples
+bashdir ?= $(datadir)/bash-completion/completions
+zshdir ?= $(datadir)/zsh/site-functions
+fishdir ?= $(datadir)/fish/vendor_completions.d
+irqbalance ?= /usr/sbin/irqbalance
+
+python = $(shell command -v $(PYTHON))
+FILLED_IN := bindir libexecdir datadir pythondir irqbalance python
+
+# Every file but the Python package, as SOURCE:MODE:DESTINATION. A source in .in is a template.
+INSTALLED = \
+	systemd/napictl.in:755:$(bindir)/napictl \
+	systemd/napictl.service.in:644:$(unitdir)/napictl.service \
+	systemd/napictl@.service.in:644:$(unitdir)/napictl@.service \
+	systemd/irqbalance.conf.in:644:$(unitdir)/irqbalance.service.d/10-napictl.conf \
+	systemd/irqbalance-policy:755:$(libexecdir)/napictl/irqbalance-policy \
+	systemd/reach-apps.conf:644:$(datadir)/napictl/reach-apps.conf \
+	$(foreach f,$(wildcard examples/*.toml),$f:644:$(exampledir)/$(notdir $f)) \
+	$(foreach n,5 8,$(foreach f,$(wildcard man/*.$n),$f:644:$(mandir)/man$n/$(notdir $f))) \
+	$(addsuffix :644:$(bashdir)/napictl,$(wildcard completions/napictl.bash)) \
+	$(addsuffix :644:$(zshdir)/_napictl,$(wildcard completions/_napictl)) \
+	$(addsuffix :644:$(fishdir)/napictl.fish,$(wildcard completions/napictl.fish))
+
+OWN_FOLDERS = $(unitdir)/irqbalance.service.d $(libexecdir)/napictl $(datadir)/napictl \
+	$(exampledir) $(datadir)/doc/napictl $(filter %/napictl,$(pythondir))
+
+.PHONY: install uninstall install-paths install-prerequisites
+
+# Units can't take a relative path, and make would split one at a space.
+install-paths:
+	@case '$(PREFIX)' in *[!A-Za-z0-9_./+-]* | [!/]*) \
+		echo "error: PREFIX must be an absolute path of letters, digits and _ . + -" >&2; exit 2;; \
+	esac
+
+install-prerequisites:
+	@test -n '$(python)' || { echo "error: there is no $(PYTHON); set PYTHON" >&2; exit 1; }
+ifeq ($(DESTDIR),)
+	@$(python) -I -c 'import sys, importlib.util as u; \
+		sys.exit(not all(map(u.find_spec, ("tomllib", "click", "pyroute2", "rich"))))' || { \
+		echo "error: $(python) must be 3.11 or later, and have click, pyroute2 and rich" >&2; \
+		echo "hint: apt install python3-click python3-pyroute2 python3-rich python3-systemd" >&2; \
+		exit 1; }
+endif
+
+install: install-paths install-prerequisites
+	rm -rf '$(DESTDIR)$(pythondir)/napictl'
+	@set -e; for folder in $(sort $(dir $(shell find napictl -name '*.py'))); do \
+		install -D -m 644 -t '$(DESTDIR)$(pythondir)'/$$folder $$folder*.py; \
+	done
+	@set -e; IFS=:; for entry in $(INSTALLED); do \
+		set -- $$entry; echo 'install $(DESTDIR)'$$3; \
+		install -D -m $$2 $$1 '$(DESTDIR)'$$3; \
+		case $$1 in *.in) \
+			sed -i $(foreach name,$(FILLED_IN),-e 's|@$(name)@|$($(name))|g') '$(DESTDIR)'$$3;; \
+		esac; \
+	done
+ifeq ($(DESTDIR),)
+# The units see a read-only system, where Python would compile everything at every start.
+	umask 022; $(python) -m compileall -q '$(pythondir)/napictl'
+	@echo "Next: systemctl daemon-reload && systemctl try-restart irqbalance napictl"
+endif
+
+uninstall: install-paths
+	rm -rf '$(DESTDIR)$(pythondir)/napictl'
+	rm -f $(foreach entry,$(INSTALLED),'$(DESTDIR)$(lastword $(subst :, ,$(entry)))')
+	@for folder in $(OWN_FOLDERS); do \
+		[ ! -d '$(DESTDIR)'$$folder ] || rmdir --ignore-fail-on-non-empty '$(DESTDIR)'$$folder; \
+	done
