@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from napictl.cpuset import CpuSet
 from napictl.model import Device, Queue
 from napictl.monitor.counters import CpuTimes, DeviceCounters, Sample
 from napictl.units import SECOND
@@ -21,6 +22,7 @@ class QueueActivity(NamedTuple):
     packets: int | None
     interrupts: int | None
     packets_per_interrupt: float | None  # of all the queues that share its IRQ
+    cpus: CpuSet | None  # where its IRQ arrives
 
 
 class DeviceActivity(NamedTuple):
@@ -135,6 +137,7 @@ def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActiv
             received[number],
             fired.get(queue.irq),
             ratio(total(received_on[queue.irq]), fired.get(queue.irq)),
+            device.irqs[queue.irq].effective_cpus if queue.irq else None,
         )
         for number, queue in device.rx.items()
     )

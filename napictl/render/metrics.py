@@ -1,0 +1,194 @@
+"""`metrics`: Prometheus's text format. Every name is public; docs/monitoring.md lists them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from napictl import __version__
+from napictl.changes import Rank
+from napictl.cpuset import format_cpus, format_list
+from napictl.journal.daemon import DaemonState
+from napictl.model import Device, Values
+from napictl.monitor.counters import Sample
+from napictl.monitor.health import Health, Stored
+from napictl.plan.draft import Plan
+from napictl.render.documents import Document
+from napictl.settings import NAPI_SETTINGS, Setting
+from napictl.units import SECOND
+
+
+def _setting_metric(setting: Setting) -> str:
+    return setting.identifier + "_seconds" * setting.is_duration
+
+
+def _setting_help(setting: Setting) -> str:
+    choices = "".join(f"; {number} is {choice}" for number, choice in enumerate(setting.choices))
+    return f"The value of {setting.name} in force{choices}."
+
+
+# Without the prefix. Those that end in _total are counters, and the rest gauges.
+METRICS = {
+    "info": "The version of napictl.",
+    "device_info": "A device that has a NAPI.",
+    "irq_info": "The CPUs that an IRQ may go to, and those that it does.",
+    **{_setting_metric(setting): _setting_help(setting) for setting in NAPI_SETTINGS},
+    "device_packets_total": "Packets that a device received, as its driver counts them.",
+    "queue_packets_total": "Packets that an RX queue received.",
+    "interrupts_total": "How often an IRQ fired.",
+    "busy_polled_packets_total": "Packets that programs polled, in the whole network namespace.",
+    "profiles_valid": "Whether the profiles can be read and are valid.",
+    "drift_values": "Values that differ from the profiles and overrides.",
+    "drift": "Values that differ, by device or unit and setting.",
+    "unmatched_sections": "Required profile sections that match no device.",
+    "obstacles": "Parts of the profiles that are blocked, or pending until something appears.",
+    "journal_readable": "Whether the journal can be read.",
+    "overrides": "Stored values that outrank the profiles.",
+    "revert_pending": "Whether a change waits for napictl confirm.",
+    "revert_remaining_seconds": "Time until that change is reverted.",
+    "daemon_running": "Whether the daemon is running.",
+    "daemon_repairs_total": "Repairs since the daemon started.",
+    "daemon_problems": "Problems that the daemon reports.",
+    "daemon_backoffs": "Settings that the daemon has stopped repairing for a while.",
+    "daemon_backoff": "One such setting, by device or unit.",
+}
+PREFIX = "napictl_"
+
+Labels = Mapping[str, object]
+
+
+class Series(NamedTuple):
+    metric: str
+    value: float | None  # an unknown one is left out
+    labels: Labels = MappingProxyType({})
+
+
+class Family(NamedTuple):
+    name: str
+    type: str
+    help: str
+    samples: list[tuple[dict[str, str], float]]
+
+
+def families(sample: Sample, health: Health, netns: str | None) -> list[Family]:
+    samples = defaultdict(list)
+    for metric, value, labels in _all_series(sample, health):
+        if value is not None:
+            # The collector merges its files, so two namespaces must not give the same series.
+            given = {"netns": netns, **labels}
+            texts = {key: _label(str(v)) for key, v in given.items() if v not in (None, "")}
+            samples[metric].append((texts, value))
+    return [
+        Family(PREFIX + name, "counter" if name.endswith("_total") else "gauge", text, known)
+        for name, text in METRICS.items()
+        if (known := samples[name])
+    ]
+
+
+def exposition(found: Iterable[Family]) -> str:
+    lines = []
+    for name, kind, text, samples in found:
+        lines += [f"# HELP {name} {text}", f"# TYPE {name} {kind}"]
+        lines += [f"{name}{_braced(labels)} {value}" for labels, value in samples]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def metrics_document(found: Iterable[Family]) -> Document:
+    return {
+        "metrics": [
+            family._asdict() | {"samples": [{"labels": k, "value": v} for k, v in family.samples]}
+            for family in found
+        ]
+    }
+
+
+def _label(text: str) -> str:
+    """Valid UTF-8 that is inert. No interface's name has a space, so two never come out alike."""
+    return text if text.isprintable() else f"{text!a} (escaped)"
+
+
+def _braced(labels: Mapping[str, str]) -> str:
+    escapes = str.maketrans({"\\": r"\\", '"': r"\""})
+    pairs = ",".join(f'{key}="{text.translate(escapes)}"' for key, text in labels.items())
+    return f"{{{pairs}}}" if pairs else ""
+
+
+def _all_series(sample: Sample, health: Health) -> Iterator[Series]:
+    yield Series("info", 1, {"version": __version__})
+    for device, packets, queue_packets, interrupts in sample.devices:
+        named = {"device": device.name}
+        yield Series("device_info", 1, {**named, "driver": device.driver, "pci": device.pci})
+        yield Series("device_packets_total", packets, named)
+        for queue, count in queue_packets.items():
+            yield Series("queue_packets_total", count, {**named, "queue": queue})
+        yield from _napi_series(device)
+        yield from _irq_series(device, interrupts)
+    yield Series("busy_polled_packets_total", sample.busy_polled)
+    yield Series("profiles_valid", int(health.profiles_valid))
+    yield Series("journal_readable", int(health.stored is not None))
+    yield Series("daemon_running", int(health.daemon is not None))
+    yield from _drift_series(health.plan) if health.plan else ()
+    yield from _journal_series(health.stored) if health.stored else ()
+    yield from _daemon_series(health.daemon) if health.daemon else ()
+
+
+def _napi_series(device: Device) -> Iterator[Series]:
+    queues = _rx_queues_by([(queue.napi, queue.id) for queue in device.rx.values()])
+    for napi in device.napis:
+        labels = {"device": device.name, "napi": napi.id, "queue": queues.get(napi.id)}
+        yield from _setting_series(napi.values, labels)
+    if not device.kernel.lists_napis:
+        yield from _setting_series(device.device_wide, {"device": device.name})
+
+
+def _setting_series(values: Values, labels: Labels) -> Iterator[Series]:
+    for setting in NAPI_SETTINGS:
+        if (value := values.get(setting.name)) is not None:
+            number = setting.to_kernel(value)
+            scaled = number / SECOND if setting.is_duration else number
+            yield Series(_setting_metric(setting), scaled, labels)
+
+
+def _irq_series(device: Device, counts: Mapping[int, int | None]) -> Iterator[Series]:
+    queues = _rx_queues_by([(queue.irq, queue.id) for queue in device.rx.values()])
+    for number, irq in device.irqs.items():
+        labels = {"device": device.name, "irq": number, "queue": queues.get(number)}
+        cpus = {"cpus": format_cpus(irq.cpus), "effective_cpus": format_cpus(irq.effective_cpus)}
+        yield Series("interrupts_total", counts[number], labels)
+        yield Series("irq_info", 1, labels | cpus)
+
+
+def _rx_queues_by(pairs: Sequence[tuple[int | None, int]]) -> dict[int | None, str]:
+    """One NAPI or IRQ may serve several queues, and is still one series."""
+    served = defaultdict(list)
+    for server, queue in pairs:
+        served[server].append(queue)
+    return {server: format_list(queues) for server, queues in served.items()}
+
+
+def _drift_series(plan: Plan) -> Iterator[Series]:
+    yield Series("drift_values", len(plan.changes))
+    for (name, setting), count in Counter((c.name, c.setting) for c in plan.changes).items():
+        yield Series("drift", count, {"target": name, "setting": setting})
+    yield Series("unmatched_sections", len(plan.unmatched))
+    for state, pending in (("blocked", False), ("pending", True)):
+        reasons = {o.error.message for o in plan.obstacles if o.pending == pending}
+        yield Series("obstacles", len(reasons), {"state": state})
+
+
+def _journal_series(stored: Stored) -> Iterator[Series]:
+    ranks = Counter(wish.rank for wish in stored.intent.wishes)
+    for rank in (Rank.OVERRIDE, Rank.HOLD):
+        yield Series("overrides", ranks[rank], {"kind": rank.name.lower()})
+    yield Series("revert_pending", int(stored.pending is not None))
+    if stored.pending:
+        yield Series("revert_remaining_seconds", stored.pending.remaining_ns / SECOND)
+
+
+def _daemon_series(daemon: DaemonState) -> Iterator[Series]:
+    backoffs = dict.fromkeys((backoff.name, backoff.setting) for backoff in daemon.backoffs)
+    yield Series("daemon_repairs_total", daemon.repairs)
+    yield Series("daemon_problems", len(daemon.problems))
+    yield Series("daemon_backoffs", len(backoffs))
+    for name, setting in backoffs:
+        yield Series("daemon_backoff", 1, {"target": name, "setting": setting})

@@ -1,0 +1,175 @@
+"""`top`: the rows of one reading, and the plain report that a pipe gets."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from napictl.cpuset import CpuSet
+from napictl.model import Values
+from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
+from napictl.monitor.watch import Reading
+from napictl.presets import matching_presets
+from napictl.render.output import Line, printable
+from napictl.render.table import UNKNOWN, runs, short_list
+
+ALL, OTHER = "all", "other"
+_LONGEST_CPU_LIST = 7
+
+
+class Row(NamedTuple):
+    device: str
+    queue: str  # "rx3", "rx0-63" where nothing tells those apart, ALL or OTHER
+    packets: float | None = None  # per second
+    interrupts: float | None = None
+    packets_per_interrupt: float | None = None
+    preset: str = ""
+    irq: int | None = None
+    cpus: CpuSet | None = None
+    use: CpuUse | None = None
+
+    @property
+    def is_queue(self) -> bool:
+        return self.queue not in (ALL, OTHER)
+
+    @property
+    def is_polled(self) -> bool:
+        """Whether packets came in without a single interrupt."""
+        return bool(self.packets) and self.interrupts == 0
+
+
+class Column(NamedTuple):
+    heading: str
+    cell: Callable[[Row], str]
+    is_number: bool = True
+    of_queues: bool = False  # blank in the other rows
+
+    def text(self, row: Row) -> str:
+        return self.cell(row) if row.is_queue or not self.of_queues else ""
+
+
+def rate(value: float | None) -> str:
+    """Three digits at most, and 0 for nothing but zero."""
+    if value is None:
+        return UNKNOWN
+    if 0 < value < 0.05:
+        return "<0.1"
+    prefixes = ["", "k", "M", "G"]
+    while value >= 999.5 and len(prefixes) > 1:
+        value, prefixes = value / 1000, prefixes[1:]
+    decimals = 0 < value < (99.95 if prefixes[0] else 9.95)
+    return f"{value:.{decimals:d}f}{prefixes[0]}"
+
+
+def percent(share: float | None, decimals: int = 0) -> str:
+    return UNKNOWN if share is None else f"{share:.{decimals}%}"
+
+
+def busy_cpus(activity: Activity) -> str:
+    busy = activity.busy_cpus
+    return UNKNOWN if busy is None else f"{busy:.2f} of {len(activity.cpus)}"
+
+
+def clock(reading: Reading) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(reading.time))
+
+
+def _per_interrupt(row: Row) -> str:
+    if row.queue == OTHER:
+        return ""
+    return "no-IRQ" if row.is_polled else rate(row.packets_per_interrupt)
+
+
+def _cpus(row: Row) -> str:
+    text = short_list(row.cpus) if row.cpus else UNKNOWN
+    return text if len(text) <= _LONGEST_CPU_LIST else f"{min(row.cpus or ())},+"
+
+
+IRQ = Column("IRQ", lambda row: str(row.irq or UNKNOWN), of_queues=True)
+IN_IRQ = Column("IN-IRQ", lambda row: percent(row.use.irq if row.use else None), of_queues=True)
+PRESET = Column("PRESET", lambda row: row.preset, is_number=False)
+COLUMNS = (
+    Column("DEVICE", lambda row: row.device, is_number=False),
+    Column("QUEUE", lambda row: row.queue, is_number=False),
+    PRESET,
+    IRQ,
+    Column("PKT/S", lambda row: "" if row.queue == OTHER else rate(row.packets)),
+    Column("IRQ/S", lambda row: rate(row.interrupts)),
+    Column("PKT/IRQ", _per_interrupt),
+    Column("CPU", _cpus, of_queues=True),
+    Column("BUSY", lambda row: percent(row.use.busy if row.use else None), of_queues=True),
+    IN_IRQ,
+)
+
+
+def report_lines(reading: Reading) -> list[Line]:
+    """Every row has every column, so that awk can take it apart."""
+    activity = reading.activity
+    summary = (
+        f"{clock(reading)}  busy-polled {percent(activity.busy_polled_share, 1)} of "
+        f"{rate(activity.per_second(activity.pollable))} packets/s in the namespace; "
+        f"{busy_cpus(activity)} CPUs busy"
+    )
+    rows = [row for device in activity.devices for row in device_rows(activity, device)]
+    grid = [[column.text(row) or UNKNOWN for column in COLUMNS] for row in rows]
+    table = aligned(COLUMNS, grid) if rows else []
+    return [*map(Line, (summary, *table, *remarks(reading), ""))]
+
+
+def aligned(
+    columns: Sequence[Column], grid: Sequence[Sequence[str]], measure: Callable[[str], int] = len
+) -> list[str]:
+    """The heading and the rows, all of one width. `measure` gives a text's width."""
+    padded = []
+    for column, *cells in zip(columns, *grid, strict=True):
+        cells.insert(0, column.heading)
+        width = max(map(measure, cells))
+        pad = str.rjust if column.is_number else str.ljust
+        padded.append([pad(cell, width + len(cell) - measure(cell)) for cell in cells])
+    return ["  ".join(cells) for cells in zip(*padded, strict=True)]
+
+
+def device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
+    device, name = counted.device, printable(counted.device.name)
+    presets = {napi.id: _preset(napi.values) for napi in device.napis}
+    distinct = set(presets.values()) or {_preset(device.device_wide)}
+    common = distinct.pop() if len(distinct) == 1 else None
+
+    def rates(part: DeviceActivity | QueueActivity, label: str, preset: str) -> Row:
+        packets, interrupts = map(activity.per_second, (part.packets, part.interrupts))
+        return Row(name, label, packets, interrupts, part.packets_per_interrupt, preset)
+
+    def preset_of(part: QueueActivity) -> str:
+        return presets.get(part.queue.napi or 0) or common or UNKNOWN
+
+    def alike(run: list[QueueActivity], part: QueueActivity) -> bool:
+        return _is_opaque(run[-1]) and _is_opaque(part) and preset_of(run[-1]) == preset_of(part)
+
+    rows = [rates(counted, ALL, common or "mixed")]
+    for run in runs(counted.queues, alike):
+        first = run[0]
+        row = rates(first, f"rx{short_list(part.queue.id for part in run)}", preset_of(first))
+        use = activity.use_of(first.cpus or ())
+        rows.append(row._replace(irq=first.queue.irq, cpus=first.cpus, use=use))
+    if counted.queues and counted.other_interrupts is not None:
+        rows.append(Row(name, OTHER, interrupts=activity.per_second(counted.other_interrupts)))
+    return rows
+
+
+def _is_opaque(part: QueueActivity) -> bool:
+    return part.packets is None and part.queue.irq is None
+
+
+def _preset(values: Values) -> str:
+    if all(value is None for value in values.values()):
+        return UNKNOWN
+    return next(iter(matching_presets(values)), "custom")
+
+
+def remarks(reading: Reading) -> Iterator[str]:
+    for name in reading.missing:
+        yield f"{printable(name)} is gone; waiting for it to return."
+    for device, *_ in reading.activity.devices:
+        if idle := device.why_idle:
+            yield printable(f"{device.name} {idle.reason}; {idle.hint}.")
+    if not reading.missing and not reading.activity.devices:
+        yield "No device has a NAPI; 'napictl show IFACE' says why one has none."

@@ -1,0 +1,61 @@
+"""`top --json`. Every key here is public; napictl(8) defines them."""
+
+from napictl.cpuset import format_cpus
+from napictl.monitor.activity import Activity, DeviceActivity, QueueActivity
+from napictl.monitor.watch import Reading
+from napictl.render.documents import Document
+
+
+def reading_document(reading: Reading) -> Document:
+    activity = reading.activity
+    return {
+        "time": round(reading.time, 3),
+        "interval_ns": activity.duration_ns,
+        "busy_polled_share": _rounded(activity.busy_polled_share),
+        "busy_polled_per_second": _rounded(activity.per_second(activity.busy_polled)),
+        "pollable_per_second": _rounded(activity.per_second(activity.pollable)),
+        "host_interrupts_per_second": _rounded(activity.per_second(activity.host_interrupts)),
+        "busy_cpus": _rounded(activity.busy_cpus),
+        "cpus": [
+            {"id": cpu, "busy_share": _rounded(use.busy), "irq_share": _rounded(use.irq)}
+            for cpu, use in activity.cpus.items()
+        ],
+        "devices": [_device(activity, device) for device in activity.devices],
+        "missing": list(reading.missing),
+    }
+
+
+def _device(activity: Activity, counted: DeviceActivity) -> Document:
+    return {
+        "name": counted.device.name,
+        "ifindex": counted.device.ifindex,
+        **_rates(activity, counted),
+        "other_interrupts_per_second": _rounded(activity.per_second(counted.other_interrupts)),
+        "queues": [_queue(activity, queue) for queue in counted.queues],
+    }
+
+
+def _queue(activity: Activity, counted: QueueActivity) -> Document:
+    use = activity.use_of(counted.cpus or ())
+    return {
+        "type": counted.queue.type,
+        "id": counted.queue.id,
+        "napi": counted.queue.napi,
+        "irq": counted.queue.irq,
+        **_rates(activity, counted),
+        "effective_cpus": format_cpus(counted.cpus),
+        "busy_share": _rounded(use.busy if use else None),
+        "irq_share": _rounded(use.irq if use else None),
+    }
+
+
+def _rates(activity: Activity, counted: DeviceActivity | QueueActivity) -> Document:
+    return {
+        "packets_per_second": _rounded(activity.per_second(counted.packets)),
+        "interrupts_per_second": _rounded(activity.per_second(counted.interrupts)),
+        "packets_per_interrupt": _rounded(counted.packets_per_interrupt),
+    }
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 6)

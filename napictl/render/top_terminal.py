@@ -1,0 +1,127 @@
+"""The terminal that `top` takes over: its screen, its keys, and giving it back."""
+
+import errno
+import os
+import re
+import select
+import signal
+import sys
+import termios
+import tty
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, Self
+
+from napictl import signals
+from napictl.render.output import is_terminal, print_text
+
+# The alternate screen, no cursor, and no wrapping of a line that a resize made too long.
+_TAKE = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+_GIVE_BACK = "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.S)
+_KEY_NAMES = {
+    **{f"\x1b{lead}{end}": name for lead in "[O" for end, name in (("A", "up"), ("B", "down"))},
+    **dict.fromkeys(("\x1b[H", "\x1bOH", "\x1b[1~"), "home"),
+    **dict.fromkeys(("\x1b[F", "\x1bOF", "\x1b[4~"), "end"),
+    "\x1b[5~": "page-up",
+    "\x1b[6~": "page-down",
+}
+_STDIN = 0
+
+
+def can_redraw() -> bool:
+    return is_terminal() and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._handlers = ExitStack()
+        self._taken = ExitStack()
+        self._has_keys = False
+        self._wakeup = -1
+
+    def __enter__(self) -> Self:
+        with signals.deferred() as arrived:
+            self._listen()
+            self._take()
+        if arrived.names:
+            self.__exit__()
+            arrived.check()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with signals.deferred():
+            self._taken.close()
+            self._handlers.close()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Columns and lines. A serial console reports none."""
+        try:
+            columns, lines = os.get_terminal_size()
+        except OSError:
+            columns = lines = 0
+        return columns or 80, lines or 24
+
+    def can_show(self, text: str) -> bool:
+        encoding = sys.stdout.encoding or "utf-8"
+        return text.encode(encoding, "ignore").decode(encoding) == text
+
+    def draw(self, lines: Sequence[str]) -> bool:
+        """Replace the screen's lines with text that is already safe; False if it is lost."""
+        return print_text("".join(f"\x1b[{n};1H\x1b[K{text}" for n, text in enumerate(lines, 1)))
+
+    def wait(self, seconds: float) -> list[str] | None:
+        """The keys pressed, none if just the screen needs drawing, or None once time is up."""
+        ready = select.select([self._wakeup, *[_STDIN] * self._has_keys], [], [], seconds)[0]
+        if self._wakeup in ready:
+            if signal.SIGTSTP in os.read(self._wakeup, 1024):
+                self._suspend()
+            return []
+        return self._read_keys() if ready else None
+
+    def _read_keys(self) -> list[str]:
+        typed = b""
+        with suppress(OSError):
+            typed = os.read(_STDIN, 1024)
+        self._has_keys = bool(typed)  # a closed terminal is always ready
+        return [_KEY_NAMES.get(key, key) for key in _KEY.findall(typed.decode("latin-1"))]
+
+    def _listen(self) -> None:
+        """Have a resize and Ctrl-Z end the wait, so that neither is handled amid a frame."""
+        self._wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._handlers.callback(os.close, self._wakeup)
+        self._handlers.callback(os.close, alarm)
+        self._handlers.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(alarm))
+        for number in (signal.SIGWINCH, signal.SIGTSTP):
+            self._handlers.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+
+    def _take(self) -> None:
+        self._has_keys = _owns_keyboard()
+        if self._has_keys:
+            self._taken.callback(_restore_modes, termios.tcgetattr(_STDIN))
+            tty.setcbreak(_STDIN, termios.TCSANOW)
+        self._taken.callback(print_text, _GIVE_BACK)
+        print_text(_TAKE)
+
+    def _suspend(self) -> None:
+        self._taken.close()
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        self._take()
+
+
+def _owns_keyboard() -> bool:
+    """A background job, as under timeout(1), would be stopped for touching it."""
+    if not os.isatty(_STDIN):
+        return False
+    try:
+        return os.tcgetpgrp(_STDIN) == os.getpgrp()
+    except OSError as error:
+        return error.errno == errno.ENOTTY  # not our controlling terminal: no job control
+
+
+def _restore_modes(modes: list[Any]) -> None:
+    with suppress(termios.error):  # the terminal may be gone
+        termios.tcsetattr(_STDIN, termios.TCSANOW, modes)
