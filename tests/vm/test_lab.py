@@ -66,6 +66,10 @@ def test_an_outside_command_ends_at_its_limit_or_when_stopped(outside):
         outside.run("false")
 
 
+def test_napictl_is_a_command():
+    assert output("napictl", "--help").startswith("Usage: napictl")
+
+
 def test_no_server_runs_unasked():
     running = set(output("ps", "-e", "-o", "comm=").split())
     assert "python3" in running
