@@ -1,10 +1,7 @@
 """Record a host: all that discovery reads, and raw facts that a later napictl may want."""
 
-from contextlib import suppress
-
 from napictl.discover.passthrough import PCI_DEVICES
 from napictl.discover.survey import Survey
-from napictl.errors import Failure
 from napictl.host.base import Entry, Host
 from napictl.host.recorder import Recorder
 from napictl.model import Device
@@ -32,8 +29,9 @@ def record(host: Host, macs: bool) -> Entry:
     for path in _HOST_FILES:
         recorder.read(path)
     for link in survey.links.values():
-        with suppress(Failure):  # a stack that leads nowhere is a fact too
-            survey.stacks.paths(link)
+        survey.stacks.walk(link)
+        if link.bus_path:
+            recorder.netlink("flow-hash", link.ifindex)
         _read_all(recorder, link.path, _LINK_FILES)
         _read_all(recorder, link.pci_path, _PCI_FILES)
         _read_irqs(recorder, survey.device(link))

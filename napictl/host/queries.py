@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from napictl.host import channels, links, netdev
+from napictl.host import channels, flowhash, links, netdev, tunnels
 from napictl.host.base import Entry
+from napictl.host.live import LiveHost
 from napictl.host.netlink import GENERIC, ROUTE, Netlink
 
-Sockets = Callable[[int], Netlink]  # by protocol
-Query = Callable[[Sockets, int | None], list[Entry]]
+Query = Callable[[LiveHost, int | None], list[Entry]]
 
 
 def _over(protocol: int, ask: Callable[[Netlink, int | None], list[Entry]]) -> Query:
-    return lambda sockets, ifindex: ask(sockets(protocol), ifindex)
+    return lambda host, ifindex: ask(host.socket(protocol), ifindex)
 
 
 QUERIES: dict[str, Query] = {
@@ -21,4 +21,6 @@ QUERIES: dict[str, Query] = {
     "qstats": _over(GENERIC, netdev.queue_statistics),
     "napi-set-policy": _over(GENERIC, netdev.napi_set_policy),
     "channels": _over(GENERIC, channels.channels),
+    "tunnel": tunnels.tunnels,
+    "flow-hash": flowhash.flow_hashes,
 }

@@ -26,6 +26,11 @@ _ENTRIES: dict[str, dict[str, type]] = {
     "queue": {"id!": int, "ifindex!": int, "type!": str, "napi-id": int},
     "napi-set-policy": {"name!": str, "max": int},
     "channels": {"ifindex!": int} | dict.fromkeys(_CHANNEL_KEYS, int),
+    "tunnel": {"ifindex!": int, "encap-type": str, "encap-sport": int, "encap-dport": int}
+    | {"port-low": int, "port-high": int, "collect-metadata": bool}
+    | {"foreign": bool, "denied": bool},
+    "routes": {"type": str, "oif": int, "ip-version": int, "peers": int},
+    "flow-hash": {"ifindex!": int, "udp4": int, "udp6": int},
     "services": {"name!": str, "pid": int, "napictl-policy": bool},
 }
 _TYPE_NAMES = {
@@ -161,6 +166,8 @@ def _entries(kind: str, listed: Any) -> list[Entry] | None:
     for number, entry in enumerate(entries, 1):
         if kind == "napi":
             _number_threaded(entry)
+        if kind == "tunnel" and "routes" in entry:
+            entry["routes"] = _entries("routes", entry["routes"])
         for marked, expected in _ENTRIES.get(kind, {}).items():
             key = marked.rstrip("!")
             if (key in entry or key != marked) and not _is_a(entry.get(key), expected):
