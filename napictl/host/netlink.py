@@ -16,9 +16,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from pyroute2.netlink import NLA_F_NESTED, nla, nlmsg
-
 from napictl.host.base import Entry
+from napictl.host.codec import NLA_F_NESTED, nla, nlmsg
 
 ROUTE = 0
 GENERIC = 16

@@ -49,3 +49,11 @@ def test_a_full_disk_is_reported():
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("error: cannot write the output: No space")
+
+
+def test_the_codec_loads_alone_and_leaves_pyroute2_importable():
+    script = (
+        "import sys, napictl.host.codec; assert 'asyncio' not in sys.modules;"
+        "import pyroute2; assert pyroute2.IPRoute and pyroute2.netlink.nlmsg"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
