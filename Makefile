@@ -5,7 +5,8 @@ BIN := $(VENV)/bin
 # Debian packages that the tests need. Each list is installed only if one of it is missing.
 DEMO_PACKAGES := python3 python3-venv iproute2 ethtool util-linux mount
 TEST_PACKAGES := $(DEMO_PACKAGES) python3-dev gcc pkg-config libsystemd-dev git mandoc \
-	zsh fish memcached libmemcached-tools nginx-light wrk
+	zsh fish bash-completion dropbear-bin openssh-client \
+	memcached libmemcached-tools nginx-light wrk
 
 .PHONY: help demo test lint demo-packages test-packages clean
 help:
@@ -31,8 +32,8 @@ $(BIN)/tox: | $(BIN)/napictl
 demo: $(BIN)/napictl
 	PATH="$(abspath $(BIN)):$$PATH" scripts/demo
 
-test: $(BIN)/tox test-packages
-	$(BIN)/tox run
+test: $(BIN)/tox $(BIN)/promtool test-packages
+	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/tox run
 
 lint: $(BIN)/tox
 	$(BIN)/tox run -e lint

@@ -44,8 +44,8 @@ class Deferred:
 
 
 @contextmanager
-def deferred() -> Iterator[Deferred]:
+def deferred(arrived: Deferred | None = None) -> Iterator[Deferred]:
     """One that comes after the last check is too late: the work is done, and is reported so."""
-    arrived = Deferred()
+    arrived = arrived or Deferred()
     with _handled(arrived.names.append):
         yield arrived

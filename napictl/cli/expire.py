@@ -2,17 +2,18 @@ import click
 
 
 @click.command("expire", hidden=True)
-@click.argument("token")
+@click.argument("token", default="")
+@click.option("--now", is_flag=True)
 @click.option("--detach", is_flag=True)
-def command(token: str, detach: bool) -> None:
+def command(token: str, now: bool, detach: bool) -> None:
     """The timer behind --revert-after. Not public."""
     from napictl.host import timer
     from napictl.journal.store import Journal
-    from napictl.transactions.undo import expire
+    from napictl.transactions.undo import expire, expire_now
 
     if detach:
         timer.detach()
-    if undone := expire(Journal(), token):
+    if undone := expire_now(Journal()) if now else expire(Journal(), token):
         from napictl.cli.session import print_changes
         from napictl.render.output import say
 

@@ -91,7 +91,7 @@ def interfaces(required: bool = False, metavar: str = "IFACE") -> Callable[[F], 
     )
 
 
-files = click.argument("files", nargs=-1, metavar="[FILE...]", type=click.Path(readable=False))
+files = click.argument("files", nargs=-1, metavar="[FILE...]", shell_complete=candidates.profiles)
 json = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
 dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only say what would change.")
 netns = click.option(

@@ -1,11 +1,15 @@
 """The top-level command, which finds the verb."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from napictl import __version__
 from napictl.errors import BadInput
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Each verb is the `command` of the module with its name.
 VERBS = {
@@ -47,7 +51,6 @@ _HELP = """\
 Usage: napictl [COMMAND] [ARGS]...   Tune the network receive path.
 
 {}
-
 Example: napictl set eth0 --preset suspend20
 More: 'napictl COMMAND --help', 'napictl --version', 'man napictl'
 """
@@ -84,6 +87,17 @@ class _Root(click.Group):
                 ctx.obj.verb_implied = True
             args = ["show", *args]
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """The first word is a verb, or belongs to `show`. click's own would load every verb."""
+        from napictl.cli.candidates import first_words
+
+        if not incomplete.startswith("-"):
+            return first_words(SUMMARIES, incomplete)
+        show = import_module("napictl.cli.show").command
+        of_show: list[CompletionItem] = show.shell_complete(click.Context(show), incomplete)
+        own = click.Command.shell_complete(self, ctx, incomplete)
+        return own + [item for item in of_show if item.value not in _OWN_OPTIONS]
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """click's own layout would not fit a screen."""

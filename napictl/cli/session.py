@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from napictl import signals
 from napictl.changes import Change
 from napictl.errors import BadInput, Failure
 from napictl.host.base import Host
@@ -60,10 +61,10 @@ def warn_of_unfinished() -> None:
         )
 
 
-def read_profile(files: Sequence[str]) -> Profile:
+def read_profile(files: Sequence[str], staged: str | None = None) -> Profile:
     from napictl.profile.load import load_profile
 
-    profile = load_profile(files)
+    profile = load_profile(files, staged)
     for warning in profile.warnings:
         say("warning", warning)
     if not profile.files:
@@ -91,12 +92,14 @@ def transact(
         raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
     with open_host(netns, snapshot) as host:
         if dry_run or not isinstance(host, LiveHost):
-            outcome = rehearse(host, request, stored_intent(host))
-        else:
-            terms = Terms(command_line(), revert_after, applies_profiles, resets)
-            outcome = commit(host, Journal(), request, terms)
+            _report(rehearse(host, request, stored_intent(host)), dry_run, as_json)
+            return
+        terms = Terms(command_line(), revert_after, applies_profiles, resets)
+        # Up to the last line of the report, as exit code 1 would claim that nothing changed.
+        with signals.deferred() as arrived:
+            outcome = commit(host, Journal(), request, terms, arrived)
             outcome.plan.notices += delivery_notices(host, outcome.changes)
-    _report(outcome, dry_run, as_json)
+            _report(outcome, dry_run, as_json)
 
 
 def _report(outcome: Outcome, dry_run: bool, as_json: bool) -> None:

@@ -1,5 +1,6 @@
 import click
 
+from napictl import signals
 from napictl.cli import options
 
 
@@ -14,11 +15,12 @@ def command(discard: bool, dry_run: bool, as_json: bool) -> None:
     from napictl.render.output import say
     from napictl.transactions.undo import rehearse_undo, undo
 
-    transaction, changes, gone = rehearse_undo(Journal()) if dry_run else undo(Journal(), discard)
     done = ("discard", "discarded") if discard else ("undo", "undid")
     verb = f"dry run: would {done[0]}" if dry_run else done[1]
-    say("note", f"{verb} transaction {transaction.id}: {transaction.command}")
-    for name in gone:
-        say("note", f"{name} is gone, and its values with it")
-    extra = {"dry_run": dry_run, "transaction": transaction.id}
-    print_changes([] if discard else changes, as_json, extra)
+    with signals.deferred() as arrived:
+        undone = rehearse_undo(Journal()) if dry_run else undo(Journal(), discard, arrived.check)
+        say("note", f"{verb} transaction {undone.transaction.id}: {undone.transaction.command}")
+        for name in undone.gone:
+            say("note", f"{name} is gone, and its values with it")
+        extra = {"dry_run": dry_run, "transaction": undone.transaction.id}
+        print_changes([] if discard else undone.changes, as_json, extra)

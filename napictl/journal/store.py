@@ -39,7 +39,10 @@ class Journal:
         self._transactions = folder / "transactions"
 
     @contextmanager
-    def lock(self, patience_s: float = LOCK_PATIENCE_S) -> Iterator[None]:
+    def lock(
+        self, patience_s: float = LOCK_PATIENCE_S, check: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
+        """`check` raises to stop waiting."""
         with self._storing():
             for folder in (self.folder, self._transactions):
                 with suppress(FileExistsError):
@@ -55,6 +58,7 @@ class Journal:
                         "another napictl is still changing this host",
                         f"wait for it; 'fuser {self.folder}/lock' names it",
                     )
+                check()
                 time.sleep(0.02)
             yield
         finally:

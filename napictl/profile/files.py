@@ -16,9 +16,16 @@ MAX_DEPTH = 16
 _STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*"""
 
 
-def profile_paths(folders: Sequence[str] = FOLDERS) -> list[str]:
-    """For one file name the first folder wins; a link to /dev/null masks the others."""
+def profile_paths(folders: Sequence[str] = FOLDERS, staged: str | None = None) -> list[str]:
+    """For one file name the first folder wins; a link to /dev/null masks the others.
+
+    A staged file counts as if it were in the first folder.
+    """
     chosen: dict[str, str] = {}
+    if staged is not None:
+        if not _is_profile_name(os.path.basename(staged)):
+            raise BadInput(f"the profile folders would ignore {staged}", "name it NAME.toml")
+        chosen[os.path.basename(staged)] = staged
     for folder in folders:
         try:
             names = os.listdir(folder)
@@ -27,7 +34,7 @@ def profile_paths(folders: Sequence[str] = FOLDERS) -> list[str]:
         except OSError as error:
             raise BadInput(f"cannot list {folder}: {error.strerror}", "check its mode") from None
         for name in names:
-            if name.endswith(".toml") and not name.startswith("."):
+            if _is_profile_name(name):
                 chosen.setdefault(name, os.path.join(folder, name))
     paths = [chosen[name] for name in sorted(chosen)]
     paths = [path for path in paths if os.path.realpath(path) != os.devnull]
@@ -35,6 +42,10 @@ def profile_paths(folders: Sequence[str] = FOLDERS) -> list[str]:
         if not os.path.isfile(path):  # opening a FIFO would hang the boot
             raise BadInput(f"{path} is not a file, nor a link to one", "remove it")
     return paths
+
+
+def _is_profile_name(name: str) -> bool:
+    return name.endswith(".toml") and not name.startswith(".")
 
 
 def read_text(path: str) -> str:

@@ -26,9 +26,9 @@ APP_KEYS = ("unit", "preset", *(setting.name for setting in EPOLL_SETTINGS))
 MATCH_KEYS = Match._fields
 
 
-def load_profile(files: Sequence[str] = ()) -> Profile:
+def load_profile(files: Sequence[str] = (), staged: str | None = None) -> Profile:
     """Read the files in order; without any, the profile folders."""
-    paths = list(files) or profile_paths()
+    paths = list(files) or profile_paths(staged=staged)
     devices: list[DeviceSection] = []
     apps: list[AppSection] = []
     warnings: list[str] = []

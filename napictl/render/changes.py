@@ -112,5 +112,7 @@ def outranking_notes(wishes: Sequence[Wish]) -> list[str]:
     if Rank.OVERRIDE in ranks:
         notes.append("overrides outrank the profiles; 'napictl apply --clear-overrides' ends them")
     if Rank.HOLD in ranks:
-        notes.append("holds keep undone values from the daemon; 'napictl apply' lifts them")
+        notes.append(
+            "holds keep undone or staged values from the daemon; 'napictl apply' lifts them"
+        )
     return notes

@@ -43,15 +43,25 @@ def rehearse(host: Host, request: Request, intent: Intent) -> Outcome:
     return Outcome(plan, plan.changes, survey)
 
 
-def commit(host: LiveHost, journal: Journal, request: Request, terms: Terms) -> Outcome:
-    with journal.lock():
-        revert_if_overdue(journal)
+def commit(
+    host: LiveHost,
+    journal: Journal,
+    request: Request,
+    terms: Terms,
+    arrived: signals.Deferred | None = None,
+) -> Outcome:
+    """A caller that defers signals itself, to finish its report, passes them as `arrived`."""
+    arrived = arrived or signals.Deferred()
+    with journal.lock(check=arrived.check):
+        overdue = revert_if_overdue(journal)
         if (pending := journal.pending()) and not terms.resets:
             raise deadline.still_pending(pending)
         survey, intent = Survey(host), journal.intent()
         planner = _checked(request(survey, intent))
         execution = Execution(host, planner, survey, planner(survey))
-        with signals.deferred() as arrived:
+        if overdue:
+            execution.plan.warn(f"first reverted, as overdue: {overdue.transaction.command}")
+        with signals.deferred(arrived):
             outcome = _Commit(journal, execution, intent, terms).run(arrived)
             if pending:
                 _settle_after_reset(journal, pending, outcome.plan.subjects)

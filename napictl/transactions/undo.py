@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,8 +30,10 @@ class Undone(NamedTuple):
     gone: list[str]  # subjects that no longer exist, and so need nothing restored
 
 
-def undo(journal: Journal, discard: bool = False) -> Undone:
-    with journal.lock():
+def undo(
+    journal: Journal, discard: bool = False, check: Callable[[], None] = lambda: None
+) -> Undone:
+    with journal.lock(check=check):
         return take_back(journal, _newest(journal), discard)
 
 
@@ -143,6 +146,14 @@ def expire(journal: Journal, token: str) -> Undone | None:
                 return revert_if_overdue(journal)
         time.sleep(min(_POLL_S, pending.remaining_ns / SECOND))
     return None
+
+
+def expire_now(journal: Journal) -> Undone | None:
+    """Bring the deadline forward, as removing the package must."""
+    with journal.lock():
+        pending = journal.pending()
+        transaction = journal.transaction(pending.transaction) if pending else None
+        return revert(journal, transaction) if transaction else None
 
 
 def revert_if_overdue(journal: Journal) -> Undone | None:

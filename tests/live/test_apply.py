@@ -146,3 +146,19 @@ def test_only_an_exact_name_reaches_through_a_stack(v0, write_profile):
     write_profile(PROFILE.replace("v0", "top"))
     assert "top -> v0" in napictl("apply").out
     assert timings(v0) == [SUSPEND20] * 4
+
+
+def test_a_staged_file_stands_in_for_its_namesake_and_is_held(v0, write_profile, tmp_path):
+    write_profile(PROFILE + 'threaded = "on"')
+    write_profile(PROFILE.replace('preset = "suspend20"', "defer-hard-irqs = 7"), "60-later.toml")
+    napictl("set", v0, "--irq-suspend-timeout", "30ms")
+    (staged := tmp_path / "50-test.toml").write_text(PROFILE.replace("suspend20", "defer50"))
+    changes = napictl("apply", "--staged", staged, "--json").json["changes"]
+    assert "threaded" not in {change["setting"] for change in changes}
+    assert timings(v0) == [(7, 50_000, 30_000_000)] * 4
+    assert "hold on v0" in napictl("diff", expect=None).err
+    write_profile(staged.read_text())
+    assert napictl("apply", "--json").json["changes"] == []
+    assert [wish["kind"] for wish in napictl("status", "--json").json["overrides"]] == ["override"]
+    assert "would ignore" in napictl("apply", "--staged", tmp_path / "x.txt", expect=2).err
+    assert "exclude" in napictl("apply", staged, "--staged", staged, expect=2).err

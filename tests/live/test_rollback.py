@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from napictl.journal.store import Journal
 from tests.support import rawnetlink
 from tests.support.faults import before_each_write, count_writes, fail
 from tests.support.namespaces import add_veth, flap, mount, sh
@@ -164,3 +165,18 @@ def test_undo_works_on_a_full_run(v0):
     napictl("undo")
     assert timings(v0) == [BASE] * 4
     assert journal_is_empty()
+
+
+def test_a_signal_after_the_commit_does_not_claim_a_rollback(v0, monkeypatch):
+    monkeypatch.setattr(
+        "napictl.cli.session.explain", lambda _: os.kill(os.getpid(), signal.SIGTERM)
+    )
+    assert len(napictl(*SET, "--json").json["changes"]) == 12
+    assert timings(v0) == [SUSPEND20] * 4
+
+
+def test_waiting_for_the_lock_can_be_interrupted(v0, monkeypatch):
+    with Journal().lock():
+        monkeypatch.setattr("time.sleep", lambda _: os.kill(os.getpid(), signal.SIGINT))
+        assert "SIGINT" in napictl(*SET, expect=1).err
+    assert timings(v0) == [BASE] * 4
