@@ -142,10 +142,12 @@ class Stack(NamedTuple):
 
     name: str
     paths: tuple[tuple[str, ...], ...]  # each from the named device to one port
+    dead_ends: tuple[str, ...] = ()  # why other parts of it lead to no port
 
     @classmethod
-    def of(cls, paths: Sequence[Sequence[Link]]) -> "Stack":
-        return cls(paths[0][0].name, tuple(tuple(link.name for link in path) for path in paths))
+    def of(cls, paths: Sequence[Sequence[Link]], dead_ends: tuple[str, ...]) -> "Stack":
+        names = tuple(tuple(link.name for link in path) for path in paths)
+        return cls(names[0][0], names, dead_ends)
 
 
 class Epoll(NamedTuple):

@@ -140,7 +140,7 @@ class Survey:
                 if paths == [(link,)]:
                     named.add(devices[-1].key)
                 else:
-                    stacks.append(Stack.of(paths))
+                    stacks.append(Stack.of(paths, self.stacks.dead_ends(link)))
         unique = {device.key: device for device in devices}
         return Selection(tuple(unique.values()), tuple(stacks), frozenset(named))
 

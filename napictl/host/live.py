@@ -104,7 +104,7 @@ class LiveHost(Host):
         from napictl.host.queries import QUERIES
 
         try:
-            entries = QUERIES[kind](self.socket, ifindex)
+            entries = QUERIES[kind](self, ifindex)
         except OSError as error:
             if error.errno == errno.EOPNOTSUPP:
                 return None

@@ -32,7 +32,8 @@ def _beneath(survey: Survey, match: Match, top: Link | None) -> tuple[list[Devic
         for path in survey.stacks.paths(top)
         if _hardware_fits(match, top) or _hardware_fits(match, path[-1])
     ]
-    stacks = [Stack.of(paths)] if paths and paths != [(top,)] else []
+    stacked = paths and paths != [(top,)]
+    stacks = [Stack.of(paths, survey.stacks.dead_ends(top))] if stacked else []
     return [survey.device(path[-1]) for path in paths], stacks
 
 

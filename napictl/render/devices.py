@@ -48,7 +48,11 @@ class _Row(NamedTuple):
 
 
 def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
-    return [Line(" -> ".join(path)) for stack in stacks for path in stack.paths]
+    lines = []
+    for stack in stacks:
+        lines += [Line(" -> ".join(path)) for path in stack.paths]
+        lines += [Line(f"{stack.name}: left out: {reason}") for reason in stack.dead_ends]
+    return lines
 
 
 def show_lines(devices: Sequence[Device], stacks: Sequence[Stack], view: View) -> list[Line]:

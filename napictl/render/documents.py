@@ -18,7 +18,7 @@ def values_document(settings: Sequence[Setting], values: Values) -> Document:
 
 
 def stack_document(stack: Stack) -> Document:
-    return {"name": stack.name, "paths": [list(path) for path in stack.paths]}
+    return {"name": stack.name, "paths": stack.paths, "dead_ends": stack.dead_ends}
 
 
 def device_document(device: Device) -> Document:
