@@ -1,5 +1,6 @@
 import click
 
+from napictl import signals
 from napictl.cli import options
 
 
@@ -23,10 +24,11 @@ def command(netns: str | None, as_json: bool) -> None:
     from napictl.render import output
     from napictl.render.metrics import exposition, families, metrics_document
 
-    with open_host(netns) as host:
+    with open_host(netns) as host, signals.deferred() as arrived:
         survey = Survey(host)
         sample = Sampler(survey, survey.receiving().devices).take()
         health = read_health(survey, Journal())
+    arrived.check()  # raised earlier, it would pass for a broken profile
     for problem in health.problems:
         output.say("warning", problem)
     found = families(sample, health, netns)

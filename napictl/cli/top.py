@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from napictl import signals
 from napictl.cli import options
 from napictl.errors import BadInput, Interrupted
 from napictl.units import MS, SECOND, parse_count, parse_wait
@@ -60,7 +61,9 @@ def command(
         from napictl.render.top_terminal import can_redraw
 
         with open_host(netns) as host:
-            watch = Watch(host, names)
+            with signals.deferred() as arrived:
+                watch = Watch(host, names)
+            arrived.check()
             if can_redraw() and not as_json:
                 _redraw(watch, interval or SECOND, count)
             else:
@@ -99,7 +102,10 @@ def _readings(watch: Watch, interval: int, wait_until: Callable[[int], bool]) ->
     """One for each interval, for as long as the wait says to go on."""
     due = time.monotonic_ns() + interval
     while wait_until(due):
-        yield watch.read()
+        with signals.deferred() as arrived:  # or it could pass for a device's failure
+            reading = watch.read()
+        arrived.check()
+        yield reading
         # After a stall, don't catch up with windows too short to mean anything.
         due = max(due + interval, time.monotonic_ns() + interval // 2)
 

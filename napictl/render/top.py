@@ -105,8 +105,8 @@ def report_lines(reading: Reading) -> list[Line]:
     """Every row has every column, so that awk can take it apart."""
     activity = reading.activity
     summary = (
-        f"{clock(reading)}  busy-polled {percent(activity.busy_polled_share, 1)} of "
-        f"{rate(activity.per_second(activity.pollable))} packets/s in the namespace; "
+        f"{clock(reading)} namespace: {rate(activity.per_second(activity.pollable))} packets/s, "
+        f"{percent(activity.busy_polled_share, 1)} busy-polled; "
         f"{busy_cpus(activity)} CPUs busy"
     )
     rows = [row for device in activity.devices for row in device_rows(activity, device)]
