@@ -23,13 +23,22 @@ def _handled(react: Callable[[str], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+class _Stop(BaseException):
+    """No Exception, as it strikes anywhere: also in code that catches those, such as pyroute2."""
+
+
 @contextmanager
 def raised() -> Iterator[None]:
-    def interrupt(name: str) -> None:
-        raise Interrupted(name)
+    """A signal unwinds the block, and leaves it as Interrupted."""
 
-    with _handled(interrupt):
-        yield
+    def stop(name: str) -> None:
+        raise _Stop(name)
+
+    try:
+        with _handled(stop):
+            yield
+    except _Stop as signalled:
+        raise Interrupted(str(signalled)) from None
 
 
 class Deferred:

@@ -114,14 +114,15 @@ class Survey:
     def link_named(self, name: str) -> Link | None:
         return next((k for k in self.links.values() if name == k.name or name in k.altnames), None)
 
-    def receiving(self) -> Selection:
-        """Every device that has a NAPI or, where the kernel doesn't say, may have one."""
+    def receiving_links(self) -> list[Link]:
+        """Every link that has a NAPI or, where the kernel doesn't say, may have one."""
         if self.kernel.lists_napis:
             indexes = {entry["ifindex"] for entry in self.host.netlink("napi") or []}
-            links = [link for link in self.links.values() if link.ifindex in indexes]
-        else:
-            links = [link for link in self.links.values() if link.bus_path or link.kind == "veth"]
-        return Selection(tuple(self.device(link) for link in links))
+            return [link for link in self.links.values() if link.ifindex in indexes]
+        return [link for link in self.links.values() if link.bus_path or link.kind == "veth"]
+
+    def receiving(self) -> Selection:
+        return Selection(tuple(self.device(link) for link in self.receiving_links()))
 
     def select(self, names: Sequence[str]) -> Selection:
         """The devices that names and PCI addresses stand for; without any, all that receive."""
