@@ -1,6 +1,5 @@
 import click
 
-from napictl import signals
 from napictl.cli import options
 
 
@@ -24,11 +23,10 @@ def command(netns: str | None, as_json: bool) -> None:
     from napictl.render import output
     from napictl.render.metrics import exposition, families, metrics_document
 
-    with open_host(netns) as host, signals.deferred() as arrived:
+    with open_host(netns) as host:
         survey = Survey(host)
         sample = Sampler(survey, survey.receiving().devices).take()
         health = read_health(survey, Journal())
-    arrived.check()  # raised earlier, it would pass for a broken profile
     for problem in health.problems:
         output.say("warning", problem)
     found = families(sample, health, netns)

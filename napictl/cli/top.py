@@ -55,15 +55,13 @@ def command(
     Keys: q quits, s puts the busiest queues first, and arrows scroll. A pipe gets one report
     after another; with --json, one on each line.
     """
-    with suppress(Interrupted):  # the ordinary way to end it
+    with suppress(Interrupted), signals.raised():  # the ordinary way to end it
         from napictl.cli.session import open_host
         from napictl.monitor.watch import Watch
         from napictl.render.top_terminal import can_redraw
 
         with open_host(netns) as host:
-            with signals.deferred() as arrived:
-                watch = Watch(host, names)
-            arrived.check()
+            watch = Watch(host, names)
             if can_redraw() and not as_json:
                 _redraw(watch, interval or SECOND, count)
             else:
@@ -102,10 +100,7 @@ def _readings(watch: Watch, interval: int, wait_until: Callable[[int], bool]) ->
     """One for each interval, for as long as the wait says to go on."""
     due = time.monotonic_ns() + interval
     while wait_until(due):
-        with signals.deferred() as arrived:  # or it could pass for a device's failure
-            reading = watch.read()
-        arrived.check()
-        yield reading
+        yield watch.read()
         # After a stall, don't catch up with windows too short to mean anything.
         due = max(due + interval, time.monotonic_ns() + interval // 2)
 

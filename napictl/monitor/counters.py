@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     cpus: Mapping[int, CpuTimes]  # the online ones
     host_interrupts: int | None  # of every kind, timers included
     busy_polled: int | None  # in the whole network namespace
-    pollable: Mapping[int | None, int | None]  # packets of its devices with NAPIs, by ifindex
+    pollable: Mapping[int, int | None]  # packets of its devices with NAPIs, by ifindex
 
 
 class Sampler:
@@ -42,7 +42,7 @@ class Sampler:
         self.devices = tuple(devices)
         self._host = survey.host
         self._irqs = survey.irqs
-        self._pollable = survey.receiving().devices
+        self._pollable = survey.receiving_links()
 
     def take(self) -> Sample:
         # Counters that are divided by one another, or by the time, are read back to back.
@@ -51,23 +51,24 @@ class Sampler:
         totals = self._host.read("/proc/net/dev") or ""
         busy_polled = _busy_polled(self._host)
         by_name = _packets_by_name(totals)
-        packets = {
-            device.ifindex: by_name.get(device.name) if self._has_its_name(device) else None
-            for device in (*self._pollable, *self.devices)
+        names = {link.ifindex: link.name for link in self._pollable}
+        names |= {device.ifindex: device.name for device in self.devices if device.ifindex}
+        packets: dict[int | None, int | None] = {
+            ifindex: by_name.get(name) if self._is_called(ifindex, name) else None
+            for ifindex, name in names.items()
         }
         return Sample(
             time_ns=now,
-            devices=tuple(self._counters(d, packets[d.ifindex]) for d in self.devices),
+            devices=tuple(self._counters(d, packets.get(d.ifindex)) for d in self.devices),
             cpus=_cpu_times(statistics),
             host_interrupts=_host_interrupts(statistics),
             busy_polled=busy_polled,
-            pollable={device.ifindex: packets[device.ifindex] for device in self._pollable},
+            pollable={link.ifindex: packets[link.ifindex] for link in self._pollable},
         )
 
-    def _has_its_name(self, device: Device) -> bool:
-        """False once another interface has taken it."""
-        ifindex = self._host.read_int(f"/sys/class/net/{device.name}/ifindex")
-        return ifindex in (device.ifindex, None)
+    def _is_called(self, ifindex: int, name: str) -> bool:
+        """False once another interface has taken the name."""
+        return self._host.read_int(f"/sys/class/net/{name}/ifindex") in (ifindex, None)
 
     def _counters(self, device: Device, packets: int | None) -> DeviceCounters:
         if packets is None and not device.passed_through:  # gone: its IRQs may be another's
