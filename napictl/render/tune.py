@@ -1,0 +1,175 @@
+"""An experiment's comparison and recommendation, for a person and as JSON."""
+
+import shlex
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from napictl.render.changes import change_lines
+from napictl.render.devices import stack_lines
+from napictl.render.documents import Document, change_document, stack_document, values_document
+from napictl.render.output import Line
+from napictl.render.table import UNKNOWN, counted, table
+from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS
+from napictl.tune.candidates import Lineup
+from napictl.tune.decision import MOST_FAILURES, Decision
+from napictl.tune.experiment import Method
+from napictl.tune.noise import ROUNDS_FOR_RANKS
+from napictl.tune.results import METRICS, Candidate, Result
+from napictl.units import MS, SECOND, US, format_duration
+
+_WRAP = 79
+_NAMES = {
+    "requests_per_second": "throughput",
+    "p99_latency_ns": "p99 latency",
+    "p50_latency_ns": "median latency",
+    "mean_latency_ns": "mean latency",
+    "cpu_ns_per_request": "CPU time per request",
+    "cpus_busy": "CPU use",
+}
+
+
+def _three_digits(units: Sequence[tuple[str, int]], value: float) -> str:
+    rounded = float(f"{value:.3g}")
+    unit, size = next((u for u in units if rounded >= u[1]), units[-1])
+    return f"{rounded / size:g}{unit}"
+
+
+_rate = partial(_three_digits, (("M", 10**6), ("k", 1000), ("", 1)))
+_time = partial(_three_digits, (("s", SECOND), ("ms", MS), ("us", US), ("ns", 1)))
+_percent = "{:.0%}".format
+_Columns = Sequence[tuple[str, str, Callable[[float], str]]]
+_FROM_THE_LOAD: _Columns = (
+    ("REQUESTS/S", "requests_per_second", _rate),
+    ("MEAN", "mean_latency_ns", _time),
+    ("P50", "p50_latency_ns", _time),
+    ("P99", "p99_latency_ns", _time),
+)
+_FROM_THE_HOST: _Columns = (
+    ("CPU", "cpus_busy", _percent),
+    ("CPU/REQUEST", "cpu_ns_per_request", _time),
+    ("PACKETS/S", "packets_per_second", _rate),
+    ("IRQ/PACKET", "interrupts_per_packet", "{:.3f}".format),
+    ("POLLED", "busy_polled_share", _percent),
+)
+
+
+def comparison_lines(lineup: Lineup, results: Sequence[Result], decision: Decision) -> list[Line]:
+    rounds = len(results[0].runs)
+    lines = stack_lines(lineup.scope.stacks)
+    for columns in (_FROM_THE_LOAD, _FROM_THE_HOST):
+        rows = [
+            [r.candidate.label, *(_cell(r, *column[1:]) for column in columns)] for r in results
+        ]
+        if any(cell != UNKNOWN for row in rows for cell in row[1:]):
+            lines += [*table(["PRESET", *(column[0] for column in columns)], rows), Line("")]
+    legend = f"Medians of {rounds} rounds, +- half the range. " if rounds > 1 else ""
+    lines += [Line(f"{legend}CPU is the host's; 100% is one CPU.", "dim"), Line("")]
+    if decision.failing:
+        failing = _listed([candidate.label for candidate in decision.failing])
+        lines += _wrapped(f"Ruled out, as over {MOST_FAILURES:.0%} of requests failed: {failing}.")
+    return lines + _wrapped(_conclusion(decision, rounds), "bold")
+
+
+def _cell(result: Result, metric: str, show: Callable[[float], str]) -> str:
+    summary = result.summary(metric)
+    if summary is None:
+        return UNKNOWN
+    if len(result.runs) == 1 or summary.spread is None or show(summary.median) == show(0):
+        return show(summary.median)
+    return f"{show(summary.median)} +-{summary.spread:.0%}"
+
+
+def _wrapped(text: str, style: str = "") -> list[Line]:
+    return [Line(part, style) for part in textwrap.wrap(text, _WRAP, break_on_hyphens=False)]
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _conclusion(decision: Decision, rounds: int) -> str:
+    basis = _listed([_NAMES[metric] for metric in decision.metrics])
+    tied = _listed([candidate.label for candidate in decision.tied])
+    if decision.choice:
+        caveat = f" The difference from {tied} is within the noise." if tied else ""
+        return f"Recommended: {decision.choice.label}, by {basis}.{caveat}"
+    more = f"--rounds {ROUNDS_FOR_RANKS}" if rounds < ROUNDS_FOR_RANKS else "more rounds"
+    reasons = {
+        "noise": f"by {basis}, the differences between {tied} are within the noise. "
+        f"Longer runs or {more} may tell the presets apart.",
+        "one-round": f"one round cannot tell a difference from noise. Try {more}.",
+        "alone": "there is no other preset to compare with.",
+        "failures": "lighten the load, or mend what fails.",
+        "no-data": f"--goal {decision.goal} needs figures that are missing."
+        + ("" if decision.goal == "cpu" else " --goal cpu needs none from the load command."),
+    }
+    return f"No recommendation: {reasons[decision.verdict]}"
+
+
+def rehearsal_lines(lineup: Lineup, method: Method) -> list[Line]:
+    lines = stack_lines(lineup.scope.stacks)
+    for candidate, plan in zip(lineup.candidates, lineup.plans, strict=True):
+        changes = change_lines(plan.changes) or [Line("Nothing to change.")]
+        lines += [Line(f"{candidate.label}:", "bold")]
+        lines += [*(line._replace(text=f"  {line.text}") for line in changes), Line("")]
+    return [
+        *lines,
+        Line(
+            f"{counted(method.warm_ups, 'warm-up')} and {counted(method.rounds, 'round')}, "
+            f"with up to {format_duration(method.limit_ns)} for each run of:"
+        ),
+        Line(f"  {shlex.join(method.argv)}"),
+    ]
+
+
+def rehearsal_document(lineup: Lineup, method: Method) -> Document:
+    presets = [
+        _candidate(candidate) | {"changes": [change_document(change) for change in plan.changes]}
+        for candidate, plan in zip(lineup.candidates, lineup.plans, strict=True)
+    ]
+    return _setup(lineup, method) | {"dry_run": True, "presets": presets}
+
+
+def comparison_document(
+    lineup: Lineup, method: Method, results: Sequence[Result], decision: Decision
+) -> Document:
+    return _setup(lineup, method) | {
+        "dry_run": False,
+        "presets": [_result(result) for result in results],
+        "missing": [m for m in METRICS if not all(result.values(m) for result in results)],
+        "goal": decision.goal,
+        "ranked_by": list(decision.metrics),
+        "verdict": decision.verdict,
+        "recommended": decision.choice.preset if decision.choice else None,
+        "tied": [candidate.label for candidate in decision.tied],
+        "ruled_out": [candidate.label for candidate in decision.failing],
+    }
+
+
+def _setup(lineup: Lineup, method: Method) -> Document:
+    return {
+        "changes": [],  # as for every command that writes: what stays changed
+        "devices": [device.name for device in lineup.scope.devices],
+        "stacks": [stack_document(stack) for stack in lineup.scope.stacks],
+        "command": list(method.argv),
+        "rounds": method.rounds,
+        "warm_ups": method.warm_ups,
+        "timeout_ns": method.limit_ns,
+    }
+
+
+def _candidate(candidate: Candidate) -> Document:
+    written = [s for s in NAPI_SETTINGS + EPOLL_SETTINGS if s.name in candidate.values]
+    return {"name": candidate.label, "values": values_document(written, candidate.values)}
+
+
+def _result(result: Result) -> Document:
+    summaries = {metric: result.summary(metric) for metric in METRICS}
+    return _candidate(result.candidate) | {
+        "summary": {metric: s._asdict() if s else None for metric, s in summaries.items()},
+        "runs": [
+            {"format": run.source, "seconds": run.seconds, "held": run.held, **run.figures}
+            for run in result.runs
+        ],
+    }

@@ -1,0 +1,1 @@
+"""Experiments that compare presets under a load. They return values and draw nothing."""

@@ -1,0 +1,89 @@
+"""The rule that picks a preset. docs/tune.md states it for users."""
+
+from collections.abc import Sequence
+from math import inf, prod
+from statistics import median
+from typing import NamedTuple
+
+from napictl.tune.noise import clearly_lower
+from napictl.tune.results import Candidate, Result
+
+THROUGHPUT = "requests_per_second"
+LATENCIES = ("p99_latency_ns", "mean_latency_ns", "p50_latency_ns")
+_CPU = ("cpu_ns_per_request", "cpus_busy")
+MOST_FAILURES = 0.01
+
+
+class Decision(NamedTuple):
+    goal: str
+    verdict: str  # "clear", "tie", "noise", "one-round", "alone", "failures" or "no-data"
+    metrics: tuple[str, ...] = ()  # what the presets were ranked by
+    choice: Candidate | None = None
+    tied: tuple[Candidate, ...] = ()  # the others that are within the noise of the best
+    failing: tuple[Candidate, ...] = ()
+
+
+def decide(results: Sequence[Result], goal: str) -> Decision:
+    failing = tuple(result.candidate for result in results if _fails(result))
+    sound = [result for result in results if result.candidate not in failing]
+    metrics = _metrics(sound, goal)
+    decision = Decision(goal, "noise", metrics, failing=failing)
+    if not sound:
+        return decision._replace(verdict="failures", metrics=())
+    if not metrics:
+        return decision._replace(verdict="no-data")
+    if len(results) == 1:
+        return decision._replace(verdict="alone")
+    if len(sound[0].runs) == 1:
+        return decision._replace(verdict="one-round")
+    best = min(sound, key=lambda result: median(_costs(result, metrics)))
+    leaders = [result for result in sound if not _beats(best, result, metrics)]
+    choice = _choice(results[0], leaders, sound, metrics)
+    tied = tuple(leader.candidate for leader in leaders if leader is not choice)
+    if choice is None:
+        return decision._replace(tied=tied)
+    return decision._replace(verdict="tie" if tied else "clear", choice=choice.candidate, tied=tied)
+
+
+def _choice(
+    baseline: Result, leaders: list[Result], sound: list[Result], metrics: Sequence[str]
+) -> Result | None:
+    """Only a difference from the baseline counts: among all pairs, noise too often makes one."""
+    if baseline not in sound or len(sound) == 1:
+        return leaders[0]
+    if baseline in leaders:
+        return baseline if any(_beats(baseline, other, metrics) for other in sound) else None
+    return next(leader for leader in leaders if _beats(leader, baseline, metrics))
+
+
+def _fails(result: Result) -> bool:
+    failed, served = result.summary("failed_share"), result.summary(THROUGHPUT)
+    return bool(failed and failed.median > MOST_FAILURES) or bool(served and not served.median)
+
+
+def _metrics(results: Sequence[Result], goal: str) -> tuple[str, ...]:
+    def first_known(*metrics: str) -> tuple[str, ...]:
+        return tuple(m for m in metrics if all(result.values(m) for result in results))[:1]
+
+    throughput, latency, cpu = first_known(THROUGHPUT), first_known(*LATENCIES), first_known(*_CPU)
+    if goal == "balanced":  # by CPU alone, the longest timeout would win whatever it costs
+        return throughput + latency + cpu if throughput or latency else ()
+    return {"throughput": throughput, "latency": latency, "cpu": cpu}[goal]
+
+
+def _costs(result: Result, metrics: Sequence[str]) -> list[float]:
+    """For each run, the geometric mean of its figures, turned so that lower is better."""
+    columns = [[_cost(metric, v) for v in result.values(metric) or ()] for metric in metrics]
+    rows = zip(*columns, strict=True)
+    return [inf if inf in row else prod(row) ** (1 / len(row)) for row in rows]
+
+
+def _cost(metric: str, value: float) -> float:
+    if metric != THROUGHPUT:
+        return value
+    return 1 / value if value else inf
+
+
+def _beats(one: Result, other: Result, metrics: Sequence[str]) -> bool:
+    differ = one.candidate.values != other.candidate.values
+    return differ and clearly_lower(_costs(one, metrics), _costs(other, metrics))

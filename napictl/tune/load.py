@@ -1,0 +1,125 @@
+"""The user's load command: run once, within a time limit, leaving no process behind."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from napictl.errors import BadInput, Failure, quoted
+from napictl.tune.stopping import Stop
+from napictl.units import MS, format_duration
+
+_KEPT_BYTES = 1 << 20  # of each stream's end, where the reports are
+_PATIENCE_S = 2.0  # between SIGTERM and SIGKILL
+# Reads a process group's id, and kills that group when its input closes.
+_GUARD = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
+
+
+def require_program(argv: Sequence[str]) -> None:
+    if shutil.which(argv[0]):
+        return
+    if " " in argv[0]:
+        hint = "no shell runs it: give its words one by one, or write sh -c '...'"
+    else:
+        hint = "give its full path, and check that it is executable"
+    raise BadInput(f"cannot find the load command {quoted(argv[0])}", hint)
+
+
+@contextmanager
+def guard() -> Iterator[IO[bytes]]:
+    """A process that ends the load even if this one is killed; `run_load` tells it which."""
+    with _start(_GUARD, subprocess.PIPE, subprocess.DEVNULL) as process:
+        try:
+            assert process.stdin
+            yield process.stdin
+        finally:
+            process.kill()
+
+
+def run_load(argv: Sequence[str], limit_ns: int, stop: Stop, guard_input: IO[bytes]) -> str:
+    """The command's standard output."""
+    with _start(argv, subprocess.DEVNULL, subprocess.PIPE) as process:
+        assert process.stdout and process.stderr
+        output, errors = bytearray(), bytearray()
+        streams = {process.stdout.fileno(): output, process.stderr.fileno(): errors}
+        with _ending(process.pid) as exited:
+            with suppress(BrokenPipeError):
+                guard_input.write(b"%d\n" % process.pid)
+            in_time = _collect(streams, exited, time.monotonic_ns() + limit_ns, stop)
+    if not in_time:
+        raise Failure(
+            f"the load command was still running after {format_duration(limit_ns)}",
+            "make it end by itself, as with 'wrk -d 10s', or raise --timeout",
+        )
+    if process.returncode:
+        raise _failure(process.returncode, errors.strip() or output.strip())
+    return output.decode(errors="replace")
+
+
+def _start(argv: Sequence[str], stdin: int, output: int) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            argv, bufsize=0, stdin=stdin, stdout=output, stderr=output, start_new_session=True
+        )
+    except OSError as error:
+        raise Failure(
+            f"cannot run {quoted(argv[0])}: {error.strerror}",
+            "check that it runs by itself; a script needs a #! line",
+        ) from None
+
+
+@contextmanager
+def _ending(leader: int) -> Iterator[int]:
+    """Yields a descriptor that is readable once the leader has exited, then ends its group.
+
+    The leader is reaped only afterwards, so the group's id can't be another's by then.
+    """
+    try:
+        with open(os.pidfd_open(leader), "rb", buffering=0) as exited:
+            try:
+                yield exited.fileno()
+            finally:
+                os.killpg(leader, signal.SIGTERM)
+                select.select([exited], [], [], _PATIENCE_S)
+    finally:
+        os.killpg(leader, signal.SIGKILL)
+
+
+def _collect(streams: dict[int, bytearray], exited: int, deadline_ns: int, stop: Stop) -> bool:
+    """Read until the command exits, not until the pipes close: its children may hold them."""
+    poller = select.poll()
+    for fd in (*streams, exited, stop.fd):
+        poller.register(fd, select.POLLIN)
+    while (left := deadline_ns - time.monotonic_ns()) > 0:
+        ready = {fd for fd, _ in poller.poll(left / MS)}
+        stop.check()
+        for fd in ready & streams.keys():
+            if chunk := os.read(fd, _KEPT_BYTES):  # a whole pipe's worth
+                streams[fd] += chunk
+                del streams[fd][:-_KEPT_BYTES]
+            else:
+                poller.unregister(fd)
+        if exited in ready:
+            _drain(streams)
+            return True
+    return False
+
+
+def _drain(streams: dict[int, bytearray]) -> None:
+    """The last words may have come between the poll of a pipe and that of the exit."""
+    for fd in select.select(list(streams), [], [], 0)[0]:
+        streams[fd] += os.read(fd, _KEPT_BYTES)
+
+
+def _failure(status: int, said: bytearray) -> Failure:
+    how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+    last_line = said.rpartition(b"\n")[2].decode(errors="replace").strip()[-200:]
+    return Failure(
+        f"the load command {how}" + (f" ({last_line})" if last_line else ""),
+        "check that it runs by itself; it gets no terminal, so ssh needs a key",
+    )

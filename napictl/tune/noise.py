@@ -1,0 +1,61 @@
+"""Medians, spread, and whether a difference between two sets of runs is more than noise."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import comb
+from statistics import median
+from typing import NamedTuple
+
+LEAST_GAIN = 0.03
+SIGNIFICANCE = 0.005
+ROUNDS_FOR_RANKS = 5  # with fewer, no order of the runs is as rare as SIGNIFICANCE
+_GAP_IN_RANGES = {2: 6, 3: 2, 4: 1}  # by rounds; about as rare, in a simulation
+
+
+class Summary(NamedTuple):
+    median: float
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Summary":
+        return cls(median(values), min(values), max(values))
+
+    @property
+    def range(self) -> float:
+        return self.highest - self.lowest
+
+    @property
+    def spread(self) -> float | None:
+        """Half the range, as a share of the median."""
+        return self.range / 2 / self.median if self.median else None
+
+
+def clearly_lower(low: Sequence[float], high: Sequence[float]) -> bool:
+    ours, theirs = Summary.of(low), Summary.of(high)
+    rounds = min(len(low), len(high))
+    if rounds < 2 or ours.median >= theirs.median * (1 - LEAST_GAIN):
+        return False
+    if rounds < ROUNDS_FOR_RANKS:
+        gap = theirs.lowest - ours.highest
+        return gap > _GAP_IN_RANGES[rounds] * max(ours.range, theirs.range)
+    return chance_of_order(low, high) <= SIGNIFICANCE
+
+
+def chance_of_order(low: Sequence[float], high: Sequence[float]) -> float:
+    """The exact, one-sided Mann-Whitney test. A tie counts against the difference."""
+    upsets = sum(a >= b for a in low for b in high)
+    orders = _orders_by_upsets(len(low), len(high))
+    return sum(orders[: upsets + 1]) / comb(len(low) + len(high), len(low))
+
+
+@cache
+def _orders_by_upsets(m: int, n: int) -> list[int]:
+    """The coefficients of the Gaussian binomial: the product of (1 - q^(n+i)) / (1 - q^i)."""
+    counts = [1] + [0] * (m * n)
+    for i in range(1, m + 1):
+        for power in range(m * n, n + i - 1, -1):
+            counts[power] -= counts[power - n - i]
+        for power in range(i, m * n + 1):
+            counts[power] += counts[power - i]
+    return counts
