@@ -1,7 +1,7 @@
 """`top`'s recent values, and their little charts."""
 
-import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from math import ceil
 
 LENGTH = 240
 
@@ -29,9 +29,6 @@ def peak(traces: Iterable[Trace]) -> float:
 
 
 def chart(trace: Trace, top: float, glyphs: str) -> str:
-    """One glyph for each value, oldest first. Anything above zero shows."""
-    highest = len(glyphs) - 1
-    scale = highest / top if top else 0
-    return "".join(
-        [" " if v is None else glyphs[min(math.ceil(v * scale), highest)] for v in trace]
-    )
+    """One glyph for each value, oldest first. Anything above zero shows; none exceeds `top`."""
+    highest, top = len(glyphs) - 1, top or 1
+    return "".join([" " if v is None else glyphs[ceil(v / top * highest)] for v in trace])

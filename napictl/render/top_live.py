@@ -31,7 +31,7 @@ class _Gauge(NamedTuple):
     value: float | None
     text: str
     style: str
-    full: float | None = None  # the top of its chart, if not its own peak
+    full: float = 0  # the top of its chart, unless its own peak is higher
 
 
 class _Chart(NamedTuple):
@@ -122,7 +122,7 @@ class LiveView:
     def _gauge(self, gauge: _Gauge, width: int) -> Spans:
         label, value = f"{gauge.label:<13}", f"{gauge.text:>12}  "
         trace = self._history.last(gauge.label, width - len(label + value))
-        drawn = chart(trace, gauge.full or peak([trace]), self._glyphs)
+        drawn = chart(trace, max(gauge.full, peak([trace])), self._glyphs)
         return [(label, ""), (value, "bold"), (drawn, gauge.style)]
 
     def _table(self, rows: Sequence[Row], width: int) -> list[Spans]:
