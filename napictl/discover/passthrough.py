@@ -21,7 +21,7 @@ def read_passed_through(
     if not driver or not driver.replace("_", "-").endswith("vfio-pci"):
         return None
     irqs = (irq_reader.read(number) for number in own_vectors(host, path)[0])
-    in_use = sorted((irq for irq in irqs if _index(irq) is not None), key=lambda i: _index(i) or 0)
+    numbered = {index: irq for irq in irqs if (index := _index(irq, address)) is not None}
     return Device(
         key=KEY_PREFIX + address,
         name=address,
@@ -31,17 +31,19 @@ def read_passed_through(
         up=None,
         numa_node=read_numa_node(host, path),
         kernel=kernel,
-        irqs={irq.number: irq for irq in in_use},
+        irqs={irq.number: irq for _, irq in sorted(numbered.items())},
     )
 
 
-def _index(irq: Irq) -> int | None:
+def _index(irq: Irq, address: str) -> int | None:
+    """A legacy line is shared, and may be in use for another device's guest only."""
     for name in irq.names:
-        if match := re.match(r"vfio-(?:msix?\[([0-9]{1,5})\]|intx)", name):
+        match = re.fullmatch(r"vfio-(?:msix?\[([0-9]{1,5})\]|intx)\((.+)\)", name)
+        if match and match[2] == address:
             return int(match[1] or 0)
     return None
 
 
 def numbered_vectors(device: Device) -> dict[int, Irq]:
     """A passed-through device's vectors by the numbers that its guest knows."""
-    return {_index(irq) or 0: irq for irq in device.irqs.values()}
+    return {_index(irq, device.name) or 0: irq for irq in device.irqs.values()}

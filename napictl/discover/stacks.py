@@ -106,9 +106,8 @@ class Stacks:
                 f"{link.name} is down, so the network namespace that it uses is unknown",
                 f"run 'ip link set {link.name} up' first",
             )
-        oifs = {route.oif for route in tunnel.routes}
-        if lowers := [lower for lower in self._links.values() if lower.ifindex in oifs]:
-            return lowers
+        if oifs := {route.oif for route in tunnel.routes if route.oif and route.oif in self._links}:
+            return [self._links[ifindex] for ifindex in sorted(oifs)]
         raise next(_lost_peers(tunnel), _no_peer(tunnel))
 
     def _bound(self, link: Link) -> list[Link]:

@@ -35,14 +35,14 @@ class Tunnel(NamedTuple):
 def read_tunnel(host: Host, link: Link) -> Tunnel:
     entries = host.netlink("tunnel", link.ifindex)
     entry = entries[0] if entries else {}
-    routes = entry.get("routes")
+    routes, encap = entry.get("routes"), entry.get("encap-type")
     return Tunnel(
         link=link,
         routes=None if routes is None else tuple(map(_route, routes)),
         foreign=entry.get("foreign", link.parent_is_foreign),
         denied=entry.get("denied", False),
         collects_metadata=entry.get("collect-metadata", False),
-        encap=entry.get("encap-type"),
+        encap=encap if encap in ("fou", "gue") else None,
         encap_dport=entry.get("encap-dport"),
         fixed_sport=_fixed_sport(entry),
         recorded=bool(entry),

@@ -143,7 +143,7 @@ def _one_flow_per_peer(facts: Facts) -> Iterator[Finding]:
             "Only more peers use more queues; RPS can spread the inner flows after decryption"
         )
         rps_file = shlex.quote(f"/sys/class/net/{facts.name}/queues/rx-0/rps_cpus")
-        fix = f"echo {format_mask(facts.free_cpus)} > {rps_file}" if facts.free_cpus else None
+        fix = f"echo {format_mask(facts.free_cpus)} | tee {rps_file}" if facts.free_cpus else None
         yield Finding("tunnel-one-flow-per-peer", "info", facts.name, message, fix)
 
 

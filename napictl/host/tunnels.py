@@ -3,11 +3,13 @@
 Addresses serve the lookups and end here: no entry holds one, so no snapshot can.
 """
 
+import errno
 import socket
 import struct
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from typing import Literal
 
 from napictl.host import peers
 from napictl.host.base import Entry
@@ -18,6 +20,7 @@ from napictl.host.peers import Peers
 from napictl.host.routes import Flow, Route, look_up
 from napictl.host.sockets import address, has_udp_port
 
+_Role = Literal["way out", "holds the address", "selects a table", "gone"]
 _LOOPBACK = 1
 _ENCAP_TYPES = {1: "fou", 2: "gue"}
 
@@ -110,41 +113,49 @@ def _peers(host: LiveHost, link: Entry, data: Entry) -> Peers:
 
 def _routes(route: Netlink, flows: list[Flow], bound: int | None) -> list[Entry]:
     """One entry for each distinct answer, with the number of peers that got it."""
-
-    @cache
-    def kind_of(ifindex: int) -> str | None:
-        return "dummy" if ifindex == _LOOPBACK else links(route, ifindex)[0].get("kind")
-
-    counts = Counter(
-        (flow.ip_version, way) for flow in flows for way in _ways(route, flow, kind_of)
-    )
+    role_of = cache(partial(_role, route))
+    answers = ((flow.ip_version, way) for flow in flows for way in _ways(route, flow, role_of))
     entries: list[Entry] = [
         {"type": way.type, "ip-version": version, "peers": count}
         | ({"oif": way.oif} if way.oif else {})
-        for (version, way), count in counts.items()
+        for (version, way), count in Counter(answers).items()
     ]
-    if not entries and bound and kind_of(bound) not in ("vrf", "dummy"):
+    if not entries and bound and role_of(bound) == "way out":
         return [{"type": "bound", "oif": bound, "peers": 0}]
     return entries
 
 
+def _role(route: Netlink, ifindex: int) -> _Role:
+    """What it means for a tunnel to be bound or routed to this link."""
+    try:
+        kind = links(route, ifindex)[0].get("kind")
+    except OSError as error:
+        if error.errno == errno.ENODEV:  # an IP tunnel outlives the link that it is bound to
+            return "gone"
+        raise
+    if kind == "dummy" or ifindex == _LOOPBACK:
+        return "holds the address"
+    return "selects a table" if kind == "vrf" else "way out"
+
+
 def _ways(
-    route: Netlink, flow: Flow, kind_of: Callable[[int], str | None], vrfs: tuple[int, ...] = ()
+    route: Netlink, flow: Flow, role_of: Callable[[int], _Role], vrfs: tuple[int, ...] = ()
 ) -> set[Route]:
-    """A VRF only selects a table, and a dummy only holds the address: neither is a way out."""
-    if flow.device and kind_of(flow.device) == "dummy":
-        flow = flow._replace(device=None)
-    if flow.device and kind_of(flow.device) != "vrf":
-        return {Route("bound", flow.device)}
+    match flow.device and role_of(flow.device):
+        case "way out":
+            return {Route("bound", flow.device)}
+        case "gone":
+            return {Route("unreachable")}
+        case "holds the address":
+            flow = flow._replace(device=None)
     if len(flow.local or flow.remote) != len(flow.remote):
         flow = flow._replace(local=None)
     ways = set()
     for way in look_up(route, flow):
-        if way.oif is None or kind_of(way.oif) != "vrf":
+        if way.oif is None or role_of(way.oif) != "selects a table":
             ways.add(way)
         elif way.oif in vrfs:
             ways.add(Route("unreachable"))
         else:  # a route that leaks into another table
-            leaked = flow._replace(device=way.oif)
-            ways |= _ways(route, leaked, kind_of, (*vrfs, way.oif))
+            ways |= _ways(route, flow._replace(device=way.oif), role_of, (*vrfs, way.oif))
     return ways

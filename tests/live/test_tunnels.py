@@ -36,7 +36,7 @@ def add_bridge(*ports):
 
 def test_set_changes_the_nic_beneath_and_no_other():
     add_vxlan("remote 10.2.0.9")
-    assert "vx0 -> b\n" in napictl("set", "vx0", "--preset", "suspend20").out
+    assert "vx0 -> nic2\n" in napictl("set", "vx0", "--preset", "suspend20").out
     assert (set(timings("nic1")), set(timings("nic2"))) == ({BASE}, {SUSPEND20})
     napictl("undo")
     assert set(timings("nic2")) == {BASE}
