@@ -23,21 +23,25 @@ def _handled(react: Callable[[str], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-class _Stop(BaseException):
+class Stop(BaseException):
     """No Exception, as it strikes anywhere: also in code that catches those, such as pyroute2."""
 
 
 @contextmanager
 def raised() -> Iterator[None]:
     """A signal unwinds the block, and leaves it as Interrupted."""
+    stopping = False
 
     def stop(name: str) -> None:
-        raise _Stop(name)
+        nonlocal stopping
+        if not stopping:  # a hang-up sends two, and the second would cut the clean-up short
+            stopping = True
+            raise Stop(name)
 
     try:
         with _handled(stop):
             yield
-    except _Stop as signalled:
+    except Stop as signalled:
         raise Interrupted(str(signalled)) from None
 
 

@@ -1,0 +1,28 @@
+import signal
+
+import pytest
+
+from napictl import signals
+from napictl.errors import Interrupted
+
+
+def test_a_second_signal_does_not_cut_the_clean_up_short():
+    cleaned = False
+    with pytest.raises(Interrupted, match="SIGHUP"), signals.raised():
+        try:
+            signal.raise_signal(signal.SIGHUP)
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+            cleaned = True
+    assert cleaned
+
+
+def test_a_signal_that_nohup_ignores_stays_ignored():
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with signals.deferred() as arrived:
+            signal.raise_signal(signal.SIGHUP)
+            signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert arrived.names == ["SIGTERM"]
