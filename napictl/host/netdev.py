@@ -7,19 +7,32 @@ from napictl.host.netlink import Message, Netlink, split_attributes
 from napictl.settings import NAPI_SETTINGS
 
 _QUEUE_GET, _NAPI_GET, _QSTATS_GET, _NAPI_SET = 10, 11, 12, 14
+_HEADERS_SIZE = 20  # nlmsghdr and genlmsghdr
 _QUEUE_TYPES = ("rx", "tx")
 _SETTINGS = {s.attribute: s.name for s in NAPI_SETTINGS if s.attribute}
 
 
-def _numbers(names: dict[int, str]) -> Message:
-    return Message({number: (name, "uint") for number, name in names.items()})
+class _Counters(Message):
+    """`top` reads these for every queue each second, and pyroute2 takes ten times as long."""
+
+    def decode(self, data: bytes) -> Entry:
+        return {
+            self._attributes[number][0]: int.from_bytes(value, sys.byteorder)
+            for number, value in split_attributes(data[_HEADERS_SIZE:])
+            if number in self._attributes
+        }
+
+
+def _numbers(names: dict[int, str], layout: type[Message] = Message) -> Message:
+    return layout({number: (name, "uint") for number, name in names.items()})
 
 
 _NAPI = _numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **_SETTINGS})
 _QUEUE = _numbers({1: "id", 2: "ifindex", 3: "type", 4: "napi-id"})
 _QSTATS = _numbers(
     {1: "ifindex", 2: "queue-type", 3: "queue-id", 4: "scope"}
-    | {8: "rx-packets", 9: "rx-bytes", 10: "tx-packets", 11: "tx-bytes"}
+    | {8: "rx-packets", 9: "rx-bytes", 10: "tx-packets", 11: "tx-bytes"},
+    _Counters,
 )
 
 _GET_POLICY, _POLICY_MAXIMUM = 10, 5
