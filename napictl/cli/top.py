@@ -10,7 +10,7 @@ import click
 
 from napictl import signals
 from napictl.cli import options
-from napictl.errors import BadInput, Interrupted
+from napictl.errors import BadInput
 from napictl.units import MS, SECOND, parse_count, parse_wait
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def command(
     Keys: q quits, s puts the busiest queues first, and arrows scroll. A pipe gets one report
     after another; with --json, one on each line.
     """
-    with suppress(Interrupted), signals.raised():  # the ordinary way to end it
+    with suppress(signals.Stop):  # the ordinary way to end it
         from napictl.cli.session import open_host
         from napictl.monitor.watch import Watch
         from napictl.render.top_terminal import can_redraw

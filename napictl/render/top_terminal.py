@@ -41,12 +41,12 @@ class Terminal:
         self._wakeup = -1
 
     def __enter__(self) -> Self:
-        with signals.deferred() as arrived:
+        try:
             self._listen()
             self._take()
-        if arrived.names:
+        except BaseException:  # as for a signal that comes just now
             self.__exit__()
-            arrived.check()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
