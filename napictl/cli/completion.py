@@ -12,7 +12,7 @@ _napictl() {
     local line=${COMP_LINE:0:COMP_POINT} rest piece word index=0 kind value help
 
     # bash also splits at = and :, so count the words as napictl will.
-    rest=$line
+    rest=${line#"${line%%[![:blank:]]*}"}
     for piece in "${COMP_WORDS[@]:0:COMP_CWORD+1}"; do
         if [[ $rest == [[:blank:]]* ]]; then
             index=$((index + 1))
@@ -20,8 +20,9 @@ _napictl() {
         fi
         rest=${rest#*"$piece"}
     done
-    # It replaces only the last piece, $2.
-    local kept=${word%"$2"}
+    # It replaces only the last piece. After sudo, that may be the separator itself.
+    local last=${2#[=:]}
+    local kept=${word%"$last"}
     kept=${kept#--*=}
 
     COMPREPLY=()
@@ -34,7 +35,7 @@ _napictl() {
             compopt -o default
         else
             compopt -o filenames -o plusdirs
-            mapfile -t COMPREPLY < <(compgen -f -X "!*$help" -- "$2")
+            mapfile -t COMPREPLY < <(compgen -f -X "!*$help" -- "$last")
         fi
     done < <(env _NAPICTL_COMPLETE=zsh_complete COMP_WORDS="$line" COMP_CWORD="$index" \
         "${1/#\~/$HOME}" 2>/dev/null)
