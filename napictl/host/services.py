@@ -1,13 +1,21 @@
 """Other programs that move IRQs or write the same settings."""
 
 import os
+import re
 import signal
+import socket
+import struct
+import time
 from contextlib import suppress
 
 from napictl.host.base import Entry, Host
 
 POLICY_SCRIPT = "irqbalance-policy"
 _NAMES = ("irqbalance", "tuned")
+_SOCKETS = "/run/irqbalance"
+_REQUEST_LIMIT = 500  # irqbalance cuts a longer one short
+_PATIENCE_S = 10.0
+_START_S = 30.0
 
 
 def running_services(host: Host) -> list[Entry]:
@@ -35,8 +43,52 @@ def _asks_our_script(arguments: list[str]) -> bool:
 
 
 def rescan_irqbalance(host: Host) -> None:
-    """irqbalance asks its policy script only about IRQs that are new to it; SIGHUP renews all."""
+    """irqbalance asks its policy script only about IRQs that are new to it; a rescan renews all.
+
+    SIGHUP asks for one, but is ignored in the interval after a start or a rescan, which is just
+    when irqbalance is about to move every IRQ. So its socket comes first.
+    """
     for service in host.services() or []:
-        if service.get("napictl-policy"):
+        if service.get("napictl-policy") and not _rescan_through_socket(service["pid"]):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(service["pid"], signal.SIGHUP)
+
+
+def _rescan_through_socket(pid: int) -> bool:
+    """Setting the list of banned IRQs always causes a rescan, so set it to what it is."""
+    try:
+        setup = _ask_irqbalance(pid, "setup")
+        banned = " ".join(re.findall(r"IRQ ([0-9]+) ", setup)) or "NONE"
+        request = f"settings ban irqs {banned}"
+        if "BANNED" not in setup or len(request) >= _REQUEST_LIMIT:
+            return False
+        _ask_irqbalance(pid, request)
+    except OSError:
+        return False
+    return True
+
+
+def _ask_irqbalance(pid: int, request: str) -> str:
+    path = f"{_SOCKETS}/irqbalance{pid}.sock"
+    # One that is starting reads the policy first, and listens only then.
+    give_up = time.monotonic() + _PATIENCE_S
+    while not os.path.exists(path) and _is_starting(pid) and time.monotonic() < give_up:
+        time.sleep(0.05)
+    credentials = struct.pack("iII", os.getpid(), os.geteuid(), os.getegid())
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_PATIENCE_S)
+        connection.connect(path)
+        # Some versions read up to a NUL that they don't add.
+        connection.sendmsg(
+            [f"{request}\0".encode()], [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, credentials)]
+        )
+        return b"".join(iter(lambda: connection.recv(4096), b"")).decode("ascii", "replace")
+
+
+def _is_starting(pid: int) -> bool:
+    from napictl.host.processes import identify
+
+    if (identity := identify(pid)) is None:
+        return False
+    started_s = identity.started / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started_s < _START_S

@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from napictl.cli import options
+from napictl.errors import BadInput, Failure
+from napictl.units import SECOND, parse_wait
+
+if TYPE_CHECKING:
+    from napictl.daemon.reports import Entry
+
+# A silent change is repaired within 10 s, with time to spare for the repair itself.
+INTERVAL_NS = 8 * SECOND
+
+
+def _parse_interval(text: str) -> int:
+    interval = parse_wait(text)
+    if interval < SECOND // 10:
+        raise BadInput("that would keep a CPU busy", "give 100ms or more")
+    return interval
+
+
+@click.command("daemon", epilog="Example: systemctl enable --now napictl")
+@options.files
+@options.time_option("--interval", "Look for silent changes this often (8s).", _parse_interval)
+@options.dry_run
+@options.netns
+@options.json
+def command(
+    files: tuple[str, ...], interval: int | None, dry_run: bool, netns: str | None, as_json: bool
+) -> None:
+    """Keep the profiles, overrides and holds in force.
+
+    FILE replaces the profile folders. SIGHUP reads the profiles again, and SIGTERM ends the
+    daemon and leaves the settings as they are.
+    """
+    from napictl.daemon.loop import Options, run
+    from napictl.host.live import LiveHost
+    from napictl.journal.store import Journal
+
+    chosen = Options(files, (interval or INTERVAL_NS) / SECOND, dry_run)
+    with LiveHost.named(netns) as host:
+        run(host, Journal(), chosen, partial(_log, as_json))
+
+
+def _log(as_json: bool, entry: Entry) -> None:
+    from napictl.host.systemd import log_to_journal
+    from napictl.render.documents import change_document
+    from napictl.render.output import print_json, printable, say
+
+    if as_json:
+        changes = [change_document(change) for change in entry.changes]
+        with suppress(Failure):  # a full disk is no reason to stop repairing
+            print_json(entry._asdict() | {"changes": changes}, one_line=True)
+        return
+    fields = {
+        "NAPICTL_EVENT": entry.event,
+        "NAPICTL_TARGET": printable(entry.target or ""),
+        "NAPICTL_SETTINGS": " ".join(dict.fromkeys(change.setting for change in entry.changes)),
+    }
+    fields = {name: value for name, value in fields.items() if value}
+    if not log_to_journal(entry.level, printable(entry.message), fields):
+        say(entry.level, entry.message)

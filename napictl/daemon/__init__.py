@@ -1,0 +1,1 @@
+"""The daemon, which keeps the profiles, overrides and holds in force."""

@@ -1,0 +1,203 @@
+"""The daemon's life: sleep until there is a reason to look, look, and tell how things stand."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+from napictl.daemon.keeper import Keeper
+from napictl.daemon.leftovers import revert_overdue
+from napictl.daemon.profiles import Profiles
+from napictl.daemon.reports import Entry, Log, Report
+from napictl.daemon.schedule import Schedule
+from napictl.errors import Failure
+from napictl.host import systemd
+from napictl.host.events import Events, News, subscribed
+from napictl.host.live import LiveHost
+from napictl.journal.daemon import DaemonState, save_state, sole_daemon, stamp
+from napictl.journal.store import CannotStore, Journal
+from napictl.model import App, Device
+
+_JOURNAL_POLL_S = 1.0
+_LOCK_POLL_S = 0.05
+_LOCK_COMPLAINT_S = 10.0
+_RETRY_S = 0.5
+_START_PATIENCE_US = 60_000_000
+
+
+class Options(NamedTuple):
+    files: Sequence[str]
+    interval_s: float
+    dry_run: bool
+
+
+def run(host: LiveHost, journal: Journal, options: Options, log: Log) -> None:
+    """Returns when a signal asks for it, and leaves every setting as it is."""
+    with ExitStack() as stack:
+        events = stack.enter_context(subscribed(host))  # before the first look, to miss nothing
+        if not options.dry_run:
+            stack.enter_context(sole_daemon(journal))
+        _Daemon(host, journal, events, options, log).run()
+
+
+class _Daemon:
+    def __init__(
+        self, host: LiveHost, journal: Journal, events: Events, options: Options, log: Log
+    ) -> None:
+        self._host = host
+        self._journal = journal
+        self._events = events
+        self._dry_run = options.dry_run
+        self._log = log
+        self._profiles = Profiles(options.files, journal, log)
+        self._keeper = Keeper(host, journal, self, log, options.dry_run)
+        self._schedule = Schedule(options.interval_s)
+        self._beat_s = (systemd.watchdog_s() or math.inf) / 4
+        self._beaten = -math.inf
+        self._stamp: object = None
+        self._report = Report()
+        self._state: DaemonState | None = None
+        self._logged: list[Entry] = []
+        self._kept_links: set[int | None] = set()
+        self._link_events: dict[int, float] = {}
+        self._overflowed = -math.inf
+        self._locked_out_since: float | None = None
+        self._ready = self._reload = self._stop = self._failed = False
+
+    def run(self) -> None:
+        while not self._stop:
+            self.heartbeat()
+            now = time.monotonic()
+            if self._locked_out_since is None and stamp(self._journal) != self._stamp:
+                self._schedule.at(now)
+            if (sleep_s := self._schedule.due() - now) <= 0:
+                self._round()
+                sleep_s = 0
+            self._hear(self._events.wait(min(sleep_s, _JOURNAL_POLL_S, self._beat_s)))
+        systemd.notify("STOPPING=1")
+        self._log(Entry("info", "stop", "stopped; the settings stay as they are"))
+
+    def heartbeat(self) -> None:
+        if (now := time.monotonic()) - self._beaten >= self._beat_s:
+            self._beaten = now
+            systemd.notify("WATCHDOG=1")
+            if not self._ready:  # resetting many NICs may outlast the start's time limit
+                systemd.notify(f"EXTEND_TIMEOUT_USEC={_START_PATIENCE_US}")
+
+    def last_event(self, ifindex: int) -> float:
+        self._hear(self._events.wait(0))
+        return max(self._link_events.get(ifindex, -math.inf), self._overflowed)
+
+    def _hear(self, news: News) -> None:
+        now = time.monotonic()
+        self._link_events.update(dict.fromkeys(news.links, now))
+        if news.overflow:
+            self._overflowed = now
+        if news.overflow or news.links & self._kept_links:
+            self._schedule.follow(now)
+        elif news.links:  # most likely none of our business, as a container's veth
+            self._schedule.at(now, urgent=False)
+        if news.exits:
+            self._schedule.follow(now, urgent=False)
+        if news.reload:
+            self._reload = True
+            self._schedule.at(now)
+        self._stop |= news.stop
+
+    def _round(self) -> None:
+        began, report = time.monotonic(), Report(self._report.subjects)
+        with ExitStack() as stack:
+            if (refusal := self._lock(stack)) and not isinstance(refusal, CannotStore):
+                self._wait_for_lock(began)
+                return
+            self._schedule.begin(began)
+            try:
+                if refusal:
+                    raise refusal
+                self._keep(report)
+                self._failed = False
+            except Failure as error:
+                self._stumble(report, error)
+            self._stamp, self._locked_out_since = stamp(self._journal), None
+        self._schedule.end(time.monotonic())
+        if self._keeper.next_retry() > began:
+            self._schedule.at(self._keeper.next_retry(), urgent=False)
+        self._track(report)
+        self._report = report
+        self._publish(report)
+
+    def _lock(self, stack: ExitStack) -> Failure | None:
+        try:
+            if not self._dry_run:
+                stack.enter_context(self._journal.lock(patience_s=0))
+        except Failure as error:
+            return error
+        return None
+
+    def _wait_for_lock(self, now: float) -> None:
+        """In the main loop, where signals and the watchdog are still served."""
+        self._locked_out_since = self._locked_out_since or now
+        report = replace(self._report, problems=list(self._report.problems))
+        if now - self._locked_out_since > _LOCK_COMPLAINT_S:
+            message = "another napictl holds the lock, so nothing is being repaired"
+            hint = f"'fuser {self._journal.folder}/lock' names it"
+            report.complain("locked", Failure(message, hint))
+            self._publish(report)
+        self._hear(self._events.wait(_LOCK_POLL_S))
+
+    def _keep(self, report: Report) -> None:
+        if not self._dry_run:
+            revert_overdue(self._host, self._journal, report, self._log)
+        if self._reload or stamp(self._journal) != self._stamp:
+            self._keeper.start_afresh()
+        if self._reload:
+            self._reload = False
+            systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            self._ready = False
+            self._profiles.reload()
+        self._profiles.follow_apply()
+        self._keeper.keep(self._profiles.current, report)
+
+    def _stumble(self, report: Report, error: Failure) -> None:
+        """A device that vanishes can spoil one look. A damaged journal spoils them all."""
+        if self._failed:
+            report.complain("failure", error)
+        else:
+            report.problems = list(self._report.problems)
+            self._schedule.at(time.monotonic() + _RETRY_S)
+        self._failed = True
+
+    def _track(self, report: Report) -> None:
+        subjects = report.subjects.values()
+        links = {subject.ifindex for subject in subjects if isinstance(subject, Device)}
+        if any(ifindex in self._link_events for ifindex in links - self._kept_links):
+            self._schedule.follow(time.monotonic())  # it is new, and may not be complete
+        self._kept_links = links
+        self._link_events = {i: at for i, at in self._link_events.items() if i in links}
+        apps = (subject for subject in subjects if isinstance(subject, App))
+        self._events.watch_processes({epoll.pid for app in apps for epoll in app.epolls})
+
+    def _publish(self, report: Report) -> None:
+        if self._profiles.problem:
+            report = replace(report, problems=[self._profiles.problem, *report.problems])
+        for entry in report.problems:
+            if entry not in self._logged:
+                self._log(entry)
+        self._logged = report.problems
+        state = DaemonState(
+            os.getpid(),
+            report.summary(),
+            tuple(entry.message for entry in report.problems),
+            tuple(report.backoffs),
+            self._keeper.repairs,
+        )
+        if state != self._state:
+            systemd.notify(f"STATUS={ascii(state.summary)[1:-1]}")
+            if self._dry_run or save_state(self._journal, state):
+                self._state = state
+        if not self._ready:
+            self._ready = True
+            systemd.notify("READY=1")

@@ -1,0 +1,92 @@
+"""What the daemon has to say."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from napictl.changes import Change
+from napictl.cpuset import format_list, read_list
+from napictl.errors import Failure
+from napictl.host import systemd
+from napictl.host.processes import NoAccess
+from napictl.journal.daemon import BackOff
+from napictl.model import App, Subject
+from napictl.settings import CPU_SETTINGS, Value, format_value
+
+REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
+
+
+class Entry(NamedTuple):
+    """One line of the log."""
+
+    level: str  # "info", "warning" or "error"
+    event: str  # docs/daemon.md lists them
+    message: str
+    target: str | None = None  # the name of a device or a program
+    changes: Sequence[Change] = ()
+
+
+Log = Callable[[Entry], None]
+
+
+@dataclass
+class Report:
+    """How things stand after a round."""
+
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    problems: list[Entry] = field(default_factory=list)  # logged when they begin
+    pending: list[str] = field(default_factory=list)
+    backoffs: list[BackOff] = field(default_factory=list)
+
+    def complain(self, event: str, error: Failure, target: str | None = None) -> None:
+        entry = Entry("warning", event, explained(error), target)
+        if entry not in self.problems:
+            self.problems.append(entry)
+
+    def summary(self) -> str:
+        apps = sum(isinstance(subject, App) for subject in self.subjects.values())
+        counts = ((len(self.subjects) - apps, "device"), (apps, "program"))
+        kept = " and ".join(_counted(count, noun) for count, noun in counts if count)
+        parts = [f"keeps {kept or 'nothing'}"]
+        if self.problems:
+            parts.append(_counted(len(self.problems), "problem"))
+        if pending := list(dict.fromkeys(self.pending)):
+            more = f" (and {len(pending) - 1} more)" if pending[1:] else ""
+            parts.append(f"pending: {pending[0]}{more}")
+        return "; ".join(parts)
+
+
+def explained(error: Failure) -> str:
+    return f"{error.message}; {_service_hint(error) or error.hint}"
+
+
+def _service_hint(error: Failure) -> str | None:
+    """The shipped unit can't reach other processes, and "run it as root" would not help."""
+    if not isinstance(error, NoAccess) or not systemd.is_service() or os.path.exists(REACH_APPS):
+        return None
+    shipped = os.environ.get("NAPICTL_DATA", "/usr/share/napictl")
+    return (
+        f"copy {shipped}/reach-apps.conf to {REACH_APPS}, "
+        "then run 'systemctl daemon-reload && systemctl restart napictl'"
+    )
+
+
+def described(changes: Sequence[Change]) -> str:
+    """As "defer-hard-irqs 100, irq-cpus 0-3 (8 values)"."""
+    values: dict[str, list[Value | None]] = defaultdict(list)
+    for change in changes:
+        values[change.setting].append(change.new)
+    listed = ", ".join(f"{setting} {_values(setting, new)}" for setting, new in values.items())
+    return f"{listed} ({_counted(len(changes), 'value')})"
+
+
+def _values(setting: str, values: list[Value | None]) -> str:
+    if setting in CPU_SETTINGS:
+        return format_list({cpu for v in values for cpu in read_list(v) or ()}) or "none"
+    return " and ".join(format_value(setting, value) for value in dict.fromkeys(values))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
