@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-from napictl.errors import Failure
+from napictl.cpuset import format_list
+from napictl.errors import Failure, suggest
 from napictl.host.base import Host
 from napictl.host.epoll import read_parameters
 from napictl.host.kcmp import Descriptor, same_files
 from napictl.host.live import LiveHost
-from napictl.host.processes import Identity, Process, status
-from napictl.host.units import unit_pids
+from napictl.host.processes import Identity, Process, all_pids, identify, status
+from napictl.host.units import running_units, unit_pids
 from napictl.model import App, Epoll, Values
 
 
@@ -28,11 +30,12 @@ class Program(NamedTuple):
 
 def read_app(host: Host, key: str) -> App:
     program = read_program(host, key)
-    epolls = tuple(
-        Epoll(first.pid, first.started, first.fd, values)
-        for (first, *_), values in program.instances
-    )
-    return App(key, program.name, bool(program.processes), epolls)
+    return App(key, program.name, bool(program.processes), tuple(map(_epoll, program.instances)))
+
+
+def _epoll(instance: Instance) -> Epoll:
+    first, *aliases = ((holder.pid, holder.started, holder.fd) for holder in instance.holders)
+    return Epoll(*first, instance.values, tuple(aliases))
 
 
 def read_program(host: Host, key: str) -> Program:
@@ -73,3 +76,37 @@ def key_of_pid(pid: int) -> str:
     if (leader := status(pid, "Tgid")) not in (None, str(pid)):
         raise Failure(f"{pid} is a thread of process {leader}", f"give --pid {leader}")
     raise Failure(f"there is no process {pid}", "see 'ps -e', or name its unit with --unit")
+
+
+def why_no_instance(program: Program) -> Failure | None:
+    if program.instances:
+        return None
+    if not program.processes:
+        hint = suggest(program.name, running_units(), "start it, or see 'systemctl status'")
+        return Failure(f"{program.name} is not running", hint)
+    message = f"{program.name} has no epoll instance"
+    if workers := _children_with_instances(program):
+        return Failure(
+            f"{message}, but its children have: PID {format_list(workers)}",
+            "name its unit with --unit, or each of them with --pid",
+        )
+    if any(_uses_io_uring(identity) for identity in program.processes):
+        return Failure(
+            f"{message}: it uses io_uring, which never suspends IRQs",
+            "switch it to epoll, or use a deferX preset, which needs nothing of the program",
+        )
+    return Failure(message, "only epoll can suspend IRQs; io_uring, poll and select cannot")
+
+
+def _children_with_instances(program: Program) -> set[int]:
+    parents = {identity.pid for identity in program.processes}
+    children = [c for pid in all_pids() if (c := identify(pid)) and c.parent in parents]
+    with suppress(Failure):
+        _, instances = read_processes((child.pid, child.started) for child in children)
+        return {holder.pid for instance in instances for holder in instance.holders}
+    return set()
+
+
+def _uses_io_uring(identity: Identity) -> bool:
+    with Process.open(identity.pid, identity.started) as process:
+        return bool(process and process.descriptors("anon_inode:[io_uring]"))

@@ -11,7 +11,7 @@ from napictl.errors import Failure
 from napictl.host.processes import NoAccess, NoSupport, Process
 from napictl.settings import BUDGET, PREFER, USECS, Value
 
-__all__ = ["NoAccess", "NoSupport", "is_supported", "read_parameters", "set_parameters"]
+__all__ = ["NoAccess", "NoSupport", "read_parameters", "set_parameters"]
 
 _EPOLL = "anon_inode:[eventpoll]"
 _PARAMS = struct.Struct("IHBx")
@@ -21,17 +21,6 @@ _UNPRIVILEGED_BUDGET = 64
 _SET, _GET = 0x40088A01, 0x80088A02
 if os.uname().machine.startswith(("alpha", "mips", "parisc", "ppc", "sparc")):
     _SET, _GET = 0x80088A01, 0x40088A02  # their direction bits are the other way round
-
-
-def is_supported() -> bool:
-    import select
-
-    with select.epoll() as own:
-        try:
-            _get(own.fileno())
-        except NoSupport:
-            return False
-    return True
 
 
 def read_parameters(process: Process) -> dict[int, dict[str, Value]]:

@@ -41,7 +41,7 @@ class Identity(NamedTuple):
 
 def identify(pid: int) -> Identity | None:
     """None for a process that has ended, reaped or not, or that /proc hides."""
-    head, _, tail = _read(f"/proc/{pid}/stat").rpartition(") ")  # a name may hold anything
+    head, _, tail = read_file(f"/proc/{pid}/stat").rpartition(") ")  # a name may hold anything
     fields = tail.split()
     if not head or fields[0] in "ZX":
         return None
@@ -50,8 +50,25 @@ def identify(pid: int) -> Identity | None:
 
 def status(pid: int | str, key: str) -> str | None:
     """One line of a process's or a thread's status file."""
-    found = re.search(rf"^{key}:\s*(.*)", _read(f"/proc/{pid}/status"), re.M)
+    found = re.search(rf"^{key}:\s*(.*)", read_file(f"/proc/{pid}/status"), re.M)
     return found[1] if found else None
+
+
+def may_trace_all() -> bool:
+    return bool(int(status("self", "CapEff") or "0", 16) >> _CAP_SYS_PTRACE & 1)
+
+
+def all_pids() -> list[int]:
+    """Every process that /proc shows, but our own."""
+    return sorted({int(name) for name in os.listdir("/proc") if name.isdigit()} - {os.getpid()})
+
+
+def network_namespace(pid: int) -> int | None:
+    """Its inode number; None if the process has ended or is beyond our rights."""
+    try:
+        return os.stat(f"/proc/{pid}/ns/net").st_ino
+    except OSError:
+        return None
 
 
 class Process:
@@ -74,7 +91,7 @@ class Process:
             identity = identify(pid)
             if _has_exited(pidfd):
                 identity = None
-            elif identity is None and not _read(f"/proc/{pid}/stat") and not _has_exited(pidfd):
+            elif identity is None and not read_file(f"/proc/{pid}/stat") and not _has_exited(pidfd):
                 raise _refusal(f"PID {pid}")
             yield cls(identity, pidfd) if identity and started in (None, identity.started) else None
         finally:
@@ -152,12 +169,11 @@ def _failure(name: str, error: OSError) -> Failure:
 
 
 def _refusal(name: str) -> NoAccess:
-    scope = _read(_YAMA).strip()
-    may_trace = int(status("self", "CapEff") or "0", 16) >> _CAP_SYS_PTRACE & 1
+    scope = read_file(_YAMA).strip()
     if scope == "3":
         cause = "Yama forbids it to everybody (kernel.yama.ptrace_scope is 3)"
         hint = "set that sysctl to 2 or less in /etc/sysctl.d, and reboot"
-    elif not may_trace:
+    elif not may_trace_all():
         yama = f", which Yama demands (kernel.yama.ptrace_scope is {scope})"
         cause = f"it takes ptrace rights{yama if scope in ('1', '2') else ''}"
         hint = "run napictl as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
@@ -167,7 +183,8 @@ def _refusal(name: str) -> NoAccess:
     return NoAccess(f"no permission to reach into {name}: {cause}", hint)
 
 
-def _read(path: str) -> str:
+def read_file(path: str) -> str:
+    """Empty if it can't be read, as happens to a process's files at any time."""
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""

@@ -1,6 +1,7 @@
 """A systemd unit's processes, read from its cgroup, which needs neither D-Bus nor privilege."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -20,6 +21,16 @@ def unit_pids(unit: str) -> list[int]:
         if name in names:
             return sorted({pid for folder, _, _ in os.walk(path) for pid in _members(folder)})
     return []
+
+
+def service_of(pid: int) -> str | None:
+    """The system service that a process belongs to."""
+    pattern = r"^\d+:(?:name=systemd)?:(?:/[^/\n]+\.slice)*/_?([^/\n]+\.service)(?:/|$)"
+    with suppress(OSError), open(f"/proc/{pid}/cgroup", errors="replace") as file:
+        found = re.search(pattern, file.read(), re.M)
+        if found and not found[1].startswith("user@"):  # that one holds a user's every program
+            return found[1]
+    return None
 
 
 def _cgroups() -> Iterator[tuple[str, str]]:

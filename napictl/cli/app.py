@@ -1,0 +1,86 @@
+from typing import Any
+
+import click
+
+from napictl.cli import app_options, options
+from napictl.errors import BadInput
+from napictl.presets import Preset
+from napictl.settings import EPOLL_SETTINGS
+
+
+@click.group(
+    "app",
+    no_args_is_help=False,
+    epilog="Example: napictl app set --unit memcached --preset suspend20",
+)
+def command() -> None:
+    """Show or set a running program's epoll busy polling.
+
+    A suspend timeout does nothing until the program prefers busy polling. These commands arrange
+    that from outside: the program needs no patch and no restart.
+    """
+
+
+@command.command(
+    "show",
+    short_help="Each epoll instance, and the NAPIs that feed it",
+    epilog="Example: napictl app show --unit memcached",
+)
+@app_options.program
+@options.netns
+@options.json
+def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) -> None:
+    """Show each epoll instance's parameters, and where its sockets' packets arrive.
+
+    THREAD is the thread that was asleep in it, and CPUS is where that may run. ON is the CPU that
+    takes a NAPI's interrupts.
+    """
+    from napictl.cli.session import open_host
+    from napictl.discover.apps import read_program, why_no_instance
+    from napictl.discover.arrivals import find_sources, read_arrivals
+    from napictl.discover.survey import Survey
+    from napictl.render.apps import program_document, program_lines
+    from napictl.render.output import print_json, print_lines
+
+    key = _required_key(pid, unit)
+    with open_host(netns) as host:
+        program = read_program(host, key)
+        if refusal := why_no_instance(program):
+            raise refusal
+        arrivals = read_arrivals(program.instances)
+        sources = find_sources(Survey(host), arrivals)
+    if as_json:
+        print_json(program_document(program, arrivals, sources))
+    else:
+        print_lines(program_lines(program, arrivals, sources))
+
+
+@command.command(
+    "set",
+    short_help="Set the parameters of every epoll instance",
+    epilog="Example: napictl app set --unit memcached --preset suspend20",
+)
+@app_options.program
+@options.preset
+@options.setting_options(EPOLL_SETTINGS)
+@options.revert_after
+@options.writing
+def set_(pid: int | None, unit: str | None, preset: Preset | None, **rest: Any) -> None:
+    """Set epoll parameters; the others stay as they are."""
+    from napictl.changes import Rule
+    from napictl.cli.session import transact
+    from napictl.plan.apps import tune_running_app
+    from napictl.rules import merged_values
+
+    explicit = {setting.name: rest.pop(setting.identifier) for setting in EPOLL_SETTINGS}
+    values = merged_values(EPOLL_SETTINGS, preset, explicit)
+    if not values:
+        raise BadInput("nothing to set", "give --preset or a value; see 'napictl app set --help'")
+    key = _required_key(pid, unit, rest["snapshot"])
+    transact(tune_running_app(key, Rule(values)), **rest)
+
+
+def _required_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> str:
+    if key := app_options.app_key(pid, unit, snapshot):
+        return key
+    raise BadInput("no program given", "add --unit UNIT or --pid PID")

@@ -1,0 +1,55 @@
+"""Gather the facts, and run every check on them."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from napictl.discover.survey import Survey
+from napictl.discover.tunnels import TUNNEL_KINDS
+from napictl.doctor import placement, programs, settings, upkeep
+from napictl.doctor.facts import Facts
+from napictl.doctor.finding import SEVERITIES, Finding
+from napictl.doctor.gather import gather
+from napictl.doctor.tunnels import tunnel_findings
+
+CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
+    settings.kernel_support,
+    settings.idle_devices,
+    settings.combinations,
+    programs.named_program,
+    programs.missing_program_half,
+    programs.missing_device_half,
+    programs.polling_without_deferral,
+    programs.several_napis,
+    programs.rps,
+    placement.distant_workers,
+    placement.piled_queues,
+    placement.isolated_cpus,
+    placement.moves,
+    settings.suspend_delay,
+    upkeep.profiles,
+    upkeep.drift,
+    upkeep.competitors,
+    upkeep.forgetful_drivers,
+    upkeep.gaps,
+)
+
+
+def check(facts: Facts) -> list[Finding]:
+    return [finding for run in CHECKS for finding in run(facts)]
+
+
+def examine(survey: Survey, names: Sequence[str], app: str | None) -> list[Finding]:
+    """The gravest first."""
+    resolved = [name for name in names if not _is_stranded(survey, name)]
+    devices = survey.select(resolved).devices if resolved or not names else ()
+    findings = check(gather(survey, devices, resolved if names else None, app))
+    findings += tunnel_findings(survey, names)
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _is_stranded(survey: Survey, name: str) -> bool:
+    """Whether it stands on a tunnel that leads to no NIC, which is a finding, not a failure."""
+    link = survey.link_named(name)
+    if link is None:
+        return False
+    paths, _, visited = survey.stacks.walk(link)
+    return not paths and any(lower.kind in TUNNEL_KINDS for lower in visited)

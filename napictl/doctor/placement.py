@@ -1,0 +1,163 @@
+"""Checks of the CPUs that interrupts arrive on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from napictl.cpuset import CpuSet, format_cpus, format_list
+from napictl.doctor.facts import Facts, suspend_timeout
+from napictl.doctor.finding import Finding, Severity
+from napictl.doctor.fixes import chain, napictl
+from napictl.errors import Failure
+from napictl.model import Device, Irq
+from napictl.plan.draft import Plan
+from napictl.plan.pinning import choose_cpus
+
+
+def _destination(irq: Irq) -> CpuSet:
+    """Where it arrives; while a move is under way, where it is going."""
+    return (None if irq.strays else irq.effective_cpus) or irq.cpus or frozenset()
+
+
+def _rx_irqs(device: Device) -> list[Irq]:
+    numbers = dict.fromkeys(queue.irq or 0 for queue in device.rx.values())
+    return [device.irqs[number] for number in numbers if number in device.irqs]
+
+
+def _list(irqs: Iterable[Irq]) -> str:
+    return format_list(irq.number for irq in irqs)
+
+
+def moves(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        strays = [irq for irq in device.irqs.values() if irq.number in facts.strays]
+        for irq in (irq for irq in strays if facts.strays[irq.number]):
+            yield Finding(
+                "irq-move-failed",
+                "warning",
+                device.name,
+                f"IRQ {irq.number} is set to CPU {format_cpus(irq.cpus)}, yet CPU "
+                f"{format_cpus(irq.effective_cpus)} still takes its interrupts",
+                "pin it to another CPU, or restart the link; dmesg may say why it stays",
+            )
+        if pending := [irq for irq in strays if not facts.strays[irq.number]]:
+            message = f"IRQ {_list(pending)} is quiet, and will move at its next interrupt"
+            yield Finding("irq-move-pending", "info", device.name, message, None)
+
+
+def piled_queues(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        irqs = _rx_irqs(device)
+        free = [irq for irq in irqs if irq.number not in facts.pinned and not irq.managed]
+        load = Counter(min(cpus) for irq in free if len(cpus := _destination(irq)) == 1)
+        for cpu, count in load.most_common(1):
+            fair = _fair_share(len(irqs), device, facts)
+            if count > fair and (count == len(irqs) or count > 2 * fair):
+                yield Finding(
+                    "queues-on-one-cpu",
+                    "warning" if any(map(suspend_timeout, device.napis)) else "info",
+                    device.name,
+                    f"CPU {cpu} takes {count} of its {len(irqs)} RX interrupts, "
+                    "which caps the packet rate at what one CPU can do",
+                    napictl("pin", device, "--cpus local"),
+                )
+
+
+def _fair_share(irqs: int, device: Device, facts: Facts) -> int:
+    """The most that `--cpus local` would give one CPU."""
+    try:
+        return -(-irqs // len(choose_cpus(Plan(), "local", device, facts.cpus)))
+    except Failure:
+        return irqs
+
+
+def isolated_cpus(facts: Facts) -> Iterator[Finding]:
+    isolated = facts.cpus.isolated
+    for device in (device for device in facts.devices if not device.passed_through):
+        intruders = [
+            irq
+            for irq in device.irqs.values()
+            if irq.names and irq.number not in facts.pinned and _destination(irq) & isolated
+        ]
+        for managed in (False, True):
+            if irqs := [irq for irq in intruders if irq.managed == managed]:
+                cpus = format_list(cpu for irq in irqs for cpu in _destination(irq) & isolated)
+                # A snapshot has no journal, so there a narrow mask may be a pin of ours.
+                meant = facts.recorded and all((irq.cpus or isolated) <= isolated for irq in irqs)
+                yield Finding(
+                    "irq-on-isolated-cpu",
+                    "info" if meant else "warning",
+                    device.name,
+                    f"IRQ {_list(irqs)} arrives on the isolated CPU {cpus}"
+                    + ("" if facts.recorded else ", which no profile and no 'pin' asked for"),
+                    _evict(device, irqs, facts),
+                )
+
+
+def _evict(device: Device, irqs: Sequence[Irq], facts: Facts) -> str:
+    if irqs[0].managed:
+        return "the kernel manages it: use fewer channels, or boot with isolcpus=managed_irq,..."
+    if not device.rx or any(queue.irq is None for queue in device.rx.values()):
+        return "its queues' IRQs are unknown: boot with irqaffinity= set to the other CPUs"
+    numbers = {irq.number for irq in irqs}
+    queues = {queue.id for queue in device.queues if queue.irq in numbers}
+    steps = []
+    if queues:
+        # Narrowing would put these queues on the CPUs of the first ones; it is to spare pins.
+        narrow = facts.pinned & device.irqs.keys() and queues <= device.rx.keys()
+        steps.append(f"--queues {format_list(queues)} --cpus local" if narrow else "--cpus local")
+    if numbers & {irq.number for irq in device.other_irqs}:
+        steps.append("--other-cpus local")
+    if steps == ["--cpus local", "--other-cpus local"]:
+        steps = [" ".join(steps)]
+    return chain(napictl("pin", device, step) for step in steps)
+
+
+class _Apart(NamedTuple):
+    irq: Irq
+    queue: int
+    workers: CpuSet
+    polled: bool
+
+
+def distant_workers(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        groups = defaultdict(list)
+        for apart in _queues_apart(device, facts):
+            here, there = (_nodes(c, facts) for c in (_destination(apart.irq), apart.workers))
+            groups[bool(here and there and not here & there)].append(apart)
+        for other_node, group in groups.items():
+            costly = other_node and any(apart.polled for apart in group)
+            severity: Severity = "warning" if costly else "info"
+            yield Finding(
+                "worker-on-other-node" if other_node else "worker-on-other-cpu",
+                severity,
+                device.name,
+                f"RX queue {format_list(a.queue for a in group)} interrupts CPU "
+                f"{format_list(cpu for a in group for cpu in _destination(a.irq))}, but its "
+                f"workers run on CPU {format_list(cpu for a in group for cpu in a.workers)}"
+                + (", on another NUMA node" if other_node else ", so each packet changes caches"),
+                _reunite(device, group),
+            )
+
+
+def _queues_apart(device: Device, facts: Facts) -> Iterator[_Apart]:
+    for queue in device.rx.values():
+        fed = [p for p in facts.pollers if queue.napi in p.napis]
+        fed = [p for p in fed if p.busy_polls or facts.program_named]
+        workers = frozenset(cpu for poller in fed for cpu in poller.cpus)
+        irq = device.irqs.get(queue.irq or 0)
+        if irq and workers and _destination(irq) and not _destination(irq) & workers:
+            yield _Apart(irq, queue.id, workers, any(poller.busy_polls for poller in fed))
+
+
+def _nodes(cpus: CpuSet, facts: Facts) -> set[int]:
+    return {node for node, members in facts.cpus.nodes.items() if members & cpus}
+
+
+def _reunite(device: Device, group: Sequence[_Apart]) -> str:
+    if any(apart.irq.managed for apart in group):
+        return "the kernel manages these IRQs: move the workers, with CPUAffinity= or taskset"
+    cpus = (sorted(apart.workers)[i % len(apart.workers)] for i, apart in enumerate(group))
+    queues = format_list(apart.queue for apart in group)
+    return napictl("pin", device, f"--queues {queues} --cpus {','.join(map(str, cpus))}")

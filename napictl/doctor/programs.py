@@ -1,0 +1,211 @@
+"""Checks that the two halves of suspension meet: the NAPIs' and the programs'."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from napictl.cpuset import format_list
+from napictl.doctor.facts import Facts, Poller, defers, suspend_timeout
+from napictl.doctor.finding import Finding
+from napictl.doctor.fixes import SUSPEND_PRESET, chain, napictl, place, set_napis
+from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
+from napictl.model import Device, Napi
+from napictl.plan.compare import NEWER_KERNEL
+from napictl.settings import GRO_FLUSH, PREFER, SUSPEND, THREADED, USECS
+from napictl.units import format_duration
+
+
+def named_program(facts: Facts) -> Iterator[Finding]:
+    if fault := facts.program_fault:
+        yield Finding("app-without-epoll", "error", None, fault.message, fault.hint)
+    if not (facts.program_named and facts.pollers):
+        return
+    if not any(poller.napis for poller in facts.pollers):
+        yield Finding(
+            "app-without-traffic",
+            "info",
+            None,
+            f"no NAPI is known to feed {_names(facts.pollers)}, so its queues were not checked",
+            "run doctor again while clients are connected through a NIC",
+        )
+    elif not any(poller.busy_polls for poller in facts.pollers):
+        fed = [device for device in facts.devices if _feeding(device.napis, facts.pollers)]
+        suspending = any(suspend_timeout(napi) for device in fed for napi in device.napis)
+        if fed and not suspending and SUSPEND.name in facts.kernel.per_napi:
+            steps = [napictl("set", device, f"--preset {SUSPEND_PRESET}") for device in fed]
+            yield Finding(
+                "suspension-off",
+                "info",
+                None,
+                f"neither {_names(facts.pollers)} nor its queues are set up for IRQ suspension",
+                chain([*steps, _make_prefer(facts.pollers)]),
+            )
+
+
+def missing_program_half(facts: Facts) -> Iterator[Finding]:
+    if not facts.pollers_complete:
+        return
+    blame = _blame_named if facts.program_named else _blame_any
+    for device in facts.devices:
+        napis = [napi for napi in device.napis if suspend_timeout(napi)]
+        if napis and (blamed := blame(facts.pollers, {napi.id for napi in napis})):
+            lack, culprits = blamed
+            yield Finding(
+                "suspend-without-app",
+                "warning",
+                device.name,
+                f"the program's half is missing: {SUSPEND.name} is set on {place(device, napis)}, "
+                f"but {lack}",
+                _make_prefer(culprits) or "name your server to 'napictl app set'",
+            )
+
+
+def _blame_named(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Poller]] | None:
+    """Without traffic, any of its instances may turn out to be fed by these NAPIs."""
+    if any(poller.napis for poller in pollers):
+        culprits = [p for p in pollers if p.napis.keys() & ids and not p.prefers]
+    else:
+        culprits = [] if any(poller.prefers for poller in pollers) else list(pollers)
+    return (f"{PREFER.name} is off in {_names(culprits)}", culprits) if culprits else None
+
+
+def _blame_any(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Poller]] | None:
+    """One preferring program is enough: sshd and its like need not."""
+    fed = [poller for poller in pollers if poller.napis.keys() & ids]
+    preferring = {p.program for p in pollers if p.prefers and (p.napis.keys() & ids or not p.napis)}
+    if forgotten := [p for p in fed if p.program in preferring and not p.prefers]:
+        return f"{PREFER.name} is off in some workers of {_names(forgotten)}", forgotten
+    if preferring:
+        return None
+    lack = f"no program there has {PREFER.name} on"
+    if busiest := _busiest(fed, ids):
+        return f"{lack}; most of the sockets are those of {_names(busiest)}", busiest
+    return lack, []
+
+
+def _busiest(pollers: Sequence[Poller], ids: set[int]) -> list[Poller]:
+    sockets: Counter[str] = Counter()
+    for poller in pollers:
+        sockets[poller.program] += sum(count for n, count in poller.napis.items() if n in ids)
+    return [p for name, _ in sockets.most_common(1) for p in pollers if p.program == name]
+
+
+def _make_prefer(pollers: Iterable[Poller]) -> str:
+    return chain(f"napictl app set {p.selector} --preset {SUSPEND_PRESET}" for p in pollers)
+
+
+def missing_device_half(facts: Facts) -> Iterator[Finding]:
+    """With no time to poll, preferring serves suspension alone."""
+    pollers = [p for p in facts.pollers if p.prefers and not _spins(p, facts)]
+    for device in facts.devices:
+        if napis := _feeding((n for n in device.napis if not suspend_timeout(n)), pollers):
+            if not any(map(suspend_timeout, device.napis)):  # the next client may use any queue
+                napis = list(device.napis)
+            fed = [p for p in pollers if _feeding(napis, [p])]
+            yield _no_timeout(facts, fed, device, napis)
+    everywhere = [device for device in (*facts.devices, *facts.other_devices) if device.napis]
+    if (
+        pollers
+        and not any(poller.napis for poller in pollers)
+        and not any(suspend_timeout(napi) for device in everywhere for napi in device.napis)
+    ):
+        candidates = [device for device in facts.devices if device.napis]
+        only = candidates[0] if len(candidates) == 1 else None
+        yield _no_timeout(facts, pollers, only, only.napis if only else ())
+
+
+def _no_timeout(
+    facts: Facts, pollers: Sequence[Poller], device: Device | None, napis: Sequence[Napi]
+) -> Finding:
+    if SUSPEND.name not in facts.kernel.per_napi:
+        fix = f"{NEWER_KERNEL}; or use the preset napibusy on both sides"
+    elif device is None:
+        fix = f"name the NIC that its clients use to 'napictl set', with --preset {SUSPEND_PRESET}"
+    elif all(
+        defers(n) and int(n.values[GRO_FLUSH.name] or 0) < USUAL_SUSPEND_TIMEOUT for n in napis
+    ):
+        fix = set_napis(device, napis, f"--{SUSPEND.name} {format_duration(USUAL_SUSPEND_TIMEOUT)}")
+    else:
+        fix = set_napis(device, napis, f"--preset {SUSPEND_PRESET}")
+    return Finding(
+        "app-without-suspend",
+        "warning",
+        device.name if device else None,
+        f"the device's half is missing: {PREFER.name} is on in {_names(pollers)}, but "
+        f"{SUSPEND.name} is 0 on {place(device, napis) if device else 'every device'}",
+        fix,
+    )
+
+
+def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
+    pollers = [poller for poller in facts.pollers if poller.prefers and _spins(poller, facts)]
+    for device in facts.devices:
+        bare = (napi for napi in device.napis if not defers(napi) and not suspend_timeout(napi))
+        if napis := _feeding(bare, pollers):
+            yield Finding(
+                "app-without-deferral",
+                "warning",
+                device.name,
+                f"{_names(p for p in pollers if _feeding(napis, [p]))} prefers busy polling, but "
+                f"nothing defers IRQs on {place(device, napis)}, so they still interrupt it",
+                set_napis(device, napis, "--preset napibusy"),
+            )
+
+
+def _spins(poller: Poller, facts: Facts) -> bool:
+    return bool(poller.values[USECS.name] or facts.busy_poll_sysctl)
+
+
+def several_napis(facts: Facts) -> Iterator[Finding]:
+    examined = {napi.id for device in facts.devices for napi in device.napis}
+    existing = examined | {napi.id for device in facts.other_devices for napi in device.napis}
+    mixed = defaultdict(list)
+    for poller in facts.pollers:
+        napis = poller.napis.keys() & existing  # an idle socket remembers a NAPI that is gone
+        if len(napis) > 1 and napis & examined and (poller.busy_polls or facts.program_named):
+            mixed[poller.program].append((poller, napis))
+    for program, found in mixed.items():
+        widest = max((napis for _, napis in found), key=len)
+        devices = [d.name for d in facts.devices if any(n.id in widest for n in d.napis)]
+        instances = f"{len(found)} epoll instances" if found[1:] else "an epoll instance"
+        yield Finding(
+            "epoll-several-napis",
+            "warning" if any(poller.busy_polls for poller, _ in found) else "info",
+            devices[0] if len(devices) == 1 else None,
+            f"several NAPIs feed {instances} of {program}, such as {format_list(widest)}; an "
+            "instance polls only one, and the others wait for an interrupt or a timeout",
+            "give each worker the connections of one queue (memcached -N), or use one queue",
+        )
+
+
+def rps(facts: Facts) -> Iterator[Finding]:
+    polled = {napi for poller in facts.pollers if poller.busy_polls for napi in poller.napis}
+    for device in facts.devices:
+        ids: set[int | None] = {
+            napi.id
+            for napi in device.napis
+            if napi.id in polled
+            or suspend_timeout(napi)
+            or napi.values.get(THREADED.name) == "busy-poll"
+        }
+        if ids and len(ids) == len(device.napis):  # then so is a queue whose NAPI is unknown
+            ids.add(None)
+        if queues := [q.id for q in device.rx.values() if q.steering and q.napi in ids]:
+            folder = shlex.quote(f"/sys/class/net/{device.name}/queues")
+            numbers = " ".join(map(str, queues))
+            yield Finding(
+                "rps-on-polled-queue",
+                "warning",
+                device.name,
+                f"RPS hands the packets of RX queue {format_list(queues)} to other CPUs, so a "
+                "busy poll returns before they have reached their sockets",
+                f"for q in {numbers}; do echo 0 > {folder}/rx-$q/rps_cpus; done",
+            )
+
+
+def _feeding(napis: Iterable[Napi], pollers: Sequence[Poller]) -> list[Napi]:
+    return [napi for napi in napis if any(napi.id in poller.napis for poller in pollers)]
+
+
+def _names(pollers: Iterable[Poller]) -> str:
+    return ", ".join(dict.fromkeys(poller.program for poller in pollers))

@@ -1,0 +1,72 @@
+"""Checks of the kernel, and of each NAPI's values on their own."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from napictl.advice import Concern, concerns
+from napictl.doctor.facts import Facts, defers, suspend_timeout
+from napictl.doctor.finding import Finding
+from napictl.doctor.fixes import napictl, place, set_napis
+from napictl.model import Napi, Values
+from napictl.plan.compare import NEWER_KERNEL
+from napictl.settings import DEFER, GRO_FLUSH, SUSPEND
+from napictl.units import MS, format_duration
+
+USUAL_SUSPEND_TIMEOUT = 20 * MS
+
+
+def kernel_support(facts: Facts) -> Iterator[Finding]:
+    kernel = facts.kernel
+    if SUSPEND.name not in kernel.per_napi and (facts.devices or not facts.recorded):
+        lack = "cannot suspend IRQs" + ("" if kernel.per_napi else ", or set a single NAPI")
+        message = f"this kernel {lack}; deferral for a whole device and pinning work"
+        yield Finding("kernel-without-suspension", "info", None, message, NEWER_KERNEL)
+
+
+def idle_devices(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        if idle := device.why_idle:
+            yield Finding("device-idle", "info", device.name, f"it {idle.reason}", idle.hint)
+
+
+def combinations(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        affected: dict[tuple[Concern, str], list[Napi]] = defaultdict(list)
+        for napi in device.napis:
+            for concern in concerns(napi.values):
+                affected[concern, _remedy(concern, napi.values)].append(napi)
+        for (concern, remedy), napis in affected.items():
+            message = f"on {place(device, napis)}, {concern.message}"
+            fix = set_napis(device, napis, remedy)
+            yield Finding(concern.id, "warning", device.name, message, fix)
+        if not device.kernel.lists_napis:
+            for concern in concerns(device.device_wide):
+                fix = napictl("set", device, _remedy(concern, device.device_wide))
+                yield Finding(concern.id, "warning", device.name, concern.message, fix)
+
+
+def _remedy(concern: Concern, values: Values) -> str:
+    """The options that change the least."""
+    flush = f"--{GRO_FLUSH.name} 20us"
+    if concern.id == "long-flush-timeout":
+        return f"--{GRO_FLUSH.name} 200us"
+    if concern.id == "suspend-not-above-flush":
+        suspend = f"--{SUSPEND.name} {format_duration(USUAL_SUSPEND_TIMEOUT)}"
+        too_long = int(values[GRO_FLUSH.name] or 0) >= USUAL_SUSPEND_TIMEOUT
+        return f"{flush} {suspend}" if too_long else suspend
+    usual = {DEFER.name: f"--{DEFER.name} 100", GRO_FLUSH.name: flush}
+    return " ".join(option for name, option in usual.items() if not values.get(name))
+
+
+def suspend_delay(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        if napis := [napi for napi in device.napis if suspend_timeout(napi) and defers(napi)]:
+            longest = format_duration(max(map(suspend_timeout, napis)))
+            yield Finding(
+                "suspend-delay",
+                "info",
+                device.name,
+                f"on {place(device, napis)}, other traffic, ssh included, waits up to {longest} "
+                "whenever the program that suspends the IRQ stalls",
+                f"if that is too long, shorten {SUSPEND.name}, or steer that traffic elsewhere",
+            )

@@ -1,0 +1,112 @@
+"""A program's epoll instances, for a person and for a script."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from napictl.cpuset import format_cpus, format_list
+from napictl.discover.apps import Program
+from napictl.discover.arrivals import NET_CLS, Arrival, Source
+from napictl.render.documents import Document, values_document
+from napictl.render.output import Line
+from napictl.render.table import UNKNOWN, counted, short_list, table
+from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS, SUSPEND, format_value
+
+Sources = Mapping[int, Source]
+
+
+def program_lines(program: Program, arrivals: Sequence[Arrival], sources: Sources) -> list[Line]:
+    title = f"{program.name}: {counted(len(arrivals), 'epoll instance')}"
+    if len(program.processes) > 1:
+        title += f" in {len(program.processes)} processes"
+    settings = (setting.column for setting in EPOLL_SETTINGS)
+    instances = table(
+        ["PID", "FD", *settings, "THREAD", "CPUS", "SOCKETS", "NAPIS"], map(_row, arrivals)
+    )
+    napis = table(
+        ["NAPI", "DEVICE", "QUEUE", "IRQ", "ON", SUSPEND.column],
+        [_source_row(source) for _, source in sorted(sources.items())],
+    )
+    notes = [Line(note, "dim") for note in _notes(arrivals, sources)]
+    return [Line(title, "bold"), *instances, *([Line(""), *napis] if napis else []), *notes]
+
+
+def _row(arrival: Arrival) -> list[str]:
+    (first, *_), values = arrival.instance
+    threads = arrival.threads
+    return [
+        str(first.pid),
+        str(first.fd),
+        *(format_value(setting.name, values[setting.name]) for setting in EPOLL_SETTINGS),
+        counted(len(threads), "thread") if threads[1:] else format_list(threads) or UNKNOWN,
+        short_list(arrival.cpus) if arrival.cpus else UNKNOWN,
+        str(arrival.sockets),
+        "unknown" if arrival.napis is None else short_list(arrival.napis),
+    ]
+
+
+def _source_row(source: Source) -> list[str]:
+    irq, timeout = source.irq, source.napi.values.get(SUSPEND.name)
+    return [
+        str(source.napi.id),
+        source.device.name,
+        f"rx {format_list(source.queues)}" if source.queues else UNKNOWN,
+        str(irq.number) if irq else UNKNOWN,
+        (irq and format_cpus(irq.effective_cpus)) or UNKNOWN,
+        UNKNOWN if timeout is None else SUSPEND.format(timeout),
+    ]
+
+
+def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
+    for first, *others in (arrival.instance.holders for arrival in arrivals):
+        if others:
+            places = [f"PID {holder.pid} fd {holder.fd}" for holder in others]
+            more = f" and {len(places) - 3} more" if places[3:] else ""
+            yield f"PID {first.pid} fd {first.fd} is also {', '.join(places[:3])}{more}."
+    seen = [arrival for arrival in arrivals if arrival.napis is not None]
+    sampled, sockets = sum(a.sampled for a in seen), sum(a.sockets for a in seen)
+    ids = {napi for arrival in seen for napi in arrival.napis or ()}
+    if sampled < sockets:
+        yield f"The NAPIs are those of a sample: {sampled} of {sockets} sockets."
+    if len(seen) < len(arrivals):
+        yield f"The NAPIs are unknown: {NET_CLS}."
+    elif not ids:
+        yield "No socket has had a packet from a NAPI; look again while clients are connected."
+    if foreign := ids - sources.keys():
+        yield f"NAPI {short_list(foreign)} is gone, or in another network namespace (--netns)."
+
+
+def program_document(program: Program, arrivals: Sequence[Arrival], sources: Sources) -> Document:
+    return {
+        "app": program.name,
+        "processes": [{"pid": process.pid, "name": process.name} for process in program.processes],
+        "epolls": [_epoll(arrival, sources) for arrival in arrivals],
+    }
+
+
+def _epoll(arrival: Arrival, sources: Sources) -> Document:
+    (first, *others), values = arrival.instance
+    napis = [_napi(n, count, sources.get(n)) for n, count in (arrival.napis or {}).items()]
+    return {
+        "pid": first.pid,
+        "fd": first.fd,
+        "shared_with": [{"pid": holder.pid, "fd": holder.fd} for holder in others],
+        **values_document(EPOLL_SETTINGS, values),
+        "threads": list(arrival.threads) or None,
+        "worker_cpus": format_cpus(arrival.cpus or None),
+        "sockets": arrival.sockets,
+        "sampled": arrival.sampled,
+        "napis": None if arrival.napis is None else napis,
+    }
+
+
+def _napi(napi_id: int, sockets: int, source: Source | None) -> Document:
+    irq = source.irq if source else None
+    return {
+        "id": napi_id,
+        "sockets": sockets,
+        "device": source.device.name if source else None,
+        "queues": (source.queues or None) if source else None,
+        "irq": irq.number if irq else None,
+        "cpus": format_cpus(irq.cpus) if irq else None,
+        "effective_cpus": format_cpus(irq.effective_cpus) if irq else None,
+        **values_document(NAPI_SETTINGS, source.napi.values if source else {}),
+    }

@@ -1,0 +1,28 @@
+"""Findings, for a person."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from napictl.doctor.finding import Finding
+from napictl.render.output import Line, printable, width
+from napictl.render.table import counted
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
+_COMFORTABLE_WIDTH = 100
+
+
+def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
+    columns = max(min(width(), _COMFORTABLE_WIDTH) - 2, 20)
+    for finding in findings:
+        place = f"{finding.device}: " if finding.device else ""
+        yield Line(f"{finding.severity}: {place}{finding.id}", _STYLES[finding.severity])
+        message = printable(finding.message)
+        for text in textwrap.wrap(message, columns, break_long_words=False, break_on_hyphens=False):
+            yield Line(f"  {text}")
+        if finding.fix:  # never wrapped, so that it can be pasted
+            yield Line(f"  fix: {finding.fix}", "cyan")
+        yield Line("")
+    tally = Counter(finding.severity for finding in findings)
+    faults = [counted(tally[kind], kind) for kind in ("error", "warning") if tally[kind]]
+    yield Line(f"{' and '.join(faults) or 'No errors or warnings'}.")
