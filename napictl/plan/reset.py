@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from napictl.changes import Rank, Wish
+from napictl.changes import EVERY_SLOT, Rank, Wish
 from napictl.discover.survey import Survey
 from napictl.journal.intent import Intent
 from napictl.model import Device, Stack, Subject
@@ -35,7 +35,9 @@ def _plan(
     survey: Survey,
 ) -> Plan:
     plan = Plan({s.key: still_there(survey, s) for s in subjects}, stacks=list(stacks))
-    wishes = condensed(wish for wish in originals if wish.subject in plan.subjects)
+    # The last wish wins, and where several slots name one knob, the first record is the original.
+    newest_first = (wish for wish in reversed(originals) if wish.subject in plan.subjects)
+    wishes = condensed(sorted(newest_first, key=lambda wish: wish.slot != EVERY_SLOT))
     compare(plan, wishes)
     plan.raise_if_blocked()
     for key in dict.fromkeys(wish.subject for wish in wishes):

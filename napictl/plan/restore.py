@@ -115,8 +115,7 @@ def old_values(records: Sequence[Change]) -> list[Wish]:
     """Each slot's value from before the records, as wishes; those for every slot come first."""
     earliest: dict[tuple[str, str, str], Change] = {}
     for record in records:
-        if record.target != _TO_COME or record.slot == EVERY_SLOT:  # aliases come and go
-            earliest.setdefault((record.subject, record.setting, record.slot), record)
+        earliest.setdefault((record.subject, record.setting, record.slot), record)
     ordered = sorted(earliest.values(), key=lambda record: record.slot != EVERY_SLOT)
     return [Wish(r.subject, r.name, r.setting, r.slot, r.old) for r in ordered]
 
