@@ -1,0 +1,4 @@
+.PHONY: bench-daemon
+
+bench-daemon: $(BIN)/napictl
+	$(BIN)/python -m benchmarks.daemon
