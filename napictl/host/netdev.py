@@ -12,27 +12,30 @@ _QUEUE_TYPES = ("rx", "tx")
 _SETTINGS = {s.attribute: s.name for s in NAPI_SETTINGS if s.attribute}
 
 
-class _Counters(Message):
-    """`top` reads these for every queue each second, and pyroute2 takes ten times as long."""
+class _Numbers(Message):
+    """A layout of `uint` alone.
+
+    The daemon and `top` read these for every queue all the time. With pyroute2's decoder, which
+    takes ten times as long, they would miss their CPU budgets.
+    """
+
+    def __init__(self, names: dict[int, str]) -> None:
+        super().__init__({number: (name, "uint") for number, name in names.items()})
+        self._names = names
 
     def decode(self, data: bytes) -> Entry:
         return {
-            self._attributes[number][0]: int.from_bytes(value, sys.byteorder)
+            self._names[number]: int.from_bytes(value, sys.byteorder)
             for number, value in split_attributes(data[_HEADERS_SIZE:])
-            if number in self._attributes
+            if number in self._names
         }
 
 
-def _numbers(names: dict[int, str], layout: type[Message] = Message) -> Message:
-    return layout({number: (name, "uint") for number, name in names.items()})
-
-
-_NAPI = _numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **_SETTINGS})
-_QUEUE = _numbers({1: "id", 2: "ifindex", 3: "type", 4: "napi-id"})
-_QSTATS = _numbers(
+_NAPI = _Numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **_SETTINGS})
+_QUEUE = _Numbers({1: "id", 2: "ifindex", 3: "type", 4: "napi-id"})
+_QSTATS = _Numbers(
     {1: "ifindex", 2: "queue-type", 3: "queue-id", 4: "scope"}
-    | {8: "rx-packets", 9: "rx-bytes", 10: "tx-packets", 11: "tx-bytes"},
-    _Counters,
+    | {8: "rx-packets", 9: "rx-bytes", 10: "tx-packets", 11: "tx-bytes"}
 )
 
 _GET_POLICY, _POLICY_MAXIMUM = 10, 5
