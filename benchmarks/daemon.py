@@ -21,7 +21,7 @@ from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, spawn
 
 QUEUES = 64
-IDLE_S = 96  # a whole number of the daemon's intervals
+IDLE_S = 98  # a whole number of the daemon's intervals
 FLAPS, WARM_UP_FLAPS = 1000, 50
 Disturbance = Callable[[], object]
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from napictl.daemon.reports import Entry
 
 # A silent change is repaired within 10 s, with time to spare for the repair itself.
-INTERVAL_NS = 8 * SECOND
+INTERVAL_NS = 7 * SECOND
 
 
 def _parse_interval(text: str) -> int:
@@ -26,7 +26,7 @@ def _parse_interval(text: str) -> int:
 
 @click.command("daemon", epilog="Example: systemctl enable --now napictl")
 @options.files
-@options.time_option("--interval", "Look for silent changes this often (8s).", _parse_interval)
+@options.time_option("--interval", "Look for silent changes this often (7s).", _parse_interval)
 @options.dry_run
 @options.netns
 @options.json

@@ -110,13 +110,11 @@ class _Daemon:
     def _round(self) -> None:
         began, report = time.monotonic(), Report(self._report.subjects)
         with ExitStack() as stack:
-            if (refusal := self._lock(stack)) and not isinstance(refusal, CannotStore):
-                self._wait_for_lock(began)
-                return
-            self._schedule.begin(began)
             try:
-                if refusal:
-                    raise refusal
+                if not self._lock(stack):
+                    self._wait_for_lock(began)
+                    return
+                self._schedule.begin(began)
                 self._keep(report)
                 self._failed = False
             except Failure as error:
@@ -129,13 +127,18 @@ class _Daemon:
         self._report = report
         self._publish(report)
 
-    def _lock(self, stack: ExitStack) -> Failure | None:
+    def _lock(self, stack: ExitStack) -> bool:
+        """False while a command is at work."""
+        if self._dry_run:
+            return not self._journal.is_locked()
         try:
-            if not self._dry_run:
-                stack.enter_context(self._journal.lock(patience_s=0))
-        except Failure as error:
-            return error
-        return None
+            stack.enter_context(self._journal.lock(patience_s=0))
+        except CannotStore:
+            self._schedule.begin(time.monotonic())  # a round that fails at once
+            raise
+        except Failure:
+            return False
+        return True
 
     def _wait_for_lock(self, now: float) -> None:
         """In the main loop, where signals and the watchdog are still served."""
