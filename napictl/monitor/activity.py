@@ -36,6 +36,11 @@ class DeviceActivity(NamedTuple):
     def packets_per_interrupt(self) -> float | None:
         return ratio(self.packets, self.interrupts)
 
+    @property
+    def rx_interrupts(self) -> int | None:
+        """Of the vectors that serve an RX queue; all of them where that is not known."""
+        return None if self.interrupts is None else self.interrupts - (self.other_interrupts or 0)
+
 
 class Activity(NamedTuple):
     duration_ns: int

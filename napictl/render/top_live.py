@@ -164,11 +164,12 @@ def _gauges(activity: Activity) -> list[_Gauge]:
     share = activity.busy_polled_share
     packets = activity.per_second(total(device.packets for device in activity.devices))
     # A device without vectors, such as a veth, must not hide the interrupts of the others.
-    interrupts = activity.per_second(total(d.interrupts for d in activity.devices if d.device.irqs))
+    fired = total(d.rx_interrupts for d in activity.devices if d.device.irqs)
+    interrupts = activity.per_second(fired)
     return [
         _Gauge("Busy-polled*", share, top.percent(share, 1), _POLLED, full=1),
         _Gauge("Packets/s", packets, top.rate(packets), _PACKETS),
-        _Gauge("Interrupts/s", interrupts, top.rate(interrupts), _INTERRUPTS),
+        _Gauge("RX IRQs/s", interrupts, top.rate(interrupts), _INTERRUPTS),
         _Gauge("CPUs busy", activity.busy_cpus, top.busy_cpus(activity), _CPU, len(activity.cpus)),
     ]
 

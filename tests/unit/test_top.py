@@ -18,13 +18,13 @@ from tests.support.hosts import SyntheticHost
 from tests.support.running import ROOT
 
 
-def sample(second, packets, interrupts, polled=0, cpus=((0, 0),), shared_irq=False):
+def sample(second, packets, interrupts, polled=0, cpus=((0, 0),), shared_irq=False, other=0):
     """One NIC's counters by queue, and each CPU's idle and softirq ticks."""
     host = SyntheticHost()
     irqs = host.nic("eth0", queues=len(packets))
     for napi in host.netlink["napi"] if shared_irq else ():
         napi["irq"] = irqs[0]
-    for irq, count in zip([irqs[0] - 1, *irqs], [0, *interrupts], strict=True):
+    for irq, count in zip([irqs[0] - 1, *irqs], [other, *interrupts], strict=True):
         host.files[f"/sys/kernel/irq/{irq}/per_cpu_count"] = f"{count},0\n"
     host.netlink["qstats"] = [
         {"ifindex": 2, "queue-type": "rx", "queue-id": queue, "rx-packets": count}
@@ -54,6 +54,13 @@ def test_rates_follow_from_two_samples():
     rows = [line.text.split() for line in report_lines(Reading(0, activity, ()))]
     assert rows[3][1:] == ["rx0", "base", "102", "200", "25", "8.0", "0", "75%", "10%"]
     assert rows[4][4:7] == ["300", "0", "no-IRQ"]
+
+
+def test_the_gauge_of_rx_interrupts_leaves_out_other_vectors():
+    activity = between(sample(0, [0], [0]), sample(1, [90], [3], other=500))
+    assert activity.devices[0][1:4] == (90, 503, 500)
+    _, screen = view_of(Reading(0, activity, ()), (80, 24))
+    assert screen.lines[3].split()[:3] == ["RX", "IRQs/s", "3.0"]
 
 
 def test_a_counter_that_went_back_is_unknown_and_the_others_are_not():
