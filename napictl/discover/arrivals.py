@@ -10,24 +10,41 @@ from napictl.discover.apps import Instance
 from napictl.discover.survey import Survey
 from napictl.host.processes import Process
 from napictl.host.threads import Thread, read_threads
-from napictl.host.watched import Watched, incoming_napi, may_borrow_sockets, watched_sockets
+from napictl.host.watched import (
+    Watched,
+    descriptor_count,
+    incoming_napi,
+    may_borrow_sockets,
+    watched_sockets,
+)
 from napictl.model import Device, Irq, Napi
 
 _SAMPLE = 256  # sockets of one instance; fewer where there are many instances
 _SMALLEST_SAMPLE = 32
 _ALL_SAMPLES = 2048
+_MOST_DESCRIPTORS = 100_000
 
-NET_CLS = (
-    "its net_cls or net_prio cgroup is not ours, and a look at a socket would overwrite "
-    "the socket's class and priority"
+
+class Obscured(NamedTuple):
+    """Why an instance's NAPIs are unknown."""
+
+    reason: str
+    hint: str | None
+
+
+_NET_CLS = Obscured(
+    "its net_cls or net_prio cgroup is not ours, and a look would reclassify its sockets",
+    "run napictl in the program's net_cls and net_prio cgroups",
 )
+_TOO_MANY = Obscured("it has so many descriptors that listing its sockets would stall it", None)
 
 
 class Arrival(NamedTuple):
     instance: Instance
-    sockets: int
+    sockets: int | None = None
     sampled: int = 0
-    napis: Mapping[int, int] | None = None  # sampled sockets by NAPI id; None: see NET_CLS
+    napis: Mapping[int, int] = {}  # sampled sockets by NAPI id
+    obscured: Obscured | None = None
     threads: tuple[int, ...] = ()  # those caught waiting in it
     cpus: CpuSet = frozenset()  # where those may run; without any, where any thread may
 
@@ -52,16 +69,21 @@ def read_arrivals(instances: Sequence[Instance]) -> list[Arrival]:
     threads_of, borrowable = cache(read_threads), cache(may_borrow_sockets)
     arrivals = []
     for instance in instances:
-        first = instance.holders[0]
-        watched = watched_sockets(first.pid, first.fd)
         threads = {holder.pid: threads_of(holder.pid) for holder in instance.holders}
-        arrival = _with_workers(Arrival(instance, len(watched)), threads)
-        if all(borrowable(pid) for pid in threads):
-            found = _napis_of(instance, _spread(watched, size))
-            napis = {napi: count for napi, count in sorted(found.items()) if napi}
-            arrival = arrival._replace(sampled=found.total(), napis=napis)
-        arrivals.append(arrival)
+        arrival = _sampled(instance, size, all(map(borrowable, threads)))
+        arrivals.append(_with_workers(arrival, threads))
     return arrivals
+
+
+def _sampled(instance: Instance, size: int, borrowable: bool) -> Arrival:
+    if any(descriptor_count(holder.pid) > _MOST_DESCRIPTORS for holder in instance.holders):
+        return Arrival(instance, obscured=_TOO_MANY)
+    watched = watched_sockets(instance.holders[0].pid, instance.holders[0].fd)
+    if watched and not borrowable:
+        return Arrival(instance, len(watched), obscured=_NET_CLS)
+    found = _napis_of(instance, _spread(watched, size))
+    napis = {napi: count for napi, count in sorted(found.items()) if napi}
+    return Arrival(instance, len(watched), found.total(), napis)
 
 
 def _spread(watched: list[Watched], size: int) -> list[Watched]:
@@ -91,7 +113,7 @@ def _with_workers(arrival: Arrival, threads: Mapping[int, list[Thread]]) -> Arri
 
 def find_sources(survey: Survey, arrivals: Iterable[Arrival]) -> dict[int, Source]:
     """By NAPI id. One that is missing is in another namespace, or its link has restarted."""
-    wanted = {napi for arrival in arrivals for napi in arrival.napis or ()}
+    wanted = {napi for arrival in arrivals for napi in arrival.napis}
     entries = survey.host.netlink("napi") if wanted else None
     indexes = {entry["ifindex"] for entry in entries or [] if entry["id"] in wanted}
     devices = [survey.device(survey.links[i]) for i in sorted(indexes) if i in survey.links]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from napictl.discover.apps import Program, read_processes, read_program, why_no_instance
-from napictl.discover.arrivals import NET_CLS, Arrival, read_arrivals
+from napictl.discover.arrivals import Arrival, read_arrivals
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts, Gap, Poller, busy_polls, suspend_timeout
 from napictl.errors import BadInput, Failure
@@ -108,13 +108,11 @@ def _with_pollers(
     facts: Facts, name: str, selector: Sequence[str], arrivals: Sequence[Arrival]
 ) -> Facts:
     pollers = [
-        Poller(name, shlex.join(selector), a.instance.values, a.napis or {}, a.cpus)
-        for a in arrivals
+        Poller(name, shlex.join(selector), a.instance.values, a.napis, a.cpus) for a in arrivals
     ]
     facts = replace(facts, pollers=[*facts.pollers, *pollers])
-    if any(a.napis is None and a.sockets for a in arrivals):
-        hint = "run napictl in the program's net_cls and net_prio cgroups"
-        return _with_gap(facts, f"the NAPIs that feed {name}", NET_CLS, hint)
+    for reason, hint in dict.fromkeys(a.obscured for a in arrivals if a.obscured):
+        facts = _with_gap(facts, f"the NAPIs that feed {name}", reason, hint)
     return facts
 
 
@@ -140,7 +138,9 @@ def _with_wishes(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
             facts = _with_gap(facts, what, failure.message, failure.hint)
         elif not pending:
             obstacles.append(failure)
-    pins = [wish for wish in (*plan.wishes, *plan.honoured) if wish.setting == IRQ_CPUS]
+    # The journal remembers a profile's pins, even if that can't be read at present.
+    wishes = (*intent.wishes, *plan.wishes, *plan.honoured)
+    pins = [wish for wish in wishes if wish.setting == IRQ_CPUS]
     pinned = frozenset(
         knob.target.irq or 0
         for device in facts.devices

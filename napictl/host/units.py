@@ -28,7 +28,8 @@ def service_of(pid: int) -> str | None:
     pattern = r"^\d+:(?:name=systemd)?:(?:/[^/\n]+\.slice)*/_?([^/\n]+\.service)(?:/|$)"
     with suppress(OSError), open(f"/proc/{pid}/cgroup", errors="replace") as file:
         found = re.search(pattern, file.read(), re.M)
-        if found and not found[1].startswith("user@"):  # that one holds a user's every program
+        # user@ holds a user's every program. In a container, the path may be the host's.
+        if found and not found[1].startswith("user@") and pid in unit_pids(found[1]):
             return found[1]
     return None
 

@@ -18,7 +18,15 @@ class Watched(NamedTuple):
     inode: int
 
 
+def descriptor_count(pid: int) -> int:
+    try:
+        return os.stat(f"/proc/{pid}/fd").st_size
+    except OSError:
+        return 0
+
+
 def watched_sockets(pid: int, epoll_fd: int) -> list[Watched]:
+    """The kernel locks the instance while it lists them, which holds up its epoll_wait."""
     with socket.socket(socket.AF_UNIX) as own:
         sockfs = os.minor(os.fstat(own.fileno()).st_dev)
     pattern = rf"^tfd: +(\d+) .* ino:([0-9a-f]+) sdev:{sockfs:x}$"

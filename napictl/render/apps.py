@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from napictl.cpuset import format_cpus, format_list
 from napictl.discover.apps import Program
-from napictl.discover.arrivals import NET_CLS, Arrival, Source
+from napictl.discover.arrivals import Arrival, Source
 from napictl.render.documents import Document, values_document
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, counted, short_list, table
@@ -38,8 +38,8 @@ def _row(arrival: Arrival) -> list[str]:
         *(format_value(setting.name, values[setting.name]) for setting in EPOLL_SETTINGS),
         counted(len(threads), "thread") if threads[1:] else format_list(threads) or UNKNOWN,
         short_list(arrival.cpus) if arrival.cpus else UNKNOWN,
-        str(arrival.sockets),
-        "unknown" if arrival.napis is None else short_list(arrival.napis),
+        "unknown" if arrival.sockets is None else str(arrival.sockets),
+        "unknown" if arrival.obscured else short_list(arrival.napis),
     ]
 
 
@@ -61,14 +61,14 @@ def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
             places = [f"PID {holder.pid} fd {holder.fd}" for holder in others]
             more = f" and {len(places) - 3} more" if places[3:] else ""
             yield f"PID {first.pid} fd {first.fd} is also {', '.join(places[:3])}{more}."
-    seen = [arrival for arrival in arrivals if arrival.napis is not None]
-    sampled, sockets = sum(a.sampled for a in seen), sum(a.sockets for a in seen)
-    ids = {napi for arrival in seen for napi in arrival.napis or ()}
+    seen = [arrival for arrival in arrivals if not arrival.obscured]
+    sampled, sockets = sum(a.sampled for a in seen), sum(a.sockets or 0 for a in seen)
+    ids = {napi for arrival in seen for napi in arrival.napis}
     if sampled < sockets:
         yield f"The NAPIs are those of a sample: {sampled} of {sockets} sockets."
-    if len(seen) < len(arrivals):
-        yield f"The NAPIs are unknown: {NET_CLS}."
-    elif not ids:
+    for reason in dict.fromkeys(a.obscured.reason for a in arrivals if a.obscured):
+        yield f"The NAPIs are unknown: {reason}."
+    if not ids and len(seen) == len(arrivals):
         yield "No socket has had a packet from a NAPI; look again while clients are connected."
     if foreign := ids - sources.keys():
         yield f"NAPI {short_list(foreign)} is gone, or in another network namespace (--netns)."
@@ -84,7 +84,7 @@ def program_document(program: Program, arrivals: Sequence[Arrival], sources: Sou
 
 def _epoll(arrival: Arrival, sources: Sources) -> Document:
     (first, *others), values = arrival.instance
-    napis = [_napi(n, count, sources.get(n)) for n, count in (arrival.napis or {}).items()]
+    napis = [_napi(n, count, sources.get(n)) for n, count in arrival.napis.items()]
     return {
         "pid": first.pid,
         "fd": first.fd,
@@ -94,7 +94,7 @@ def _epoll(arrival: Arrival, sources: Sources) -> Document:
         "worker_cpus": format_cpus(arrival.cpus or None),
         "sockets": arrival.sockets,
         "sampled": arrival.sampled,
-        "napis": None if arrival.napis is None else napis,
+        "napis": None if arrival.obscured else napis,
     }
 
 
