@@ -1,0 +1,36 @@
+"""Asking `doctor`, and doing as it says."""
+
+import shlex
+import subprocess
+
+from tests.support.running import napictl
+
+
+def findings(*arguments):
+    """By id. Checks that the exit code agrees with the severities."""
+    result = napictl("doctor", "--json", *arguments, expect=None)
+    assert result.code in (0, 3), result
+    listed = result.json["findings"]
+    assert result.code == (3 if any(f["severity"] != "info" for f in listed) else 0)
+    return {finding["id"]: finding for finding in reversed(listed)}
+
+
+def faults(*arguments):
+    """The errors and warnings."""
+    return {key: f for key, f in findings(*arguments).items() if f["severity"] != "info"}
+
+
+def run_fix(finding):
+    for command in finding["fix"].split(" && "):
+        if command.startswith("napictl "):
+            napictl(*shlex.split(command)[1:])
+        else:
+            subprocess.run(command, shell=True, check=True, stdout=subprocess.DEVNULL)
+
+
+def raised_and_mended(finding_id, *arguments):
+    """Returns the finding, once its fix has cleared it."""
+    finding = findings(*arguments)[finding_id]
+    run_fix(finding)
+    assert finding_id not in findings(*arguments)
+    return finding
