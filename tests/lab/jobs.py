@@ -20,6 +20,7 @@ class Jobs:
         self._exchange = exchange
         self._qemu_pid = qemu_pid
         self._running: dict[Path, subprocess.Popen[bytes]] = {}
+        self._stopped: set[Path] = set()
 
     def serve(self) -> None:
         for request in (self._exchange / "jobs").glob("*.request"):
@@ -30,8 +31,8 @@ class Jobs:
                 _kill_group(self._running.pop(job))
                 job.with_suffix(".partial").write_text(str(process.returncode))
                 job.with_suffix(".partial").rename(job.with_suffix(".result"))
-            elif job.with_suffix(".stop").exists():
-                job.with_suffix(".stop").unlink()
+            elif job.with_suffix(".stop").exists() and job not in self._stopped:
+                self._stopped.add(job)  # removing the file would fail the guest's open() of it
                 process.send_signal(signal.SIGINT)
 
     def close(self) -> None:

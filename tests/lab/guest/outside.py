@@ -42,7 +42,6 @@ class Job:
 
     def stop(self) -> subprocess.CompletedProcess[str]:
         """Send SIGINT, and SIGKILL two seconds later."""
-        # Not touch(): the host may remove the file before that has set its times.
         self._path.with_suffix(".stop").write_bytes(b"")
         return self.wait()
 
