@@ -30,8 +30,8 @@ def add_pins(plan: Plan, rule: Rule, devices: Sequence[Device], cpus: Cpus) -> N
                 used[pool] += len(selected)
                 if used[pool] > len(pool):
                     plan.note(
-                        f"{device.name}: more queues than CPUs ({format_list(pool)}), "
-                        "so the list wraps around and some CPUs take several"
+                        f"{device.name}: there are too few CPUs for one each, "
+                        f"so the list ({format_list(pool)}) wraps around"
                     )
                 cpu_of = {n: pool[i % len(pool)] for i, n in enumerate(selected, start)}
                 (_pin_vectors if device.passed_through else _pin_queues)(plan, rule, device, cpu_of)

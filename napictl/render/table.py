@@ -23,12 +23,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: str = 
 
 
 def runs(items: Iterable[T], continues: Callable[[list[T], T], bool]) -> list[list[T]]:
+    """Runs of three or more, and single items. Any two numbers have a step, so a pair is no run."""
     found: list[list[T]] = []
     for item in items:
+        if found and len(found[-1]) == 2 and not continues(found[-1], item):
+            found.append([found[-1].pop()])
         if found and continues(found[-1], item):
             found[-1].append(item)
         else:
             found.append([item])
+    if found and len(found[-1]) == 2:
+        found.append([found[-1].pop()])
     return found
 
 
@@ -48,7 +53,7 @@ def series(numbers: Sequence[int | None]) -> str:
         return str(first)
     if abs(last - first) == len(numbers) - 1:
         return f"{first}..{last}"
-    return ",".join(map(str, numbers)) if len(numbers) < 4 else f"{first},{numbers[1]}..{last}"
+    return f"{first},{numbers[1]}..{last}"
 
 
 def short_list(ids: Iterable[int]) -> str:

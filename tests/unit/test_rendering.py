@@ -63,9 +63,17 @@ def test_in_a_pipe_every_row_names_its_device(big):
 
 def test_an_irq_outside_its_mask_is_never_folded_away(tmp_path):
     host = SyntheticHost()
-    host.route(host.nic("eth0")[2], "1-7", "0")
+    host.route(host.nic("eth0", queues=5)[3], "1-7", "0")
     rows = [row.split() for row in napictl("show", "--from", host.save(tmp_path)).out.splitlines()]
-    assert [(row[2], row[6]) for row in rows[2:5]] == [("0..1", "0"), ("2", "0*"), ("3", "0")]
+    assert [(row[2], row[6]) for row in rows[2:5]] == [("0..2", "0"), ("3", "0*"), ("4", "0")]
+
+
+def test_two_pinned_queues_do_not_read_as_one_set(tmp_path):
+    host = SyntheticHost()
+    for irq, cpu in zip(host.nic("eth0", queues=5), "07123", strict=True):
+        host.route(irq, cpu)
+    rows = napictl("show", "--from", host.save(tmp_path)).out.splitlines()[2:]
+    assert [row.split()[5] for row in rows] == ["0", "7", "1..3"]
 
 
 def test_changes_fold(big):
