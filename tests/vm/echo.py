@@ -7,6 +7,7 @@ python3 -m tests.vm.echo load ADDRESS...
 import contextlib
 import fcntl
 import math
+import os
 import select
 import socket
 import struct
@@ -45,6 +46,7 @@ def serve(address, seconds=math.inf, service_seconds=0):
 def load(addresses):
     """Answer every echo with a new request, so that each server always has a backlog."""
     heard = dict.fromkeys(addresses, -math.inf)
+    tags = {}
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         sock.settimeout(LOST_AFTER / 4)
         while True:
@@ -52,13 +54,15 @@ def load(addresses):
             with contextlib.suppress(OSError):
                 data, server = sock.recvfrom(64)
                 heard[server[0]] = time.monotonic()
-                sock.sendto(data, server)
+                # A request given up for lost may turn up, and must not add to those in flight.
+                if data == tags.get(server[0]):
+                    sock.sendto(data, server)
             for address in addresses:
                 if time.monotonic() - heard[address] > LOST_AFTER:
-                    heard[address] = time.monotonic()
+                    heard[address], tags[address] = time.monotonic(), os.urandom(8)
                     with contextlib.suppress(OSError):
                         for _ in range(IN_FLIGHT):
-                            sock.sendto(b"request", (address, PORT))
+                            sock.sendto(tags[address], (address, PORT))
 
 
 if __name__ == "__main__":
