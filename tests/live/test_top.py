@@ -145,8 +145,8 @@ def test_the_view_outlives_its_device(v0):
         screen.wait_for("^v0 +all")
         sh("ip link del v0")
         screen.wait_for("v0 is gone")
-        add_veth(queues=2)
-        screen.wait_for("^v0 +rx0-1")
+        add_veth(queues=8)
+        screen.wait_for("^v0 +rx0-7")
 
 
 def test_a_count_leaves_the_last_report_on_the_screen(v0):
