@@ -49,8 +49,13 @@ def test_fewer_cpus_wrap_with_a_notice(pin):
 def test_split_vectors_go_together(pin):
     changes = pin("virtio-queue-link-only.json", "ens3", "--cpus", "2,1").json["changes"]
     assert changes[0] == {
-        "device": "ens3", "queue": 0, "queue_type": "rx", "irq": 25,
-        "setting": "irq-cpus", "old": "0-3", "new": "2",
+        "device": "ens3",
+        "queue": 0,
+        "queue_type": "rx",
+        "irq": 25,
+        "setting": "irq-cpus",
+        "old": "0-3",
+        "new": "2",
     }
     assert {c["irq"]: c["new"] for c in changes if "irq" in c} == {
         25: "2",
