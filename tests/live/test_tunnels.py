@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.daemons import problem, running_daemon, section
 from tests.support.namespaces import sh
 from tests.support.rawnetlink import BASE, SUSPEND20, timings
-from tests.support.running import napictl
+from tests.support.running import eventually, napictl
 from tests.support.tunnels import add_underlay, findings, ip, paths, refusal
 
 FLOOD = "00:00:00:00:00:00"
@@ -200,6 +201,21 @@ def test_a_profile_waits_for_the_route(write_profile):
     ip("route add 192.0.2.1 via 10.2.0.9")
     napictl("apply")
     assert (set(timings("nic1")), set(timings("nic2"))) == ({BASE}, {SUSPEND20})
+
+
+def test_the_daemon_follows_a_peer_to_another_nic(write_profile):
+    write_profile(section("vx0"))
+    add_vxlan("remote 192.0.2.1")
+    with running_daemon():
+        problem("vx0 has no route to its peer")
+        ip("route add 192.0.2.1 via 10.1.0.9")
+        eventually(lambda: set(timings("nic1")) == {SUSPEND20})
+        assert set(timings("nic2")) == {BASE}
+        ip("route replace 192.0.2.1 via 10.2.0.9")
+        eventually(lambda: set(timings("nic2")) == {SUSPEND20})
+    assert set(timings("nic1")) == {SUSPEND20}
+    napictl("reset", "nic1")
+    assert set(timings("nic1")) == {BASE}
 
 
 def test_a_glob_does_not_reach_through_a_tunnel(write_profile):
