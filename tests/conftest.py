@@ -1,6 +1,15 @@
 import os
+import signal
 
 import pytest
+
+
+def pytest_configure():
+    """A background job or nohup passes on ignored signals, and napictl would honour that."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            interrupt = number == signal.SIGINT
+            signal.signal(number, signal.default_int_handler if interrupt else signal.SIG_DFL)
 
 
 @pytest.hookimpl(hookwrapper=True)
