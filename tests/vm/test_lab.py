@@ -10,8 +10,8 @@ import pytest
 
 GUEST = [
     {"kernels": ["6.1", "6.12", "series", "mainline"]},
-    {"numa": True, "iommu": True, "append": "isolcpus=3"},
-    {"systemd": True},
+    {"kernels": ["mainline"], "numa": True, "iommu": True, "append": "isolcpus=3"},
+    {"kernels": ["series"], "systemd": True},
 ]
 
 ARGUMENTS = Path("/proc/cmdline").read_text().split()
