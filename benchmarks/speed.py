@@ -55,8 +55,9 @@ def compare(title: str, first: Work, second: Work, pairs: int = PAIRS) -> None:
 
 
 def ynl_command() -> list[str]:
-    with cache.lock():
-        source.update(source.key())
+    if not source.is_current(source.key()):
+        with cache.lock():
+            source.update(source.key())
     spec = source.TREE / "Documentation/netlink/specs/netdev.yaml"
     client = source.TREE / "tools/net/ynl/cli.py"
     # Newer kernels report attributes that 6.12's spec lacks.

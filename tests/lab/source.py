@@ -10,6 +10,7 @@ TARBALL = Path("/usr/src/linux-source-6.12.tar.xz")
 SERIES = CHECKOUT / "kernel"
 # A fixed path, so that make and ccache recognise their earlier work.
 TREE = CACHE / "linux/src"
+STAMP = TREE.with_suffix(".key")
 
 
 def key() -> str:
@@ -19,25 +20,28 @@ def key() -> str:
     return digest(version, SERIES / "series", SERIES / "apply", *sorted(SERIES.glob("*.patch")))
 
 
+def is_current(wanted: str) -> bool:
+    return STAMP.exists() and STAMP.read_text() == wanted
+
+
 def update(wanted: str) -> None:
     """Make TREE the source whose key is `wanted`. The caller holds the lock.
 
     The series goes onto a fresh tree, so nothing of an earlier one can linger. Only the files
     that then differ are copied over, so make rebuilds no more than it must.
     """
-    stamp = TREE.with_suffix(".key")
-    if stamp.exists() and stamp.read_text() == wanted:
+    if is_current(wanted):
         return
     fresh = empty_directory(TREE.with_name("fresh"))
     run("tar", "--extract", "--strip-components=1", "--file", TARBALL, cwd=fresh)
     run(SERIES / "apply", fresh)
     if key() != wanted:
         raise LabError("the series changed during the run: start again")
-    stamp.unlink(missing_ok=True)
+    STAMP.unlink(missing_ok=True)
     if TREE.exists():
         run("rsync", "--recursive", "--links", "--perms", "--checksum", "--delete",
             f"{fresh}/", TREE)  # fmt: skip
         shutil.rmtree(fresh)
     else:
         fresh.rename(TREE)
-    stamp.write_text(wanted)
+    STAMP.write_text(wanted)
