@@ -1,0 +1,1 @@
+"""The comparison of presets that docs/performance.md reports."""

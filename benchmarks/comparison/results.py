@@ -1,0 +1,71 @@
+"""The raw results, and the published ones that they are compared with."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from napictl.tune.noise import Summary
+
+FOLDER = Path(__file__).parent / "raw"
+KERNELS = ("series", "mainline")
+PRESETS = ("base", "defer20", "napibusy", "fullbusy", "suspend20")
+SHARES = (20, 60, 90)  # of base's capacity
+SATURATION = "saturation"
+LOADS = (*(f"{share}%" for share in SHARES), SATURATION)
+
+RATE, MEAN, P50, P99 = "requests_per_second", "mean_latency_ns", "p50_latency_ns", "p99_latency_ns"
+CPU, IRQS, ALL_IRQS = "cpus_busy", "interrupts_per_second", "host_interrupts_per_second"
+
+# From the cover letter of the IRQ suspension series, v3, by Joe Damato and Martin Karsten:
+# requests/s, mean and p99 latency in microseconds, and CPU in percent. Its base peaks at a million,
+# so 200K and 600K are 20% and 60%. It has no 90%; 800K is the nearest below.
+_PUBLISHED = {
+    "20%": {
+        "base": (200024, 127, 458, 25),
+        "defer20": (199986, 72, 178, 25),
+        "napibusy": (200009, 115, 299, 56),
+        "fullbusy": (200040, 58, 167, 100),
+        "suspend20": (199952, 69, 170, 29),
+    },
+    "60%": {
+        "base": (600031, 166, 631, 61),
+        "defer20": (599888, 89, 243, 66),
+        "napibusy": (599980, 79, 280, 96),
+        "fullbusy": (600041, 69, 227, 100),
+        "suspend20": (600026, 81, 254, 64),
+    },
+    "90%": {
+        "base": (800034, 198, 698, 84),
+        "defer20": (800009, 132, 399, 89),
+        "napibusy": (799870, 81, 273, 99),
+        "fullbusy": (799927, 78, 253, 100),
+        "suspend20": (799979, 90, 290, 78),
+    },
+    SATURATION: {
+        "base": (1005592, 4651, 14979, 100),
+        "defer20": (984663, 4774, 14920, 100),
+        "napibusy": (1077516, 4345, 15957, 100),
+        "fullbusy": (1236608, 3715, 12805, 100),
+        "suspend20": (1220056, 3752, 12602, 100),
+    },
+}
+
+
+def published(load: str, preset: str, metric: str) -> float:
+    return _PUBLISHED[load][preset][(RATE, MEAN, P99, CPU).index(metric)]
+
+
+class Measured:
+    """One kernel's raw results: what `napictl tune --json` printed for each load."""
+
+    def __init__(self, folder: Path, kernel: str) -> None:
+        self.name = kernel
+        self.raw: dict[str, Any] = json.loads((folder / f"{kernel}.json").read_text())
+
+    def summary(self, load: str, preset: str, metric: str, per_request: bool = False) -> Summary:
+        presets = {entry["name"]: entry for entry in self.raw["loads"][load]["tune"]["presets"]}
+        runs = presets[preset]["runs"]
+        return Summary.of([run[metric] / (run[RATE] if per_request else 1) for run in runs])
+
+    def median(self, load: str, preset: str, metric: str) -> float:
+        return self.summary(load, preset, metric).median
