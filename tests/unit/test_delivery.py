@@ -1,0 +1,35 @@
+"""The kernel may accept a mask, and still deliver the IRQ elsewhere."""
+
+import json
+from itertools import count
+
+import pytest
+
+from napictl.changes import Change, Target
+from napictl.host.recorded import RecordedHost
+from napictl.transactions.delivery import delivery_notices
+from tests.support.hosts import SyntheticHost
+
+
+@pytest.mark.parametrize(
+    ("effective", "interrupts", "expected"),
+    [
+        ("2", 5, []),
+        ("0", 0, [("note", "pending: IRQ 102 will move")]),
+        ("0", 5, [("warning", "eth0: the move of IRQ 102 failed")]),
+    ],
+)
+def test_pending_is_told_from_failed(tmp_path, effective, interrupts, expected):
+    machine, counter = SyntheticHost(), count(step=interrupts)
+    [irq] = machine.nic("eth0", queues=1)
+    machine.route(irq, "2", effective)
+
+    class Firing(RecordedHost):
+        def read(self, path):
+            return f"{next(counter)},0" if path.endswith("per_cpu_count") else super().read(path)
+
+    host = Firing(json.loads(machine.save(tmp_path).read_text()))
+    change = Change("key", "eth0", "irq-cpus", "rx-0", Target(irq=irq), "0-7", "2")
+    notices = list(delivery_notices(host, [change]))
+    assert [level for level, _ in notices] == [level for level, _ in expected]
+    assert all(n.message.startswith(start) for n, (_, start) in zip(notices, expected, strict=True))
