@@ -4,6 +4,7 @@ Help and completion must start fast, so a verb's module is loaded only when it i
 imports what does the work only when it runs.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -16,6 +17,7 @@ from napictl.errors import BadInput, Failure
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    _open_closed_streams()
     invocation = Invocation(list(sys.argv[1:] if arguments is None else arguments))
     try:
         with signals.raised():
@@ -28,10 +30,19 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     sys.exit(code)
 
 
+def _open_closed_streams() -> None:
+    """Python leaves a closed one as None, and its descriptor would go to our next file."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - open until we exit
+
+
 def _run(invocation: Invocation) -> int:
     try:
         code = root.main(invocation.arguments, "napictl", standalone_mode=False, obj=invocation)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "napictl"
-        raise BadInput(error.format_message(), f"see '{command} --help'") from None
+        raise BadInput(
+            " ".join(error.format_message().split()), f"see '{command} --help'"
+        ) from None
     return code if isinstance(code, int) else 0

@@ -57,3 +57,10 @@ def test_the_codec_loads_alone_and_leaves_pyroute2_importable():
         "import pyroute2; assert pyroute2.IPRoute and pyroute2.netlink.nlmsg"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(("script", "code"), [("presets >&-", 0), ("show --from - <&- 2>&-", 2)])
+def test_closed_streams_are_no_crash(script, code):
+    command = ["sh", "-c", f'"$0" -m napictl {script}', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (code, "")
