@@ -151,19 +151,13 @@ def _loops(path: tuple[Link, ...]) -> Iterator[Failure]:
 
 def _lost_peers(tunnel: Tunnel) -> Iterator[Failure]:
     name, routes = tunnel.link.name, tunnel.routes or ()
-
-    def which(kind: str) -> str | None:
-        count = sum(route.peers for route in routes if route.type == kind)
-        if count == 1 and len(routes) == 1:
-            return "its peer"
-        return f"{count} of its peers" if count else None
-
-    if peers := which("unreachable"):
+    if count := sum(route.peers for route in routes if route.type == "unreachable"):
+        peers = "its peer" if count == len(routes) == 1 else f"{count} of its peers"
         hint = f"add the route and any local address that the tunnel needs, or {_NAME_THE_NIC}"
         yield NoPorts(f"{name} has no route to {peers}", hint)
-    if peers := which("local"):
+    if any(route.type == "local" for route in routes):
         hint = "no NIC carries that traffic; check the tunnel's remote address"
-        yield Failure(f"{name} reaches {peers} within this host", hint)
+        yield Failure(f"{name} has a peer within this host", hint)
 
 
 def _no_peer(tunnel: Tunnel) -> Failure:
