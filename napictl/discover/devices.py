@@ -132,9 +132,12 @@ def _join(
     queues = []
     for (kind, number), napi_id in linked.items():
         irq, source = irq_of[napi_id] if napi_id else None, "netlink"
-        if irq is None:
-            irq, source = by_name.get((kind, number)), "name"
-        if napi_id is None and irq is not None and len(napis_on[irq]) == 1:
+        named = by_name.get((kind, number))
+        # Netlink has one IRQ for a NAPI. Where that is the RX vector, TX may have its own (e1000e).
+        own_vector = kind == "tx" and irq == by_name.get(("rx", number)) and named not in napis_on
+        if irq is None or (named and own_vector):
+            irq, source = named, "name"
+        if napi_id is None and irq is not None and len(napis_on.get(irq, ())) == 1:
             napi_id = napis_on[irq][0]
         mask = link.path and host.read(
             f"{link.path}/queues/{kind}-{number}/{_STEERING_FILES[kind]}"

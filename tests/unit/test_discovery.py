@@ -103,6 +103,19 @@ def test_a_shared_legacy_line(tmp_path):
     )
 
 
+def test_a_tx_queue_keeps_its_own_vector_though_it_shares_the_napi(tmp_path):
+    host = SyntheticHost()
+    [rx] = host.nic("eth0", queues=1, driver="e1000e")
+    host.files[f"/sys/kernel/irq/{rx}/actions"] = "eth0-rx-0\n"
+    host.files[f"/sys/kernel/irq/{rx - 1}/actions"] = "eth0\n"
+    tx = host.vector("/sys/devices/pci0000:00/0000:01:00.0", "eth0-tx-0")
+    queues = napictl("--json", "--from", host.save(tmp_path)).json["devices"][0]["queues"]
+    assert [(q["napi"], q["irq"], q["irq_source"]) for q in queues] == [
+        (8193, rx, "netlink"),
+        (8193, tx, "name"),
+    ]
+
+
 def test_a_napis_irq_tells_its_queue():
     arguments = ["--from", HOSTS / "iavf-irq-link-only.json", "--json"]
     queue = napictl("show", *arguments).json["devices"][0]["queues"][2]
