@@ -18,10 +18,21 @@ from tests.lab.verdict import PANIC, Verdict, judge
 RUNS_KEPT = 100
 POLL_SECONDS = 0.03
 CONSOLE_LINES_SHOWN = 60
+# Linux patches live code through a temporary int3. With several emulated CPUs, QEMU 7.2 now and
+# then runs its translation of that after the kernel has taken it out again.
+STALE_BREAKPOINT = "int3: 0000"
 
 
 def boot(guest: Guest, work: dict[str, list[str]], quiet: bool = False) -> Verdict:
     """Run `work`, which is {"pytest": arguments} or {"command": argv}, in a new guest."""
+    verdict = _boot(guest, work, quiet)
+    if any(STALE_BREAKPOINT in failure for failure in verdict.failures):
+        say(f"{guest} ran into a breakpoint that the kernel had removed: booting once more")
+        verdict = _boot(guest, work, quiet)
+    return verdict
+
+
+def _boot(guest: Guest, work: dict[str, list[str]], quiet: bool) -> Verdict:
     kernel, root = KERNELS[guest.kernel](), disks.root()
     with lock():
         if guest.source:

@@ -8,7 +8,7 @@ from tests.lab import events
 
 PANIC = "Kernel panic - not syncing"
 WARNING = re.compile(
-    r"WARNING:|BUG:|kernel BUG at|Oops:|UBSAN:|Call Trace:|general protection fault"
+    r"WARNING:|BUG:|kernel BUG at|Oops:|int3: 0000|UBSAN:|Call Trace:|general protection fault"
     r"|detected stall|blocked for more than|unregister_netdevice: waiting|NETDEV WATCHDOG"
 )
 
