@@ -106,10 +106,11 @@ class LiveHost(Host):
         try:
             entries = QUERIES[kind](self, ifindex)
         except OSError as error:
-            if error.errno == errno.EOPNOTSUPP:
-                return None
             if error.errno == errno.ENODEV:
                 return []
+            # Channel counts come from the driver, which may be busy or in recovery.
+            if error.errno == errno.EOPNOTSUPP or kind == "channels":
+                return None
             raise Failure(
                 f"cannot read the kernel's {kind} list: {error.strerror}",
                 "run the command again; a sandbox must allow AF_NETLINK sockets",

@@ -9,7 +9,9 @@ import pytest
 
 from napictl.host import codec, netdev
 from napictl.host.netlink import GENERIC, Netlink
+from napictl.host.queries import QUERIES
 from tests.support import rawnetlink
+from tests.support.faults import fail
 from tests.support.namespaces import sh
 from tests.support.running import COMMAND, napictl, spawn
 
@@ -62,6 +64,12 @@ def test_a_foreign_sysfs_is_not_believed(v0):
     script = 'ip link add v0 type veth peer name v1 && exec "$@" show v0 --json'
     shown = subprocess.check_output(["unshare", "-n", "sh", "-c", script, "sh", *COMMAND])
     assert json.loads(shown)["devices"][0]["device_wide"]["defer_hard_irqs"] == 0
+
+
+def test_a_driver_that_cannot_count_its_channels_hides_nothing_else(v0, monkeypatch):
+    monkeypatch.setitem(QUERIES, "channels", lambda *_: fail(errno.EBUSY))
+    [device] = napictl("--json").json["devices"]
+    assert (device["channels"], len(device["napis"])) == (None, 4)
 
 
 def test_a_closed_pipe_is_silent(v0):
