@@ -99,6 +99,8 @@ def transact(
         with signals.deferred() as arrived:
             outcome = commit(host, Journal(), request, terms, arrived)
             outcome.plan.notices += delivery_notices(host, outcome.changes)
+            if revert_after and not outcome.pending:
+                outcome.plan.note("there is nothing to revert, and so nothing to confirm")
             _report(outcome, dry_run, as_json)
 
 

@@ -109,6 +109,12 @@ def test_the_deadline_is_armed_before_the_first_write(v0, monkeypatch):
     assert timings(v0) == [SUSPEND20] * 4
 
 
+def test_a_command_that_changes_nothing_arms_nothing(v0):
+    napictl(*SET)
+    assert "nothing to confirm" in napictl(*SET, "--revert-after", "600").err
+    assert status()["pending_revert"] is None
+
+
 def test_a_pending_revert_refuses_other_writes_but_not_undo(v0):
     napictl(*SET, "--revert-after", "600")
     assert status()["pending_revert"]["transaction"] == 1
