@@ -36,9 +36,7 @@ def test_memcached_reaches_suspension_and_doctor_names_what_is_missing(virtio_ne
         assert "--unit cache.service" in raised_and_mended("suspend-without-app", nic)["fix"]
         raised_and_mended("worker-on-other-node", nic, *unit)
         assert not faults(nic, *unit)
-        shares = []
-        eventually(lambda: shares.append(busy_polled_share(PACKETS)) or shares[-1] >= 0.95)
-        print(f"busy-polled shares: {shares}\n{napictl('app', 'show', *unit).out}")
+        eventually(lambda: busy_polled_share(PACKETS) > 0.5)  # test_memcached.py has the 95%
         [napi] = [napi for epoll in epolls(*unit) for napi in epoll["napis"]]
         assert (napi["device"], napi["queues"], napi["cpus"]) == (nic, [0], "3")
 

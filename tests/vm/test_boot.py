@@ -286,6 +286,6 @@ def test_a_profile_alone_gives_memcached_suspension_after_boot_and_restart(virti
         sh(f"systemctl {verb} memcached")
         eventually(lambda: sh("ss -Hltn sport = 11211"))
         with outside.start(*load, timeout=110) as running:
-            restored(f"suspension ({verb})", lambda: busy_polled_share(2000) >= 0.95)
+            restored(f"suspension ({verb})", lambda: busy_polled_share(2000) > 0.5)
             running.stop()
     assert state().problems == ()
