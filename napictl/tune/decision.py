@@ -1,11 +1,12 @@
 """The rule that picks a preset. docs/tune.md states it for users."""
 
 from collections.abc import Sequence
+from itertools import compress
 from math import inf, prod
 from statistics import median
 from typing import NamedTuple
 
-from napictl.tune.noise import clearly_lower
+from napictl.tune.noise import LEAST_GAIN, clearly_lower
 from napictl.tune.results import Candidate, Result
 
 THROUGHPUT = "requests_per_second"
@@ -49,11 +50,13 @@ def _choice(
     baseline: Result, leaders: list[Result], sound: list[Result], metrics: Sequence[str]
 ) -> Result | None:
     """Only a difference from the baseline counts: among all pairs, noise too often makes one."""
-    if baseline not in sound or len(sound) == 1:
-        return leaders[0]
-    if baseline in leaders:
+    if baseline in leaders and len(sound) > 1:
         return baseline if any(_beats(baseline, other, metrics) for other in sound) else None
-    return next(leader for leader in leaders if _beats(leader, baseline, metrics))
+    unopposed = baseline not in sound or len(sound) == 1
+    better = [leader for leader in leaders if unopposed or _beats(leader, baseline, metrics)]
+    costs = [median(_costs(leader, metrics)) for leader in better]
+    close = (cost * (1 - LEAST_GAIN) <= min(costs) for cost in costs)
+    return next(compress(better, close))
 
 
 def _fails(result: Result) -> bool:

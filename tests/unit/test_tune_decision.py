@@ -114,6 +114,11 @@ def test_a_tie_goes_to_the_earlier_preset():
     assert decision.tied == (candidate("c"),)
 
 
+def test_an_earlier_preset_does_not_win_a_tie_by_being_erratic():
+    erratic = result("b", 100, jitter=(0.8, 0.9, 1, 1.1, 1.6))
+    assert outcome([result("a", 50), erratic, result("c", 150)], "throughput") == ("tie", "c")
+
+
 def test_the_baseline_stays_unless_it_is_beaten():
     results = [result("a", 100), result("b", 101), result("c", 50)]
     assert outcome(results, "throughput") == ("tie", "a")
