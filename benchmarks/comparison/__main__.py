@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.comparison.guest import RESULTS
 from benchmarks.comparison.results import FOLDER, KERNELS
 
-# The published base serves 125,700 requests/s on each core; this is about how much slower ours is.
+# The published base serves 125,700 requests/s on each core; an emulated one is 24 times slower.
 SCALE = 20
 _LONGEST_S = 3600
 

@@ -1,0 +1,6 @@
+from benchmarks.comparison.report import remade
+
+
+def test_the_published_tables_and_plot_are_those_of_the_raw_results():
+    for path, text in remade().items():
+        assert path.read_text(encoding="utf-8") == text, "run make bench-report"
