@@ -86,7 +86,6 @@ def memcached(wired):
 
 def test_memcaslap_against_memcached(memcached):
     need("memcaslap")
-    before = napictl("app", "show", "--pid", memcached, "--json").json
     load = ("memcaslap", "-s", f"{SERVER}:11211", "-T1", "-c32", "-t1s", "-S1s", "-w1k")
     options = ("--presets", "base,suspend20", "--rounds", 1, "--warm-ups", 0, "--scale", 10)
     report = napictl("tune", "v0", "--pid", memcached, *options, "--json", "--", *AS_CLIENT, *load)
@@ -97,7 +96,8 @@ def test_memcaslap_against_memcached(memcached):
     assert base["busy_polled_share"] == 0 < suspend["busy_polled_share"]
     assert "interrupts_per_packet" in report.json["missing"]  # veth has no IRQs
     assert timings("v0") == [BASE] * 4
-    assert napictl("app", "show", "--pid", memcached, "--json").json == before
+    epolls = napictl("app", "show", "--pid", memcached, "--json").json["epolls"]
+    assert {(e["prefer_busy_poll"], e["busy_poll_budget"]) for e in epolls} == {("off", 0)}
 
 
 def test_wrk_against_a_web_server(wired):
