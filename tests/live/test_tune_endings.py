@@ -12,6 +12,7 @@ import pytest
 
 from napictl.journal.daemon import daemon_state
 from napictl.journal.store import Journal
+from napictl.settings import EPOLL_SETTINGS
 from tests.support.faults import before_each_write, fail
 from tests.support.rawnetlink import SUSPEND20, napi_set, napis, timings
 from tests.support.running import COMMAND, eventually, napictl, spawn
@@ -36,10 +37,10 @@ class Scene:
 
     def state(self):
         journal = Journal()
-        program = napictl("app", "show", "--pid", self.pid, "--json").json
+        epolls = napictl("app", "show", "--pid", self.pid, "--json").json["epolls"]
         return (
             timings("v0"),
-            program,
+            [[epoll[setting.json_key] for setting in EPOLL_SETTINGS] for epoll in epolls],
             journal.intent(),
             journal.transaction_ids(),
             journal.pending(),
