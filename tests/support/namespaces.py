@@ -27,10 +27,27 @@ def mount(kind, target, options=""):
 
 
 @contextmanager
+def _same_folders():
+    """Entering a mount namespace moves a process to its root, even out of a chroot."""
+    folder, root = os.getcwd(), os.open("/", os.O_DIRECTORY)
+    try:
+        yield
+    finally:
+        if not os.path.samestat(os.fstat(root), os.stat("/")):
+            os.fchdir(root)
+            os.chroot(".")
+        os.close(root)
+        os.chdir(folder)
+
+
+@contextmanager
 def private_namespaces():
     """A network of its own, with its sysfs, an empty /run and none of the host's profiles."""
-    folder = os.getcwd()
-    with open("/proc/self/ns/net") as network, open("/proc/self/ns/mnt") as mounts:
+    with (
+        open("/proc/self/ns/net") as network,
+        open("/proc/self/ns/mnt") as mounts,
+        _same_folders(),
+    ):
         _check(_libc.unshare(CLONE_NEWNS | CLONE_NEWNET))
         try:
             recursive_private = 0x4000 | 0x40000
@@ -43,7 +60,6 @@ def private_namespaces():
         finally:
             _check(_libc.setns(network.fileno(), CLONE_NEWNET))
             _check(_libc.setns(mounts.fileno(), CLONE_NEWNS))
-            os.chdir(folder)
 
 
 def add_veth(name="v0", peer="v1", queues=4):
