@@ -1,4 +1,4 @@
-"""Guests are what docs/lab.md promises, in every variant."""
+"""Guests are what docs/lab.md promises. test_boot.py covers systemd and reboots."""
 
 import os
 import platform
@@ -11,7 +11,6 @@ import pytest
 GUEST = [
     {"kernels": ["6.1", "6.12", "series", "mainline"]},
     {"kernels": ["mainline"], "numa": True, "iommu": True, "append": "isolcpus=3"},
-    {"kernels": ["series"], "systemd": True},
 ]
 
 ARGUMENTS = Path("/proc/cmdline").read_text().split()
@@ -102,22 +101,3 @@ if "isolcpus=3" in ARGUMENTS:
             bind("")
         e1000e.configure()
         e1000e.wait_ready()
-
-
-if "systemd.wants=lab.service" in ARGUMENTS:
-
-    def test_systemd_boots_cleanly_and_udev_renames(virtio_net):
-        assert output("systemctl", "is-system-running", "--wait") == "running"
-        assert virtio_net.name.startswith("enp")
-
-    def enable_memcached():
-        output("systemctl", "enable", "memcached")
-        Path("/run/before-the-reboot").touch()
-
-    @pytest.mark.reboot(prepare=enable_memcached)
-    def test_what_was_prepared_is_in_force_after_a_reboot():
-        try:
-            assert not Path("/run/before-the-reboot").exists()
-            assert output("systemctl", "is-active", "memcached") == "active"
-        finally:
-            output("systemctl", "disable", "--now", "memcached")
