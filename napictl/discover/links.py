@@ -3,11 +3,10 @@
 import posixpath
 import re
 
-from napictl.host.base import Entry, Host
+from napictl.host.base import IFF_UP, Entry, Host
 from napictl.model import Link
 
 PCI_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
-_IFF_UP = 0x1
 
 
 def read_links(host: Host) -> dict[int, Link]:
@@ -30,7 +29,7 @@ def _read_link(host: Host, entry: Entry) -> Link:
     bus_path = path and host.follow(f"{path}/device")
     up = entry.get("up")
     if up is None and path and (flags := host.read_int(f"{path}/flags", 16)) is not None:
-        up = bool(flags & _IFF_UP)
+        up = bool(flags & IFF_UP)
     return Link(
         key=_hardware_key(host, path, bus_path) or f"link:{host.namespace}:{entry['ifindex']}",
         ifindex=entry["ifindex"],

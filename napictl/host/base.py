@@ -6,6 +6,7 @@ from typing import Any
 
 Entry = dict[str, Any]
 
+IFF_UP = 0x1  # in a link's flags, from netlink or sysfs
 _MAX_SYMLINKS = 40
 
 

@@ -1,6 +1,6 @@
 """Interfaces, from rtnetlink."""
 
-from napictl.host.base import Entry
+from napictl.host.base import IFF_UP, Entry
 from napictl.host.netlink import Message, Netlink
 
 GET_LINK = 18
@@ -13,7 +13,6 @@ LINK_HEADER = (
     ("change", "I"),
 )
 SKIP_STATISTICS = 1 << 3
-_IFF_UP = 0x1
 
 _LINK = Message(
     {
@@ -41,7 +40,7 @@ def links(route: Netlink, ifindex: int | None) -> list[Entry]:
 def _entry(reply: Entry) -> Entry:
     entry: Entry = {
         "ifindex": reply["index"],
-        "up": bool(reply["flags"] & _IFF_UP),
+        "up": bool(reply["flags"] & IFF_UP),
         **{key: reply.get(key) for key in ("name", "master", "link", "link-netnsid")},
         "kind": reply.get("linkinfo", {}).get("kind"),
         "alt-ifnames": reply.get("prop-list", {}).get("alt-ifname"),

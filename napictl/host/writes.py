@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from napictl.changes import Target
 from napictl.cpuset import format_mask, read_list
 from napictl.errors import Failure
+from napictl.host.base import IFF_UP
 from napictl.host.live import LiveHost
 from napictl.settings import BY_NAME, CHANNELS, IRQ_CPUS, THREAD_CPUS, THREADED, XPS_CPUS, Value
-
-_IFF_UP = 0x1
 
 
 def write(host: LiveHost, name: str, target: Target, values: Mapping[str, Value]) -> None:
@@ -53,7 +52,7 @@ def _write_sysfs(host: LiveHost, target: Target, values: Mapping[str, Value]) ->
                 _write_file(f"queues/tx-{target.queue}/xps_cpus", mask, folder)
                 continue
             setting = BY_NAME[name]
-            if setting is THREADED and value == "off" and not _number("flags", folder) & _IFF_UP:
+            if setting is THREADED and value == "off" and not _number("flags", folder) & IFF_UP:
                 # Hangs for ever on kernels with 689883de94dd and without 8dc87fc5d6a0.
                 raise OSError(errno.ENETDOWN, "turning threads off on a link that is down may hang")
             assert setting.sysfs_file
