@@ -14,13 +14,12 @@ import struct
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from napictl.host.base import Entry
 from napictl.host.codec import NLA_F_NESTED, nla, nlmsg
 
-ROUTE = 0
-GENERIC = 16
+ROUTE, SOCK_DIAG, GENERIC = 0, 4, 16
 
 _REQUEST, _ACK, _DUMP = 0x1, 0x4, 0x300
 _DUMP_INTERRUPTED, _ACK_HAS_ATTRIBUTES = 0x10, 0x200
@@ -66,6 +65,29 @@ class Message:
         if self._fields is not GENERIC_HEADER:
             entry.update({name: message[name] for name, _ in self._fields})
         return entry
+
+
+class Pyroute2Message(Message):
+    """A layout from pyroute2's classes. Requests name fields in lower case, attributes in upper."""
+
+    def __init__(self, request: Any, reply: Any = None) -> None:
+        self._request, self._reply = request, reply or request
+
+    def encode(self, kind: int, flags: int, sequence: int, values: Entry) -> bytes:
+        message = self._request()
+        message["header"].update(type=kind, flags=flags, sequence_number=sequence)
+        for name, value in values.items():
+            if not name.isupper():
+                message[name] = value
+            elif value is not None:
+                message["attrs"].append([name, value])
+        message.encode()
+        return bytes(message.data)
+
+    def decode(self, data: bytes) -> Any:
+        message = self._reply(data)
+        message.decode()
+        return message
 
 
 def _codec_class(base: Any, attributes: Attributes, **members: Any) -> Any:
@@ -164,7 +186,7 @@ class Netlink:
     def request(self, kind: int, layout: Message, values: Entry) -> list[Entry]:
         return [layout.decode(data) for _, data in self._exchange(kind, _ACK, layout, values)]
 
-    def dump(self, kind: int, layout: Message, values: Entry) -> list[Entry]:
+    def dump(self, kind: int, layout: Message, values: Entry) -> list[Any]:
         for _ in range(_DUMP_ATTEMPTS):
             replies = list(self._exchange(kind, _DUMP, layout, values))
             if not any(flags & _DUMP_INTERRUPTED for flags, _ in replies):
@@ -188,6 +210,14 @@ class Netlink:
                     _raise_if_error(reply, reply_flags, data[_HEADER.size :])
                     return
                 yield reply_flags, data
+
+
+class Namespace(Protocol):
+    """What a query needs of a live host."""
+
+    def socket(self, protocol: int) -> Netlink: ...
+
+    def read(self, path: str) -> str | None: ...
 
 
 def _aligned(length: int) -> int:

@@ -11,7 +11,19 @@ from napictl.host.links import LINK_HEADER
 from napictl.host.live import LiveHost
 from napictl.host.netlink import GENERIC, ROUTE, Message
 from napictl.host.routes import Flow, nexthops
-from napictl.host.sockets import SOCK_DIAG, Asymmetric, address, flows_by_port
+from napictl.host.sockets import address, flows_by_port
+
+
+class Asymmetric(Message):
+    """A request whose replies have a layout of their own."""
+
+    def __init__(self, fields: tuple[tuple[str, str], ...], reply: Message) -> None:
+        super().__init__({}, fields)
+        self._reply = reply
+
+    def decode(self, data: bytes) -> Entry:
+        return self._reply.decode(data)
+
 
 _GET_NEIGHBOUR, _AF_BRIDGE = 30, 7
 _FDB = Asymmetric(
@@ -94,7 +106,7 @@ def ovpn_peers(host: LiveHost, ifindex: int) -> Peers:
     peers = [reply["peer"] for reply in replies]
     if any("socket-netnsid" in peer for peer in peers):
         return Peers([], foreign=True)
-    sockets = cache(partial(flows_by_port, host.socket(SOCK_DIAG)))
+    sockets = cache(partial(flows_by_port, host))
     return Peers(list(dict.fromkeys(flow for peer in peers for flow in _ovpn_flows(peer, sockets))))
 
 

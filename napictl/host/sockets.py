@@ -1,44 +1,61 @@
-"""The namespace's sockets, for tunnels whose own reports leave out where they listen."""
+"""The TCP and UDP sockets of a network namespace."""
 
 import socket
+import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from napictl.host.base import Entry, Host
-from napictl.host.netlink import Message, Netlink
+from napictl.host.netlink import SOCK_DIAG, Namespace, Pyroute2Message
 from napictl.host.routes import Flow
 
-SOCK_DIAG = 4
-_BY_FAMILY = 20
-_ESTABLISHED, _ANY_STATE = 1 << 1, 0xFFFFFFFF
+# The kernel's TCP_* states. A UDP socket is ESTABLISHED if it is connected, and else CLOSE.
+ESTABLISHED, CLOSE, LISTEN = 1, 7, 10
+_ANY_STATE = range(32)
 _V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
-class Asymmetric(Message):
-    """A request whose replies have a layout of their own."""
+class InetSocket(NamedTuple):
+    family: int
+    state: int
+    local: str  # as inet_ntop writes it, so the wildcard is "0.0.0.0" or "::"
+    local_port: int
+    remote: str
+    remote_port: int
+    device: int | None  # the ifindex that it is bound to
+    mark: int | None  # told only to CAP_NET_ADMIN
+    inode: int  # 0 if no file holds it, as before accept() and in TIME_WAIT
 
-    def __init__(self, fields: tuple[tuple[str, str], ...], reply: Message) -> None:
-        super().__init__({}, fields)
-        self._reply = reply
 
-    def decode(self, data: bytes) -> Entry:
-        return self._reply.decode(data)
+def inet_sockets(
+    host: Namespace, protocol: int, states: Iterable[int] = _ANY_STATE
+) -> list[InetSocket]:
+    """The IPv4 and IPv6 sockets in these states; none if the kernel lacks tcp_diag or udp_diag."""
+    from pyroute2.netlink.diag import SOCK_DIAG_BY_FAMILY, inet_diag_msg, inet_diag_req
+
+    layout = Pyroute2Message(inet_diag_req, inet_diag_msg)
+    request = {"sdiag_protocol": protocol, "idiag_states": sum({1 << state for state in states})}
+    diag, replies = host.socket(SOCK_DIAG), []
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with suppress(FileNotFoundError):
+            replies += diag.dump(SOCK_DIAG_BY_FAMILY, layout, request | {"sdiag_family": family})
+    return [_inet_socket(reply) for reply in replies]
 
 
-_SOCKET = Message(
-    {15: ("mark", "uint")},
-    (
-        *((name, "B") for name in ("family", "state", "timer", "retransmits")),
-        *((name, ">H") for name in ("sport", "dport")),
-        *((name, "16s") for name in ("src", "dst")),
-        ("device", "I"),
-        ("rest", "28s"),
-    ),
-)
-_SOCKETS = Asymmetric(
-    (("family", "B"), ("protocol", "B"), ("extensions", "H"), ("states", "I"), ("id", "48s")),
-    _SOCKET,
-)
+def _inet_socket(reply: Any) -> InetSocket:
+    mark = reply.get_attr("INET_DIAG_MARK")  # pyroute2 gives a hex dump
+    return InetSocket(
+        family=reply["idiag_family"],
+        state=reply["idiag_state"],
+        local=reply["idiag_src"],
+        local_port=reply["idiag_sport"],
+        remote=reply["idiag_dst"],
+        remote_port=reply["idiag_dport"],
+        device=reply["idiag_if"] or None,
+        mark=mark and int.from_bytes(bytes.fromhex(mark.replace(":", "")), sys.byteorder),
+        inode=reply["idiag_inode"],
+    )
 
 
 def address(packed: bytes | None) -> bytes | None:
@@ -48,32 +65,19 @@ def address(packed: bytes | None) -> bytes | None:
     return packed if packed and any(packed) else None
 
 
-def has_udp_port(host: Host, port: int) -> bool:
+def has_udp_port(host: Namespace, port: int) -> bool:
     tables = (host.read(f"/proc/net/{name}") or "" for name in ("udp", "udp6"))
     rows = (line.split() for table in tables for line in table.splitlines()[1:])
     return any(row[1].endswith(f":{port:04X}") for row in rows)
 
 
-def flows_by_port(diag: Netlink, protocol: int) -> Mapping[int, list[Flow]]:
+def flows_by_port(host: Namespace, protocol: int) -> Mapping[int, list[Flow]]:
     """UDP sockets or TCP connections by local port. An unconnected one has an empty `remote`."""
-    states = _ESTABLISHED if protocol == socket.IPPROTO_TCP else _ANY_STATE
+    states = [ESTABLISHED] if protocol == socket.IPPROTO_TCP else _ANY_STATE
     flows = defaultdict(list)
-    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
-        request = {"family": family, "protocol": protocol, "states": states, "id": bytes(48)}
-        try:
-            replies = diag.dump(_BY_FAMILY, _SOCKETS, request)
-        except FileNotFoundError:  # a kernel without tcp_diag or udp_diag
-            continue
-        for reply in replies:
-            flows[reply["sport"]].append(
-                Flow(
-                    remote=address(reply["dst"][:size]) or b"",
-                    local=address(reply["src"][:size]),
-                    device=reply["device"] or None,
-                    mark=reply.get("mark"),
-                    protocol=protocol,
-                    sport=reply["sport"],
-                    dport=reply["dport"],
-                )
-            )
+    for own in inet_sockets(host, protocol, states):
+        remote, local = (address(socket.inet_pton(own.family, a)) for a in (own.remote, own.local))
+        ports = own.local_port, own.remote_port
+        flow = Flow(remote or b"", local, own.device, own.mark, protocol, *ports)
+        flows[own.local_port].append(flow)
     return flows
