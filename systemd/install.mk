@@ -25,9 +25,9 @@ INSTALLED = \
 	systemd/reach-apps.conf:644:$(datadir)/napictl/reach-apps.conf \
 	$(foreach f,$(wildcard examples/*.toml),$f:644:$(exampledir)/$(notdir $f)) \
 	$(foreach n,5 8,$(foreach f,$(wildcard man/*.$n),$f:644:$(mandir)/man$n/$(notdir $f))) \
-	$(addsuffix :644:$(bashdir)/napictl,$(wildcard completions/napictl.bash)) \
-	$(addsuffix :644:$(zshdir)/_napictl,$(wildcard completions/_napictl)) \
-	$(addsuffix :644:$(fishdir)/napictl.fish,$(wildcard completions/napictl.fish))
+	completions/napictl.bash:644:$(bashdir)/napictl \
+	completions/_napictl:644:$(zshdir)/_napictl \
+	completions/napictl.fish:644:$(fishdir)/napictl.fish
 
 OWN_FOLDERS = $(unitdir)/irqbalance.service.d $(libexecdir)/napictl $(datadir)/napictl \
 	$(exampledir) $(datadir)/doc/napictl $(filter %/napictl,$(pythondir))
@@ -55,6 +55,7 @@ install: install-paths install-prerequisites
 	@set -e; for folder in $(sort $(dir $(shell find napictl -name '*.py'))); do \
 		install -D -m 644 -t '$(DESTDIR)$(pythondir)'/$$folder $$folder*.py; \
 	done
+	install -D -m 644 -t '$(DESTDIR)$(pythondir)/napictl/completions' napictl/completions/*
 	@set -e; IFS=:; for entry in $(INSTALLED); do \
 		set -- $$entry; echo 'install $(DESTDIR)'$$3; \
 		install -D -m $$2 $$1 '$(DESTDIR)'$$3; \

@@ -43,3 +43,8 @@ def installed(request, prerequisites, tmp_path_factory):
 def test_it_changes_the_kernels_values(installed, v0):
     installed("set", v0, "--preset", "suspend20")
     assert timings(v0) == [SUSPEND20] * 4
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_it_has_the_completion_scripts(installed, shell):
+    installed("completion", shell)

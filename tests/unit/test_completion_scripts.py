@@ -10,9 +10,8 @@ FILES = {"bash": "napictl.bash", "zsh": "_napictl", "fish": "napictl.fish"}
 
 
 @pytest.mark.parametrize("shell", FILES)
-def test_the_shipped_script_is_not_stale(shell):
-    shipped = (ROOT / "completions" / FILES[shell]).read_text()
-    assert shipped == napictl("completion", shell).out, "run 'make completions'"
+def test_each_shell_gets_its_script(shell):
+    assert napictl("completion", shell).out == (ROOT / "completions" / FILES[shell]).read_text()
 
 
 @pytest.mark.parametrize("line", ["napictl l", "napictl show l", "napictl set l", "napictl pin l"])

@@ -71,6 +71,8 @@ def test_the_command_runs_its_own_copy_and_uninstall_takes_only_ours(tmp_path):
         module.write('__version__ += "+installed"\n')
     version = subprocess.check_output([tmp_path / "bin/napictl", "--version"], text=True)
     assert version == f"napictl {__version__}+installed\n"
+    script = subprocess.check_output([tmp_path / "bin/napictl", "completion", "zsh"])
+    assert script == (tmp_path / "share/zsh/site-functions/_napictl").read_bytes()
     assert make("uninstall", f"PREFIX={tmp_path}").returncode == 0
     assert files_in(tmp_path) == {str(foreign.relative_to(tmp_path))}
     assert not list(tmp_path.rglob("napictl"))
