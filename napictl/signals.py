@@ -1,8 +1,9 @@
 """Signals that ask us to stop unwind the stack, but never in the middle of a write."""
 
+import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from napictl.errors import Interrupted
 
@@ -62,3 +63,35 @@ def deferred(arrived: Deferred | None = None) -> Iterator[Deferred]:
     arrived = arrived or Deferred()
     with _handled(arrived.names.append):
         yield arrived
+
+
+class Pipe:
+    """Readable once a signal has arrived, whichever Python handler took it."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def read(self) -> list[signal.Signals]:
+        """The signals since the last call. It never waits."""
+        try:
+            return [signal.Signals(number) for number in os.read(self.fd, 4096)]
+        except BlockingIOError:
+            return []
+
+    def check(self) -> None:
+        if arrived := self.read():
+            raise Interrupted(arrived[0].name)
+
+
+@contextmanager
+def piped(*numbers: signal.Signals) -> Iterator[Pipe]:
+    """A self-pipe. The given signals do nothing but write to it; the others keep their handlers."""
+    with ExitStack() as stack:
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        stack.callback(os.close, reader)
+        stack.callback(os.close, writer)
+        previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        stack.callback(signal.set_wakeup_fd, previous)
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        yield Pipe(reader)

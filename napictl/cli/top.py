@@ -86,9 +86,9 @@ def _redraw(watch: Watch, interval: int, count: int | None) -> None:
     from napictl.render.output import print_lines
     from napictl.render.top import report_lines
     from napictl.render.top_live import LiveView
-    from napictl.render.top_terminal import Terminal
+    from napictl.render.top_terminal import full_screen
 
-    with Terminal() as terminal:
+    with full_screen() as terminal:
         view = LiveView(terminal, watch.blank(), interval)
         for reading in islice(_readings(watch, interval, view.attend_until), count):
             view.add(reading)

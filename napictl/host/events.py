@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
+from napictl import signals
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
 from napictl.host.netlink import GENERIC, ROUTE, split_attributes
@@ -37,22 +38,22 @@ class News:
 
 
 class Events:
-    def __init__(self, sockets: list[socket.socket], signals: int) -> None:
+    def __init__(self, sockets: list[socket.socket], pipe: signals.Pipe) -> None:
         self._sockets = sockets
-        self._signals = signals
+        self._pipe = pipe
         self._pidfds: dict[int, int] = {}
 
     def wait(self, timeout_s: float) -> News:
         poller = select.poll()
-        for fd in (*(s.fileno() for s in self._sockets), self._signals, *self._pidfds.values()):
+        for fd in (*(s.fileno() for s in self._sockets), self._pipe.fd, *self._pidfds.values()):
             poller.register(fd, select.POLLIN)
         ready = {fd for fd, _ in poller.poll(max(timeout_s, 0) * 1000)}
         news = News()
         for connection in self._sockets:
             if connection.fileno() in ready:
                 _drain(connection, news)
-        if self._signals in ready:
-            numbers = os.read(self._signals, 4096)
+        if self._pipe.fd in ready:
+            numbers = self._pipe.read()
             news.reload, news.stop = _RELOAD in numbers, any(n in numbers for n in _STOP)
         for pid in [pid for pid, fd in self._pidfds.items() if fd in ready]:
             os.close(self._pidfds.pop(pid))
@@ -72,7 +73,7 @@ class Events:
 @contextmanager
 def subscribed(host: LiveHost) -> Iterator[Events]:
     with ExitStack() as stack:
-        signals = stack.enter_context(_signal_pipe())
+        pipe = stack.enter_context(signals.piped(_RELOAD, *_STOP))  # so none cuts a repair short
         sockets = []
         try:
             for protocol, group in _groups(host):
@@ -87,7 +88,7 @@ def subscribed(host: LiveHost) -> Iterator[Events]:
                 f"cannot listen for link events: {error.strerror}",
                 "a sandbox must allow AF_NETLINK sockets",
             ) from None
-        events = Events(sockets, signals)
+        events = Events(sockets, pipe)
         stack.callback(events.watch_processes, ())
         yield events
 
@@ -101,22 +102,6 @@ def _groups(host: LiveHost) -> Iterator[tuple[int, int]]:
             raise
         return
     yield from ((GENERIC, group["id"]) for group in groups if group["name"] == "monitor")
-
-
-@contextmanager
-def _signal_pipe() -> Iterator[int]:
-    """Signals only leave their number here, so none cuts a repair short."""
-    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    earlier_fd = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    earlier = {number: signal.signal(number, lambda *_: None) for number in (_RELOAD, *_STOP)}
-    try:
-        yield reading
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-        signal.set_wakeup_fd(earlier_fd)
-        os.close(reading)
-        os.close(writing)
 
 
 def _drain(connection: socket.socket, news: News) -> None:

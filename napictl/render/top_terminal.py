@@ -8,9 +8,9 @@ import signal
 import sys
 import termios
 import tty
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from napictl import signals
 from napictl.render.output import is_terminal, print_text
@@ -34,25 +34,21 @@ def can_redraw() -> bool:
 
 
 class Terminal:
-    def __init__(self) -> None:
-        self._handlers = ExitStack()
+    def __init__(self, pipe: signals.Pipe) -> None:
+        self._pipe = pipe
         self._taken = ExitStack()
         self._has_keys = False
-        self._wakeup = -1
 
-    def __enter__(self) -> Self:
-        try:
-            self._listen()
-            self._take()
-        except BaseException:  # as for a signal that comes just now
-            self.__exit__()
-            raise
-        return self
+    def take(self) -> None:
+        self._has_keys = _owns_keyboard()
+        if self._has_keys:
+            self._taken.callback(_restore_modes, termios.tcgetattr(_STDIN))
+            tty.setcbreak(_STDIN, termios.TCSANOW)
+        self._taken.callback(print_text, _GIVE_BACK)
+        print_text(_TAKE)
 
-    def __exit__(self, *_: object) -> None:
-        with signals.deferred():
-            self._taken.close()
-            self._handlers.close()
+    def give_back(self) -> None:
+        self._taken.close()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -73,9 +69,9 @@ class Terminal:
 
     def wait(self, seconds: float) -> list[str] | None:
         """The keys pressed, none if just the screen needs drawing, or None once time is up."""
-        ready = select.select([self._wakeup, *[_STDIN] * self._has_keys], [], [], seconds)[0]
-        if self._wakeup in ready:
-            if signal.SIGTSTP in os.read(self._wakeup, 1024):
+        ready = select.select([self._pipe.fd, *[_STDIN] * self._has_keys], [], [], seconds)[0]
+        if self._pipe.fd in ready:
+            if signal.SIGTSTP in self._pipe.read():
                 self._suspend()
             return []
         return self._read_keys() if ready else None
@@ -87,29 +83,25 @@ class Terminal:
         self._has_keys = bool(typed)  # a closed terminal is always ready
         return [_KEY_NAMES.get(key, key) for key in _KEY.findall(typed.decode("latin-1"))]
 
-    def _listen(self) -> None:
-        """Have a resize and Ctrl-Z end the wait, so that neither is handled amid a frame."""
-        self._wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._handlers.callback(os.close, self._wakeup)
-        self._handlers.callback(os.close, alarm)
-        self._handlers.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(alarm))
-        for number in (signal.SIGWINCH, signal.SIGTSTP):
-            self._handlers.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-
-    def _take(self) -> None:
-        self._has_keys = _owns_keyboard()
-        if self._has_keys:
-            self._taken.callback(_restore_modes, termios.tcgetattr(_STDIN))
-            tty.setcbreak(_STDIN, termios.TCSANOW)
-        self._taken.callback(print_text, _GIVE_BACK)
-        print_text(_TAKE)
-
     def _suspend(self) -> None:
-        self._taken.close()
+        self.give_back()
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)
-        self._take()
+        self.take()
+
+
+@contextmanager
+def full_screen() -> Iterator[Terminal]:
+    # A resize and Ctrl-Z only end the wait, so that neither is handled amid a frame.
+    with signals.piped(signal.SIGWINCH, signal.SIGTSTP) as pipe:
+        terminal = Terminal(pipe)
+        try:
+            terminal.take()
+            yield terminal
+        finally:
+            with signals.deferred():
+                terminal.give_back()
 
 
 def _owns_keyboard() -> bool:

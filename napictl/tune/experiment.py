@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from napictl import signals
 from napictl.discover.survey import Survey
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
@@ -10,7 +11,7 @@ from napictl.journal.intent import Intent
 from napictl.journal.store import Journal
 from napictl.monitor.activity import Activity, between, total
 from napictl.monitor.counters import Sampler
-from napictl.tune import load, stopping
+from napictl.tune import load
 from napictl.tune.candidates import Lineup, Scope
 from napictl.tune.readers import read_output
 from napictl.tune.results import Candidate, Result, Run, Usage, figures_of
@@ -55,7 +56,8 @@ def run_experiment(
 ) -> list[Result]:
     """However this ends, the starting state is back, or the error says what is not."""
     results = {candidate.label: Result(candidate) for candidate in lineup.candidates}
-    with stopping.listening() as stop:
+    # A transaction swallows a signal that comes too late to stop it. The pipe still hears of it.
+    with signals.piped() as stop, signals.deferred():
         for step in schedule(lineup.candidates, method):
             announce(step)
             stop.check()
@@ -72,7 +74,7 @@ def run_experiment(
 
 
 def _measure(
-    survey: Survey, scope: Scope, candidate: Candidate, method: Method, stop: stopping.Stop
+    survey: Survey, scope: Scope, candidate: Candidate, method: Method, stop: signals.Pipe
 ) -> Run:
     planner = scope.planner(candidate, survey, Intent())
     keys = {device.key for device in scope.devices}

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from napictl.errors import BadInput, Failure, quoted
-from napictl.tune.stopping import Stop
+from napictl.signals import Pipe
 from napictl.units import MS, format_duration
 
 _KEPT_BYTES = 1 << 20  # of each stream's end, where the reports are
@@ -41,7 +41,7 @@ def guard() -> Iterator[IO[bytes]]:
             process.kill()
 
 
-def run_load(argv: Sequence[str], limit_ns: int, stop: Stop, guard_input: IO[bytes]) -> str:
+def run_load(argv: Sequence[str], limit_ns: int, stop: Pipe, guard_input: IO[bytes]) -> str:
     """The command's standard output."""
     with _start(argv, subprocess.DEVNULL, subprocess.PIPE) as process:
         assert process.stdout and process.stderr
@@ -90,7 +90,7 @@ def _ending(leader: int) -> Iterator[int]:
         os.killpg(leader, signal.SIGKILL)
 
 
-def _collect(streams: dict[int, bytearray], exited: int, deadline_ns: int, stop: Stop) -> bool:
+def _collect(streams: dict[int, bytearray], exited: int, deadline_ns: int, stop: Pipe) -> bool:
     """Read until the command exits, not until the pipes close: its children may hold them."""
     poller = select.poll()
     for fd in (*streams, exited, stop.fd):
