@@ -1,6 +1,6 @@
 """Plain columns, and folding runs of rows that are alike."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeVar
 
 from napictl.cpuset import format_list
@@ -15,11 +15,30 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: str = 
     """Columns that are unknown in every row are left out."""
     cells = [[printable(cell) for cell in row] for row in rows]
     shown = [i for i in range(len(headings)) if any(row[i] != UNKNOWN for row in cells)]
-    grid = [[row[i] for i in shown] for row in (headings, *cells)]
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    gap = "  " if len(indent) + sum(widths) + 2 * (len(widths) - 1) <= width() else " "
-    texts = [indent + gap.join(map(str.ljust, row, widths)).rstrip() for row in grid]
+    grid = padded([[row[i] for i in shown] for row in (headings, *cells)])
+    gap = "  " if text_width(indent + "  ".join(grid[0])) <= width() else " "
+    texts = [indent + gap.join(row).rstrip() for row in grid]
     return [Line(texts[0], "bold"), *map(Line, texts[1:])] if cells else []
+
+
+def padded(grid: Sequence[Sequence[str]], flush_right: Container[int] = ()) -> list[list[str]]:
+    """Each cell as wide as its column. `flush_right` holds the indexes of columns."""
+    widths = [max(map(text_width, column)) for column in zip(*grid, strict=True)]
+
+    def pad(index: int, cell: str) -> str:
+        fill = " " * (widths[index] - text_width(cell))
+        return fill + cell if index in flush_right else cell + fill
+
+    return [[pad(index, cell) for index, cell in enumerate(row)] for row in grid]
+
+
+def text_width(text: str) -> int:
+    """In a terminal's columns."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def runs(items: Iterable[T], continues: Callable[[list[T], T], bool]) -> list[list[T]]:

@@ -10,7 +10,7 @@ from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActi
 from napictl.monitor.watch import Reading
 from napictl.presets import matching_presets
 from napictl.render.output import Line, printable
-from napictl.render.table import UNKNOWN, runs, short_list
+from napictl.render.table import UNKNOWN, padded, runs, short_list
 
 ALL, OTHER = "all", "other"
 _LONGEST_CPU_LIST = 7
@@ -110,22 +110,16 @@ def report_lines(reading: Reading) -> list[Line]:
         f"{busy_cpus(activity)} CPUs busy"
     )
     rows = [row for device in activity.devices for row in device_rows(activity, device)]
-    grid = [[column.text(row) or UNKNOWN for column in COLUMNS] for row in rows]
-    table = aligned(COLUMNS, grid) if rows else []
+    table = table_lines(COLUMNS, rows, blank=UNKNOWN) if rows else []
     return [*map(Line, (summary, *table, *remarks(reading), ""))]
 
 
-def aligned(
-    columns: Sequence[Column], grid: Sequence[Sequence[str]], measure: Callable[[str], int] = len
-) -> list[str]:
-    """The heading and the rows, all of one width. `measure` gives a text's width."""
-    padded = []
-    for column, *cells in zip(columns, *grid, strict=True):
-        cells.insert(0, column.heading)
-        width = max(map(measure, cells))
-        pad = str.rjust if column.is_number else str.ljust
-        padded.append([pad(cell, width + len(cell) - measure(cell)) for cell in cells])
-    return ["  ".join(cells) for cells in zip(*padded, strict=True)]
+def table_lines(columns: Sequence[Column], rows: Sequence[Row], blank: str = "") -> list[str]:
+    """The heading and the rows, all of one width."""
+    grid = [[column.heading for column in columns]]
+    grid += [[column.text(row) or blank for column in columns] for row in rows]
+    numbers = {index for index, column in enumerate(columns) if column.is_number}
+    return ["  ".join(cells) for cells in padded(grid, numbers)]
 
 
 def device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:

@@ -4,13 +4,14 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import set_cell_size
 from rich.style import Style
 
 from napictl.monitor.activity import Activity, total
 from napictl.monitor.watch import Reading
 from napictl.render import top
 from napictl.render.output import wants_style
+from napictl.render.table import text_width
 from napictl.render.top import Row
 from napictl.render.top_history import ASCII, BLOCKS, LENGTH, History, chart, peak
 from napictl.render.top_terminal import Terminal
@@ -132,7 +133,7 @@ class LiveView:
         heading, *texts = _fitted(shown, width - _SHORTEST_CHART - 2)
         lines = [[(heading, "bold reverse")]]
         lines += [[(text, _style(row))] for row, text in zip(shown, texts, strict=True)]
-        room = width - cell_len(heading)
+        room = width - text_width(heading)
         kinds = _CHARTS if room >= len(_CHARTS) * (_SHORTEST_CHART + 2) else _CHARTS[-1:]
         length = min(room // len(kinds) - 2, LENGTH)
         for kind in kinds if length >= _SHORTEST_CHART else ():
@@ -191,21 +192,17 @@ def _style(row: Row) -> str:
 def _fitted(rows: Sequence[Row], width: int) -> list[str]:
     for dropped in range(len(_DISPENSABLE) + 1):
         columns = [column for column in top.COLUMNS if column not in _DISPENSABLE[:dropped]]
-        lines = top.aligned(columns, [[c.text(row) for c in columns] for row in rows], _width)
-        if _width(lines[0]) <= width:
+        lines = top.table_lines(columns, rows)
+        if text_width(lines[0]) <= width:
             break
     return lines
-
-
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
 
 
 def _finished(spans: Spans, width: int, styled: bool) -> str:
     """The line cut to the screen. Its text never passes through rich's markup."""
     parts = []
     for text, style in spans:
-        if (length := _width(text)) > width:
+        if (length := text_width(text)) > width:
             text, length = set_cell_size(text, width), width
         width -= length
         parts.append(Style.parse(style).render(text) if styled and style else text)

@@ -10,6 +10,7 @@ from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
 from napictl.monitor.watch import Reading
 from napictl.render.metrics import METRICS, PREFIX
+from napictl.render.table import padded
 from napictl.render.top import rate, report_lines
 from napictl.render.top_history import BLOCKS, LENGTH, History, chart
 from napictl.render.top_live import LiveView
@@ -96,6 +97,10 @@ def test_the_share_never_exceeds_the_whole():
 )
 def test_a_rate_is_short(value, text):
     assert rate(value) == text
+
+
+def test_columns_line_up_under_wide_characters():
+    assert padded([["网卡", "7"], ["lo", "100"]], {1}) == [["网卡", "  7"], ["lo  ", "100"]]
 
 
 def test_a_chart_tells_unknown_from_zero_from_little():
