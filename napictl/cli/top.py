@@ -1,10 +1,5 @@
-from __future__ import annotations
-
-import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +7,6 @@ from napictl import signals
 from napictl.cli import options
 from napictl.errors import BadInput
 from napictl.units import MS, SECOND, parse_count, parse_wait
-
-if TYPE_CHECKING:
-    from napictl.monitor.watch import Reading, Watch
 
 
 def _parse_interval(text: str) -> int:
@@ -57,54 +49,23 @@ def command(
     """
     with suppress(signals.Stop):  # the ordinary way to end it
         from napictl.cli.session import open_host
-        from napictl.monitor.watch import Watch
-        from napictl.render.top_terminal import can_redraw
+        from napictl.render.output import print_json, print_lines
+        from napictl.top.document import report_document
+        from napictl.top.rows import report_lines
+        from napictl.top.terminal import can_redraw
+        from napictl.top.watch import Watch
 
         with open_host(netns) as host:
-            watch = Watch(host, names)
+            watch, interval = Watch(host, names), interval or SECOND
             if can_redraw() and not as_json:
-                _redraw(watch, interval or SECOND, count)
-            else:
-                _append(watch, interval or SECOND, count, as_json)
+                from napictl.top.view import show_live
 
-
-def _append(watch: Watch, interval: int, count: int | None, as_json: bool) -> None:
-    from napictl.render.output import print_json, print_lines
-    from napictl.render.top import report_lines
-    from napictl.render.top_json import reading_document
-
-    for reading in islice(_readings(watch, interval, _sleep_until), count):
-        if as_json:
-            is_read = print_json(reading_document(reading), one_line=True)
-        else:
-            is_read = print_lines(report_lines(reading))
-        if not is_read:
-            return
-
-
-def _redraw(watch: Watch, interval: int, count: int | None) -> None:
-    from napictl.render.output import print_lines
-    from napictl.render.top import report_lines
-    from napictl.render.top_live import LiveView
-    from napictl.render.top_terminal import full_screen
-
-    with full_screen() as terminal:
-        view = LiveView(terminal, watch.blank(), interval)
-        for reading in islice(_readings(watch, interval, view.attend_until), count):
-            view.add(reading)
-    if not view.closed:  # --count ran out, and its result went with the screen
-        print_lines(report_lines(view.reading))
-
-
-def _readings(watch: Watch, interval: int, wait_until: Callable[[int], bool]) -> Iterator[Reading]:
-    """One for each interval, for as long as the wait says to go on."""
-    due = time.monotonic_ns() + interval
-    while wait_until(due):
-        yield watch.read()
-        # After a stall, don't catch up with windows too short to mean anything.
-        due = max(due + interval, time.monotonic_ns() + interval // 2)
-
-
-def _sleep_until(due: int) -> bool:
-    time.sleep(max(due - time.monotonic_ns(), 0) / SECOND)
-    return True
+                show_live(watch, interval, count)
+                return
+            for report in islice(watch.every(interval), count):
+                if as_json:
+                    is_read = print_json(report_document(report), one_line=True)
+                else:
+                    is_read = print_lines(report_lines(report))
+                if not is_read:
+                    return

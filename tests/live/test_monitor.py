@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from napictl.host.live import LiveHost
-from napictl.monitor.watch import Watch
+from napictl.top.watch import Watch
 from tests.support import rawnetlink
 from tests.support.namespaces import sh
 from tests.support.running import eventually

@@ -8,12 +8,11 @@ from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
 from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
-from napictl.monitor.watch import Reading
 from napictl.render.metrics import METRICS, PREFIX
 from napictl.render.table import padded
-from napictl.render.top import rate, report_lines
-from napictl.render.top_history import BLOCKS, LENGTH, History, chart
-from napictl.render.top_live import LiveView
+from napictl.top.rows import rate, report_lines
+from napictl.top.view import BLOCKS, HISTORY, History, LiveView, sparkline
+from napictl.top.watch import Report
 from napictl.units import SECOND
 from tests.support.hosts import SyntheticHost
 from tests.support.running import ROOT
@@ -52,7 +51,7 @@ def test_rates_follow_from_two_samples():
     assert activity.busy_polled_share == 0.6
     assert activity.cpus == {0: (0.75, 0.1), 1: (0, 0)}
     assert activity.busy_cpus == 0.75
-    rows = [line.text.split() for line in report_lines(Reading(0, activity, ()))]
+    rows = [line.text.split() for line in report_lines(Report(0, activity, ()))]
     assert rows[3][1:] == ["rx0", "base", "102", "200", "25", "8.0", "0", "75%", "10%"]
     assert rows[4][4:7] == ["300", "0", "no-IRQ"]
 
@@ -60,7 +59,7 @@ def test_rates_follow_from_two_samples():
 def test_the_gauge_of_rx_interrupts_leaves_out_other_vectors():
     activity = between(sample(0, [0], [0]), sample(1, [90], [3], other=500))
     assert activity.devices[0][1:4] == (90, 503, 500)
-    _, screen = view_of(Reading(0, activity, ()), (80, 24))
+    _, screen = view_of(Report(0, activity, ()), (80, 24))
     assert screen.lines[3].split()[:3] == ["RX", "IRQs/s", "3.0"]
 
 
@@ -103,17 +102,17 @@ def test_columns_line_up_under_wide_characters():
     assert padded([["网卡", "7"], ["lo", "100"]], {1}) == [["网卡", "  7"], ["lo  ", "100"]]
 
 
-def test_a_chart_tells_unknown_from_zero_from_little():
-    assert chart([None, 0, 0.001, 50, 100], 100, BLOCKS) == " ·▁▄█"
+def test_a_sparkline_tells_unknown_from_zero_from_little():
+    assert sparkline([None, 0, 0.001, 50, 100], 100, BLOCKS) == " ·▁▄█"
 
 
 def test_history_is_bounded():
     history = History()
     history.add({"gone": 1})
-    for value in range(LENGTH + 5):
+    for value in range(HISTORY + 5):
         history.add({"kept": value})
     assert history.last("gone", 9) == []
-    assert history.last("kept", 10**6) == list(range(5, LENGTH + 5))
+    assert history.last("kept", 10**6) == list(range(5, HISTORY + 5))
 
 
 class Screen:
@@ -140,14 +139,14 @@ class Screen:
 def wide_nic():
     """128 queues, the later the busier."""
     after = sample(1, [queue * 1000 for queue in range(128)], range(128))
-    return Reading(0, between(sample(0, [0] * 128, [0] * 128), after), ())
+    return Report(0, between(sample(0, [0] * 128, [0] * 128), after), ())
 
 
-def view_of(reading, size):
+def view_of(report, size):
     screen = Screen(size)
-    view = LiveView(screen, reading, SECOND)
+    view = LiveView(screen, report, SECOND)
     for _ in range(3):
-        view.add(reading)
+        view.add(report)
     return view, screen
 
 
@@ -163,7 +162,7 @@ def test_all_of_128_queues_can_be_reached_in_80_by_24(wide_nic):
 
     def press(*keys):
         screen.keys = keys
-        assert view.attend_until(0)
+        assert view.wait_until(0)
         return screen.queues()
 
     seen = {queue for keys in [[]] + [["page-down"]] * 9 for queue in press(*keys)}

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from napictl.host.live import LiveHost
-from napictl.monitor.watch import Watch
-from napictl.render.top_json import reading_document
+from napictl.top.document import report_document
+from napictl.top.watch import Watch
 from tests.support.namespaces import sh
 from tests.support.prometheus import Scrape
 from tests.support.running import napictl
@@ -57,7 +57,7 @@ def test_virtio_net_has_packets_and_interrupts_for_each_queue(virtio_net, outsid
     assert sum(q.interrupts for q in device.queues) > 0
     assert device.interrupts == sum(q.interrupts for q in device.queues) + device.other_interrupts
     assert reading.activity.busy_polled_share == 0
-    for queue in reading_document(reading)["devices"][0]["queues"]:
+    for queue in report_document(reading)["devices"][0]["queues"]:
         effective = Path(f"/proc/irq/{queue['irq']}/effective_affinity_list").read_text()
         assert queue["effective_cpus"] == effective.strip()
         assert 0 <= queue["irq_share"] <= queue["busy_share"] <= 1

@@ -1,4 +1,4 @@
-"""`top`: the rows of one reading, and the plain report that a pipe gets."""
+"""The rows of one report, and the plain text that a pipe gets."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,10 +7,10 @@ from typing import NamedTuple
 from napictl.cpuset import CpuSet
 from napictl.model import Values
 from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
-from napictl.monitor.watch import Reading
 from napictl.presets import matching_presets
 from napictl.render.output import Line, printable
 from napictl.render.table import UNKNOWN, padded, runs, short_list
+from napictl.top.watch import Report
 
 ALL, OTHER = "all", "other"
 _LONGEST_CPU_LIST = 7
@@ -69,8 +69,8 @@ def busy_cpus(activity: Activity) -> str:
     return UNKNOWN if busy is None else f"{busy:.2f} of {len(activity.cpus)}"
 
 
-def clock(reading: Reading) -> str:
-    return time.strftime("%H:%M:%S", time.localtime(reading.time))
+def clock(report: Report) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(report.time))
 
 
 def _per_interrupt(row: Row) -> str:
@@ -101,17 +101,17 @@ COLUMNS = (
 )
 
 
-def report_lines(reading: Reading) -> list[Line]:
+def report_lines(report: Report) -> list[Line]:
     """Every row has every column, so that awk can take it apart."""
-    activity = reading.activity
+    activity = report.activity
     summary = (
-        f"{clock(reading)} namespace: {rate(activity.per_second(activity.pollable))} packets/s, "
+        f"{clock(report)} namespace: {rate(activity.per_second(activity.pollable))} packets/s, "
         f"{percent(activity.busy_polled_share, 1)} busy-polled; "
         f"{busy_cpus(activity)} CPUs busy"
     )
-    rows = [row for device in activity.devices for row in device_rows(activity, device)]
+    rows = all_rows(activity)
     table = table_lines(COLUMNS, rows, blank=UNKNOWN) if rows else []
-    return [*map(Line, (summary, *table, *remarks(reading), ""))]
+    return [*map(Line, (summary, *table, *remarks(report), ""))]
 
 
 def table_lines(columns: Sequence[Column], rows: Sequence[Row], blank: str = "") -> list[str]:
@@ -122,7 +122,11 @@ def table_lines(columns: Sequence[Column], rows: Sequence[Row], blank: str = "")
     return ["  ".join(cells) for cells in padded(grid, numbers)]
 
 
-def device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
+def all_rows(activity: Activity) -> list[Row]:
+    return [row for device in activity.devices for row in _device_rows(activity, device)]
+
+
+def _device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
     device, name = counted.device, printable(counted.device.name)
     presets = {napi.id: _preset(napi.values) for napi in device.napis}
     distinct = set(presets.values()) or {_preset(device.device_wide)}
@@ -159,11 +163,11 @@ def _preset(values: Values) -> str:
     return next(iter(matching_presets(values)), "custom")
 
 
-def remarks(reading: Reading) -> Iterator[str]:
-    for name in reading.missing:
+def remarks(report: Report) -> Iterator[str]:
+    for name in report.missing:
         yield f"{printable(name)} is gone; waiting for it to return."
-    for device, *_ in reading.activity.devices:
+    for device, *_ in report.activity.devices:
         if idle := device.why_idle:
             yield printable(f"{device.name} {idle.reason}; {idle.hint}.")
-    if not reading.missing and not reading.activity.devices:
+    if not report.missing and not report.activity.devices:
         yield "No device has a NAPI; 'napictl show IFACE' says why one has none."

@@ -1,7 +1,7 @@
 """Sampling again and again, while devices come, go and change."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from napictl.discover.survey import Survey
@@ -18,10 +18,15 @@ _SURVEY_SHARE = 200
 _OLDEST_SURVEY = 10 * SECOND
 
 
-class Reading(NamedTuple):
+class Report(NamedTuple):
     time: float  # of its end, in seconds since the epoch
     activity: Activity
     missing: tuple[str, ...]  # the given names that stand for no device at present
+
+
+def _sleep_until(due: int) -> bool:
+    time.sleep(max(due - time.monotonic_ns(), 0) / SECOND)
+    return True
 
 
 class Watch:
@@ -35,11 +40,11 @@ class Watch:
         self._sampler = Sampler(survey, survey.select(names).devices)
         self._sample = self._sampler.take()
 
-    def blank(self) -> Reading:
+    def blank(self) -> Report:
         """The devices, before any time has passed: every rate is unknown."""
-        return Reading(time.time(), between(self._sample, self._sample), self._missing)
+        return Report(time.time(), between(self._sample, self._sample), self._missing)
 
-    def read(self) -> Reading:
+    def read(self) -> Report:
         """What happened since the last call."""
         if time.monotonic_ns() >= self._survey_due:
             self._survey()
@@ -47,7 +52,17 @@ class Watch:
         if None in self._sample.pollable.values():  # one was removed or renamed
             self._survey()
             self._sample = self._sampler.take()
-        return Reading(time.time(), between(before, self._sample), self._missing)
+        return Report(time.time(), between(before, self._sample), self._missing)
+
+    def every(
+        self, interval: int, wait_until: Callable[[int], bool] = _sleep_until
+    ) -> Iterator[Report]:
+        """One report for each interval, for as long as the wait says to go on."""
+        due = time.monotonic_ns() + interval
+        while wait_until(due):
+            yield self.read()
+            # After a stall, don't catch up with windows too short to mean anything.
+            due = max(due + interval, time.monotonic_ns() + interval // 2)
 
     def _survey(self) -> None:
         started = time.process_time_ns()

@@ -2,14 +2,14 @@
 
 from napictl.cpuset import format_cpus
 from napictl.monitor.activity import Activity, DeviceActivity, QueueActivity
-from napictl.monitor.watch import Reading
 from napictl.render.documents import Document
+from napictl.top.watch import Report
 
 
-def reading_document(reading: Reading) -> Document:
-    activity = reading.activity
+def report_document(report: Report) -> Document:
+    activity = report.activity
     return {
-        "time": round(reading.time, 3),
+        "time": round(report.time, 3),
         "interval_ns": activity.duration_ns,
         "busy_polled_share": _rounded(activity.busy_polled_share),
         "busy_polled_per_second": _rounded(activity.per_second(activity.busy_polled)),
@@ -21,7 +21,7 @@ def reading_document(reading: Reading) -> Document:
             for cpu, use in activity.cpus.items()
         ],
         "devices": [_device(activity, device) for device in activity.devices],
-        "missing": list(reading.missing),
+        "missing": list(report.missing),
     }
 
 

@@ -1,0 +1,1 @@
+"""`top`: rates for each RX queue, as a live view, plain reports or JSON."""
