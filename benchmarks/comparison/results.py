@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from napictl.tune.noise import Summary
+from napictl.tune.stats import Summary
 
 FOLDER = Path(__file__).parent / "raw"
 KERNELS = ("series", "mainline")

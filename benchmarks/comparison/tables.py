@@ -16,7 +16,7 @@ from benchmarks.comparison.results import (
     Measured,
     published,
 )
-from napictl.tune.noise import Summary
+from napictl.tune.stats import Summary
 from napictl.units import MS, US
 
 Figure = Callable[[str, str, str], float]  # by load, preset and metric

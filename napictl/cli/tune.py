@@ -1,26 +1,19 @@
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from napictl.cli import app_options, candidates, options
 from napictl.cli.options import F
 from napictl.cpuset import IdList
-from napictl.errors import BadInput, Failure, quoted, suggest
+from napictl.errors import BadInput, quoted, suggest
 from napictl.presets import Preset, parse_preset
 from napictl.units import SECOND, parse_count, parse_wait
-
-if TYPE_CHECKING:
-    from napictl.discover.survey import Survey
-    from napictl.host.live import LiveHost
-    from napictl.tune.candidates import Lineup
-    from napictl.tune.experiment import Method
 
 _GOALS = ("latency", "throughput", "cpu", "balanced")
 _EXAMPLE = "napictl tune eth0 --unit nginx -- ssh gen wrk -L -d10s http://web/"
 _LOAD = "load command"  # its key in the context
-_LIMIT = 120 * SECOND
+_TIMEOUT = 120 * SECOND
 
 
 class _Tune(click.Command):
@@ -47,10 +40,10 @@ def _parse_goal(text: str) -> str:
     return goal
 
 
-def _parse_limit(text: str) -> int:
-    if not (limit := parse_wait(text)):
+def _parse_timeout(text: str) -> int:
+    if not (timeout := parse_wait(text)):
         raise BadInput("that leaves no time to run", "give a longer time, such as 60s")
-    return limit
+    return timeout
 
 
 def _count(name: str, default: int, lowest: int, highest: int, help: str) -> Callable[[F], F]:
@@ -85,7 +78,7 @@ def _count(name: str, default: int, lowest: int, highest: int, help: str) -> Cal
 )
 @_count("--rounds", 5, 1, 100, "Runs of COMMAND under each preset")
 @_count("--warm-ups", 1, 0, 100, "Unmeasured runs before those")
-@options.time_option("--timeout", "Fail if a run takes longer (2min).", _parse_limit)
+@options.time_option("--timeout", "Fail if a run takes longer (2min).", _parse_timeout)
 @_count("--scale", 1, 1, 1000, "Multiply the presets' timeouts, for a slow host")
 @click.option(
     "--output",
@@ -114,14 +107,14 @@ def command(
     """Run COMMAND under each preset, compare, and put everything back."""
     from napictl.cli.session import open_host
     from napictl.discover.survey import Survey
-    from napictl.host.live import LiveHost
-    from napictl.render.output import say
-    from napictl.tune.candidates import line_up
+    from napictl.tune.candidates import set_up
     from napictl.tune.experiment import Method
     from napictl.tune.load import require_program
-    from napictl.tune.saving import require_writable
+    from napictl.tune.profile import require_writable
+    from napictl.tune.run import tune
 
-    method = Method(click.get_current_context().meta[_LOAD], rounds, warm_ups, timeout or _LIMIT)
+    argv = click.get_current_context().meta[_LOAD]
+    method = Method(argv, rounds, warm_ups, timeout or _TIMEOUT, goal)
     if snapshot is None:
         require_program(method.argv)
     elif not dry_run:
@@ -131,64 +124,5 @@ def command(
     app = app_options.app_key(pid, unit, snapshot)
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
-        lineup = line_up(survey, names, queues, app, presets, scale)
-        for notice in lineup.notices:
-            say(*notice)
-        if dry_run or not isinstance(host, LiveHost):
-            _rehearse(lineup, method, as_json)
-        else:
-            _compare(host, survey, lineup, method, goal, output, as_json)
-
-
-def _rehearse(lineup: "Lineup", method: "Method", as_json: bool) -> None:
-    from napictl.render.output import print_json, print_lines, say
-    from napictl.render.tune import rehearsal_document, rehearsal_lines
-
-    if as_json:
-        print_json(rehearsal_document(lineup, method))
-    else:
-        print_lines(rehearsal_lines(lineup, method))
-    say("note", "dry run: nothing was changed, and nothing was run")
-
-
-def _compare(
-    host: "LiveHost",
-    survey: "Survey",
-    lineup: "Lineup",
-    method: "Method",
-    goal: str,
-    output: Path | None,
-    as_json: bool,
-) -> None:
-    from napictl.journal.store import Journal
-    from napictl.render.output import print_json, print_lines, say
-    from napictl.render.tune import comparison_document, comparison_lines
-    from napictl.render.tune_profile import choice_text
-    from napictl.render.tune_progress import progress
-    from napictl.tune.decision import decide
-    from napictl.tune.doubts import doubts
-    from napictl.tune.experiment import run_experiment, schedule
-    from napictl.tune.saving import save
-
-    with progress(len(schedule(lineup.candidates, method))) as announce:
-        results = run_experiment(host, Journal(), lineup, method, announce)
-    decision, notices = decide(results, goal), doubts(results)
-    for notice in notices:
-        say(*notice)
-    if not as_json:
-        print_lines(comparison_lines(lineup, results, decision))
-    if output and decision.choice:
-        try:
-            save(output, choice_text(survey, lineup.scope, decision.choice, goal))
-        except Failure as error:
-            error.message += f"; the recommendation was {decision.choice.preset}"
-            raise
-        say("note", f"wrote {output}; 'napictl apply {output}' puts it in force")
-        if lineup.scope.app and not lineup.scope.app.startswith("unit:"):
-            say("warning", f"a profile cannot name a PID: fill in the program's unit in {output}")
-    elif output:
-        say("warning", f"{output} was not written, as there is no recommendation")
-    if as_json:
-        warnings = [message for level, message in lineup.notices + notices if level == "warning"]
-        more = {"warnings": warnings, "output": str(output) if output and decision.choice else None}
-        print_json(comparison_document(lineup, method, results, decision) | more)
+        setup = set_up(survey, names, queues, app, presets, scale)
+        tune(survey, setup, method, output, dry_run, as_json)

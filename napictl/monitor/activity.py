@@ -97,7 +97,7 @@ def between(before: Sample, after: Sample) -> Activity:
     )
 
 
-def ratio(part: int | None, whole: int | None) -> float | None:
+def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
 

@@ -1,1 +1,1 @@
-"""Experiments that compare presets under a load. They return values and draw nothing."""
+"""`tune`: experiments that compare presets under a load. Start at `run.py`."""

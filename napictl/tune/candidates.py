@@ -4,25 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napictl.changes import Rule
+from napictl.changes import Change, Rule
 from napictl.cpuset import IdList
 from napictl.discover.survey import Survey
 from napictl.errors import BadInput, Failure
 from napictl.journal.intent import Intent
 from napictl.model import Device, Stack
 from napictl.plan.commands import Job, planner_for, usable_devices
-from napictl.plan.draft import Notice, Plan, Planner
+from napictl.plan.draft import Notice, Planner
 from napictl.presets import Preset, parse_preset
-from napictl.settings import (
-    EPOLL_SETTINGS,
-    GRO_FLUSH,
-    NAPI_SETTINGS,
-    PREFER,
-    SUSPEND,
-    USECS,
-    Setting,
-    Value,
-)
+from napictl.settings import EPOLL_SETTINGS, GRO_FLUSH, NAPI_SETTINGS, PREFER, SUSPEND, USECS
 from napictl.tune.results import Candidate
 
 # Plainest first, as a tie goes to the earlier. fullbusy takes whole CPUs, so it must be named.
@@ -30,59 +21,51 @@ DEFAULT_PRESETS = ("base", "defer20", "defer200", "suspend20", "suspend200", "na
 _SCALED = (GRO_FLUSH, SUSPEND, USECS)
 
 
-class Scope(NamedTuple):
-    """What the presets are applied to."""
+class Setup(NamedTuple):
+    """What is tried, and on what."""
 
     devices: Sequence[Device]
     stacks: Sequence[Stack]
     queues: IdList | None
     app: str | None  # its key
+    candidates: list[Candidate]
+    changes: list[Sequence[Change]]  # for each candidate, from the starting state
+    notices: list[Notice]
 
     def planner(self, candidate: Candidate, survey: Survey, intent: Intent) -> Planner:
-        jobs: list[Job] = [(Rule(only(candidate, NAPI_SETTINGS), self.queues), self.devices)]
+        jobs: list[Job] = [(Rule(candidate.only(NAPI_SETTINGS), self.queues), self.devices)]
         if self.app:
-            jobs.append((Rule(only(candidate, EPOLL_SETTINGS)), [survey.app(self.app)]))
+            jobs.append((Rule(candidate.only(EPOLL_SETTINGS)), [survey.app(self.app)]))
         return planner_for(jobs, intent, self.stacks)
 
 
-class Lineup(NamedTuple):
-    scope: Scope
-    candidates: list[Candidate]
-    plans: list[Plan]  # for each candidate, what it would change from the starting state
-    notices: list[Notice]
-
-
-def only(candidate: Candidate, settings: Sequence[Setting]) -> dict[str, Value]:
-    return {s.name: candidate.values[s.name] for s in settings if s.name in candidate.values}
-
-
-def line_up(
+def set_up(
     survey: Survey,
     names: Sequence[str],
     queues: IdList | None,
     app: str | None,
     presets: Sequence[Preset] | None,
     scale: int,
-) -> Lineup:
-    """Rehearse every preset. A named one must be possible; a default one may be left out."""
+) -> Setup:
+    """Plan every preset. A named one must be possible; a default one may be left out."""
     devices, stacks, skipped = usable_devices(survey, names, Rule(queues=queues))
-    scope = Scope(devices, stacks, queues, app)
-    lineup = Lineup(scope, [], [], [Notice("warning", message) for message in skipped])
+    notices = [Notice("warning", message) for message in skipped]
     if not app:
-        lineup.notices.extend(_without_app(presets))
+        notices += _without_app(presets)
+    setup = Setup(devices, stacks, queues, app, [], [], notices)
     defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not _polls(p)]
     for candidate in _candidates(presets or defaults, scale, bool(app)):
         try:
-            plan = scope.planner(candidate, survey, Intent())(survey)
+            plan = setup.planner(candidate, survey, Intent())(survey)
         except Failure as error:
-            if presets or not lineup.candidates:  # what stops base stops all
+            if presets or not setup.candidates:  # what stops base stops all
                 raise
-            lineup.notices.append(Notice("note", f"left out {candidate.label}: {error.message}"))
+            notices.append(Notice("note", f"left out {candidate.label}: {error.message}"))
             continue
-        lineup.candidates.append(candidate)
-        lineup.plans.append(plan)
-        lineup.notices.extend(n for n in plan.notices if n not in lineup.notices)
-    return lineup
+        setup.candidates.append(candidate)
+        setup.changes.append(plan.changes)
+        notices.extend(n for n in plan.notices if n not in notices)
+    return setup
 
 
 def _polls(preset: Preset) -> bool:

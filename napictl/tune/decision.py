@@ -6,8 +6,8 @@ from math import inf, prod
 from statistics import median
 from typing import NamedTuple
 
-from napictl.tune.noise import LEAST_GAIN, clearly_lower
-from napictl.tune.results import Candidate, Result
+from napictl.tune.results import Candidate, Result, measured
+from napictl.tune.stats import LEAST_GAIN, clearly_lower
 
 THROUGHPUT = "requests_per_second"
 LATENCIES = ("p99_latency_ns", "mean_latency_ns", "p50_latency_ns")
@@ -66,7 +66,7 @@ def _fails(result: Result) -> bool:
 
 def _metrics(results: Sequence[Result], goal: str) -> tuple[str, ...]:
     def first_known(*metrics: str) -> tuple[str, ...]:
-        return tuple(m for m in metrics if all(result.values(m) for result in results))[:1]
+        return tuple(m for m in metrics if measured(results, m))[:1]
 
     throughput, latency, cpu = first_known(THROUGHPUT), first_known(*LATENCIES), first_known(*_CPU)
     if goal == "balanced":  # by CPU alone, the longest timeout would win whatever it costs

@@ -1,6 +1,9 @@
 """Warm up, then run the load under every candidate in interleaved rounds."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from napictl import signals
@@ -8,22 +11,27 @@ from napictl.discover.survey import Survey
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
 from napictl.journal.intent import Intent
+from napictl.journal.records import Transaction
 from napictl.journal.store import Journal
-from napictl.monitor.activity import Activity, between, total
+from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
+from napictl.transactions.commit import Outcome, Terms, commit
+from napictl.transactions.undo import revert
 from napictl.tune import load
-from napictl.tune.candidates import Lineup, Scope
-from napictl.tune.readers import read_output
-from napictl.tune.results import Candidate, Result, Run, Usage, figures_of
-from napictl.tune.trial import in_force
+from napictl.tune.candidates import Setup
+from napictl.tune.parsers import parse_output
+from napictl.tune.results import Candidate, Result, Run, figures_of
 from napictl.units import SECOND
+
+_GRACE_NS = 10 * SECOND  # for the writes before a run, and for ending the load after it
 
 
 class Method(NamedTuple):
     argv: Sequence[str]
     rounds: int
     warm_ups: int
-    limit_ns: int  # for each run
+    timeout_ns: int  # for each run
+    goal: str
 
 
 class Step(NamedTuple):
@@ -48,22 +56,19 @@ def schedule(candidates: Sequence[Candidate], method: Method) -> list[Step]:
 
 
 def run_experiment(
-    host: LiveHost,
-    journal: Journal,
-    lineup: Lineup,
-    method: Method,
-    announce: Callable[[Step], None],
+    host: LiveHost, setup: Setup, method: Method, announce: Callable[[Step], None]
 ) -> list[Result]:
     """However this ends, the starting state is back, or the error says what is not."""
-    results = {candidate.label: Result(candidate) for candidate in lineup.candidates}
+    journal = Journal()
+    results = {candidate.label: Result(candidate) for candidate in setup.candidates}
     # A transaction swallows a signal that comes too late to stop it. The pipe still hears of it.
     with signals.piped() as stop, signals.deferred():
-        for step in schedule(lineup.candidates, method):
+        for step in schedule(setup.candidates, method):
             announce(step)
             stop.check()
-            with in_force(host, journal, lineup.scope, step.candidate, method.limit_ns) as outcome:
+            with _applied(host, journal, setup, step.candidate, method.timeout_ns) as outcome:
                 try:
-                    run = _measure(outcome.survey, lineup.scope, step.candidate, method, stop)
+                    run = _measure(outcome.survey, setup, step.candidate, method, stop)
                 except Failure as error:
                     error.message += f" during {step}; its settings were taken back"
                     raise
@@ -74,27 +79,51 @@ def run_experiment(
 
 
 def _measure(
-    survey: Survey, scope: Scope, candidate: Candidate, method: Method, stop: signals.Pipe
+    survey: Survey, setup: Setup, candidate: Candidate, method: Method, stop: signals.Pipe
 ) -> Run:
-    planner = scope.planner(candidate, survey, Intent())
-    keys = {device.key for device in scope.devices}
+    planner = setup.planner(candidate, survey, Intent())
+    keys = {device.key for device in setup.devices}
     sampler = Sampler(survey, [survey.device(k) for k in survey.links.values() if k.key in keys])
-    with load.guard() as guard:
+    with load.watchdog() as watchdog:
         stop.check()
         before = sampler.take()
-        output = load.run_load(method.argv, method.limit_ns, stop, guard)
+        output = load.run_load(method.argv, method.timeout_ns, stop, watchdog)
         activity = between(before, sampler.take())
-    reading = read_output(output)
+    report = parse_output(output)
     held = not planner(Survey(survey.host)).changes
-    figures = figures_of(reading, _usage(activity))
-    return Run(reading.source, activity.duration_ns / SECOND, figures, held)
+    return Run(report.source, activity.duration_ns / SECOND, figures_of(report, activity), held)
 
 
-def _usage(activity: Activity) -> Usage:
-    return Usage(
-        activity.busy_cpus,
-        activity.per_second(total(device.packets for device in activity.devices)),
-        activity.per_second(total(device.interrupts for device in activity.devices)),
-        activity.per_second(activity.host_interrupts),
-        activity.busy_polled_share,
-    )
+@contextmanager
+def _applied(
+    host: LiveHost, journal: Journal, setup: Setup, candidate: Candidate, timeout_ns: int
+) -> Iterator[Outcome]:
+    """A candidate in force for one run, as a transaction that is always taken back.
+
+    So the daemon honours it, other writes are refused meanwhile, and its deadline outlives us.
+    """
+    names = " ".join(device.name for device in setup.devices)
+    terms = Terms(f"napictl tune {names} (trying {candidate.label})", timeout_ns + _GRACE_NS)
+    outcome = commit(host, journal, partial(setup.planner, candidate), terms)
+    if outcome.transaction is None:  # these very values were overrides already
+        yield outcome
+        return
+    try:
+        yield outcome
+    finally:
+        with journal.lock(patience_s=math.inf):
+            ours = _still_ours(journal, outcome.transaction, terms)
+            disturbed = not ours or journal.transaction_ids()[-1] != ours.id
+            if ours:
+                revert(journal, ours)
+    if disturbed:
+        raise Failure(
+            "another napictl command, or the deadline, changed the settings during the run",
+            "see 'napictl status', and run the command again",
+        )
+
+
+def _still_ours(journal: Journal, number: int, terms: Terms) -> Transaction | None:
+    """After an `undo`, the next transaction gets the same number."""
+    transaction = journal.transaction(number)
+    return transaction if transaction and transaction.command == terms.command else None

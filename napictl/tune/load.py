@@ -17,7 +17,7 @@ from napictl.units import MS, format_duration
 _KEPT_BYTES = 1 << 20  # of each stream's end, where the reports are
 _PATIENCE_S = 2.0  # between SIGTERM and SIGKILL
 # Reads a process group's id, and kills that group when its input closes.
-_GUARD = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
+_WATCHDOG = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
 
 
 def require_program(argv: Sequence[str]) -> None:
@@ -31,9 +31,9 @@ def require_program(argv: Sequence[str]) -> None:
 
 
 @contextmanager
-def guard() -> Iterator[IO[bytes]]:
+def watchdog() -> Iterator[IO[bytes]]:
     """A process that ends the load even if this one is killed; `run_load` tells it which."""
-    with _start(_GUARD, subprocess.PIPE, subprocess.DEVNULL) as process:
+    with _start(_WATCHDOG, subprocess.PIPE, subprocess.DEVNULL) as process:
         try:
             assert process.stdin
             yield process.stdin
@@ -41,7 +41,7 @@ def guard() -> Iterator[IO[bytes]]:
             process.kill()
 
 
-def run_load(argv: Sequence[str], limit_ns: int, stop: Pipe, guard_input: IO[bytes]) -> str:
+def run_load(argv: Sequence[str], timeout_ns: int, stop: Pipe, watchdog_input: IO[bytes]) -> str:
     """The command's standard output."""
     with _start(argv, subprocess.DEVNULL, subprocess.PIPE) as process:
         assert process.stdout and process.stderr
@@ -49,11 +49,11 @@ def run_load(argv: Sequence[str], limit_ns: int, stop: Pipe, guard_input: IO[byt
         streams = {process.stdout.fileno(): output, process.stderr.fileno(): errors}
         with _ending(process.pid) as exited:
             with suppress(BrokenPipeError):
-                guard_input.write(b"%d\n" % process.pid)
-            in_time = _collect(streams, exited, time.monotonic_ns() + limit_ns, stop)
+                watchdog_input.write(b"%d\n" % process.pid)
+            in_time = _collect(streams, exited, time.monotonic_ns() + timeout_ns, stop)
     if not in_time:
         raise Failure(
-            f"the load command was still running after {format_duration(limit_ns)}",
+            f"the load command was still running after {format_duration(timeout_ns)}",
             "make it end by itself, as with 'wrk -d 10s', or raise --timeout",
         )
     if process.returncode:

@@ -1,12 +1,13 @@
 """What an experiment tries, and what it finds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.settings import Value
-from napictl.tune.noise import Summary
-from napictl.tune.readers import FIGURES, Reading
+from napictl.monitor.activity import Activity, ratio, total
+from napictl.settings import Setting, Value
+from napictl.tune.parsers import FIGURES, LoadReport
+from napictl.tune.stats import Summary
 from napictl.units import SECOND
 
 
@@ -15,39 +16,31 @@ class Candidate(NamedTuple):
     preset: str
     values: Mapping[str, Value]  # only those that are written
 
-
-class Usage(NamedTuple):
-    """What napictl measures itself during one run."""
-
-    cpus_busy: float | None = None
-    packets_per_second: float | None = None
-    interrupts_per_second: float | None = None  # of the devices' own vectors
-    host_interrupts_per_second: float | None = None  # of every kind, timers included
-    busy_polled_share: float | None = None
-
-
-Figures = Mapping[str, float | None]
-METRICS = (*FIGURES, *Usage._fields, "interrupts_per_packet", "cpu_ns_per_request")
-
-
-def figures_of(reading: Reading, usage: Usage) -> Figures:
-    cpu_ns = None if usage.cpus_busy is None else usage.cpus_busy * SECOND
-    derived = (
-        _ratio(usage.interrupts_per_second, usage.packets_per_second),
-        _ratio(cpu_ns, reading.requests_per_second),
-    )
-    return dict(zip(METRICS, (*reading[1:], *usage, *derived), strict=True))
-
-
-def _ratio(top: float | None, bottom: float | None) -> float | None:
-    return top / bottom if top is not None and bottom else None
+    def only(self, settings: Sequence[Setting]) -> dict[str, Value]:
+        return {s.name: self.values[s.name] for s in settings if s.name in self.values}
 
 
 class Run(NamedTuple):
     source: str | None  # the format of the load command's output
     seconds: float
-    figures: Figures
+    figures: Mapping[str, float | None]  # by metric
     held: bool = True  # whether the preset was still in force everywhere at the end
+
+
+def figures_of(report: LoadReport, activity: Activity) -> dict[str, float | None]:
+    """What the load command printed, and what the host counted meanwhile. The keys are public."""
+    packets = activity.per_second(total(device.packets for device in activity.devices))
+    interrupts = activity.per_second(total(device.interrupts for device in activity.devices))
+    cpu_ns = None if activity.busy_cpus is None else activity.busy_cpus * SECOND
+    return {name: getattr(report, name) for name in FIGURES} | {
+        "cpus_busy": activity.busy_cpus,
+        "packets_per_second": packets,
+        "interrupts_per_second": interrupts,
+        "host_interrupts_per_second": activity.per_second(activity.host_interrupts),
+        "busy_polled_share": activity.busy_polled_share,
+        "interrupts_per_packet": ratio(interrupts, packets),
+        "cpu_ns_per_request": ratio(cpu_ns, report.requests_per_second),
+    }
 
 
 @dataclass
@@ -63,3 +56,7 @@ class Result:
     def summary(self, metric: str) -> Summary | None:
         values = self.values(metric)
         return Summary.of(values) if values else None
+
+
+def measured(results: Sequence[Result], metric: str) -> bool:
+    return all(result.values(metric) for result in results)

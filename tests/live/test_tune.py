@@ -229,14 +229,29 @@ def test_values_that_are_overrides_already_stay_so(v0):
 def test_a_terminal_gets_a_progress_bar(v0):
     ours, theirs = pty.openpty()
     arguments = ("tune", v0, *TWO, "--rounds", 1, "--json", "--", "true")
-    process = spawn(*arguments, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1", "PYTHONIOENCODING": "utf-8"}
+    process = spawn(*arguments, stderr=theirs, env=environment)
     os.close(theirs)
     drawn = b""
     with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
         while chunk := terminal.read(4096):
             drawn += chunk
-    assert re.search(rb"\[#{12} {12}\] run 2 of 2: defer20, round 1; \w+ left\r\x1b\[K", drawn)
+    assert re.search(r"━{12} {13}run 2 of 2: defer20, round 1; \w+ left", drawn.decode())
+    assert b"\x1b[?25h" in drawn.partition(b"run 2")[0]  # the cursor shows during a run
     assert json.loads(process.communicate()[0])["rounds"] == 1
+
+
+def test_losing_the_terminal_of_the_progress_bar_changes_nothing(v0):
+    ours, theirs = pty.openpty()
+    load = ("sh", "-c", "until [ -e /run/go ]; do sleep 0.05; done")
+    arguments = ("tune", v0, *TWO, "--rounds", 1, "--json", "--", *load)
+    process = spawn(*arguments, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    os.close(theirs)
+    os.read(ours, 1)
+    os.close(ours)
+    open("/run/go", "w").close()
+    assert json.loads(process.communicate()[0])["rounds"] == 1
+    assert (process.returncode, timings(v0)) == (0, [BASE] * 4)
 
 
 def tried(*arguments):

@@ -4,11 +4,12 @@ from itertools import combinations
 
 import pytest
 
+from napictl.monitor.activity import Activity
 from napictl.tune.decision import decide
 from napictl.tune.experiment import Method, schedule
-from napictl.tune.noise import Summary, chance_of_order, clearly_lower
-from napictl.tune.readers import Reading
-from napictl.tune.results import Candidate, Result, Run, Usage, figures_of
+from napictl.tune.parsers import LoadReport
+from napictl.tune.results import Candidate, Result, Run, figures_of
+from napictl.tune.stats import Summary, chance_of_order, clearly_lower
 
 JITTER = (1.0, 1.01, 0.99, 1.02, 0.98)
 
@@ -20,8 +21,9 @@ def candidate(name):
 def result(name, rate=None, p99=None, cpus=1.0, mean=None, failed=None, jitter=JITTER):
     def run(factor):
         served, average, tail = (value and value * factor for value in (rate, mean, p99))
-        reading = Reading("json", served, average, None, tail, failed)
-        return Run("json", 1.0, figures_of(reading, Usage(cpus)))
+        report = LoadReport("json", served, average, None, tail, failed)
+        activity = Activity(10**9, (), {}, cpus, None, None, None)
+        return Run("json", 1.0, figures_of(report, activity))
 
     return Result(candidate(name), [run(factor) for factor in jitter])
 
@@ -152,6 +154,6 @@ def test_one_round_or_one_preset_decides_nothing():
 
 
 def test_rounds_are_interleaved_and_change_their_order():
-    steps = schedule([candidate(name) for name in "abc"], Method(["true"], 3, 1, 1))
+    steps = schedule([candidate(name) for name in "abc"], Method(["true"], 3, 1, 1, "cpu"))
     assert "".join(step.candidate.label for step in steps) == "a" + "abc" + "bac" + "cab"
     assert [step.round for step in steps] == [0, 1, 1, 1, 2, 2, 2, 3, 3, 3]

@@ -7,8 +7,8 @@ from napictl.cpuset import parse_list
 from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
 from napictl.presets import parse_preset
-from napictl.render.tune_profile import choice_text
-from napictl.tune.candidates import line_up
+from napictl.tune.candidates import set_up
+from napictl.tune.profile import choice_text
 from tests.support.running import HOSTS, napictl
 
 MLX5 = str(HOSTS / "mlx5-two-nodes.json")
@@ -41,9 +41,9 @@ def test_a_named_preset_that_the_kernel_lacks_stops_everything(tmp_path):
 
 def test_the_profile_names_the_queues_and_the_unit(tmp_path):
     survey = Survey(RecordedHost.load(MLX5))
-    lineup = line_up(survey, [NIC], parse_list("0-1"), None, [parse_preset("suspend20")], 1)
-    scope = lineup.scope._replace(app="unit:memcached.service")
-    text = choice_text(survey, scope, lineup.candidates[0], "cpu")
+    setup = set_up(survey, [NIC], parse_list("0-1"), None, [parse_preset("suspend20")], 1)
+    setup = setup._replace(app="unit:memcached.service")
+    text = choice_text(survey, setup, setup.candidates[0], "cpu")
     assert tomllib.loads(text) == {
         "device": [{"match": {"name": NIC}, "queue": [{"ids": "0-1", "preset": "suspend20"}]}],
         "app": [{"unit": "memcached.service", "preset": "suspend20"}],

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from napictl.units import MS, SECOND, US
@@ -14,7 +13,7 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _LARGEST = 1e18
 
 
-class Reading(NamedTuple):
+class LoadReport(NamedTuple):
     """The fields after `source` are also the keys of the JSON line."""
 
     source: str | None = None
@@ -25,14 +24,13 @@ class Reading(NamedTuple):
     failed_share: float | None = None
 
 
-FIGURES = Reading._fields[1:]
+FIGURES = LoadReport._fields[1:]
 
 
-def read_output(text: str) -> Reading:
+def parse_output(text: str) -> LoadReport:
     """A JSON line wins, so that a wrapper can correct the tool that it runs."""
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r", "")  # memcaslap -S, and ssh -t
-    readers: tuple[Callable[[str], Reading | None], ...] = (_json, _wrk, _memcaslap, _mutilate)
-    return next((reading for read in readers if (reading := read(text))), Reading())
+    return _json(text) or _wrk(text) or _memcaslap(text) or _mutilate(text) or LoadReport()
 
 
 def _last(pattern: str, text: str) -> re.Match[str] | None:
@@ -41,7 +39,7 @@ def _last(pattern: str, text: str) -> re.Match[str] | None:
     return matches[-1] if matches else None
 
 
-def _json(text: str) -> Reading | None:
+def _json(text: str) -> LoadReport | None:
     for line in reversed(text.splitlines()):
         if not line.lstrip().startswith("{"):
             continue
@@ -50,7 +48,7 @@ def _json(text: str) -> Reading | None:
         except (ValueError, RecursionError):
             continue
         if document.keys() & FIGURES:
-            return Reading("json", *(_figure(document.get(key)) for key in FIGURES))
+            return LoadReport("json", *(_figure(document.get(key)) for key in FIGURES))
     return None
 
 
@@ -60,7 +58,7 @@ def _figure(value: object) -> float | None:
     return float(value) if 0 <= value < _LARGEST else None  # also refuses NaN
 
 
-def _wrk(text: str) -> Reading | None:
+def _wrk(text: str) -> LoadReport | None:
     start, rate = _last(r"Running \S+ test @", text), _last(rf"Requests/sec: +({_NUMBER})", text)
     if not rate:
         return None
@@ -74,7 +72,7 @@ def _wrk(text: str) -> Reading | None:
     done = _last(r"(\d{1,18}) requests in ", report)
     errors = re.findall(r"(?:connect|read|write|timeout|3xx responses:) (\d{1,18})", report)
     failed = sum(map(int, errors))
-    return Reading(
+    return LoadReport(
         "wrk",
         float(rate[1]),
         latency("Latency"),
@@ -84,16 +82,16 @@ def _wrk(text: str) -> Reading | None:
     )
 
 
-def _memcaslap(text: str) -> Reading | None:
+def _memcaslap(text: str) -> LoadReport | None:
     """Its histogram has one bucket per power of two, which is too coarse for percentiles."""
     rate = _last(rf"Run time: \S+ Ops: \d+ TPS: ({_NUMBER})", text)
     if not rate:
         return None
     mean = _last(rf"Total Statistics \(\d+ events\)\n.*\n.*\n +Avg: +({_NUMBER})", text)
-    return Reading("memcaslap", float(rate[1]), float(mean[1]) * US if mean else None)
+    return LoadReport("memcaslap", float(rate[1]), float(mean[1]) * US if mean else None)
 
 
-def _mutilate(text: str) -> Reading | None:
+def _mutilate(text: str) -> LoadReport | None:
     """Its columns differ between versions, so they are found by their headings."""
     rate = _last(rf"Total QPS = ({_NUMBER})", text)
     if not rate:
@@ -106,4 +104,4 @@ def _mutilate(text: str) -> Reading | None:
             latencies = (round(float(cell) * US) for cell in row[1].split())
             columns = dict(zip(headings[1].split(), latencies, strict=False))
     mean, p50, p99 = (columns.get(heading) or None for heading in ("avg", "50th", "99th"))
-    return Reading("mutilate", float(rate[1]), mean, p50, p99)
+    return LoadReport("mutilate", float(rate[1]), mean, p50, p99)

@@ -11,11 +11,11 @@ from napictl.render.documents import Document, change_document, stack_document, 
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, counted, table
 from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS
-from napictl.tune.candidates import Lineup
+from napictl.tune.candidates import Setup
 from napictl.tune.decision import MOST_FAILURES, Decision
 from napictl.tune.experiment import Method
-from napictl.tune.noise import ROUNDS_FOR_RANKS
-from napictl.tune.results import METRICS, Candidate, Result
+from napictl.tune.results import Candidate, Result, measured
+from napictl.tune.stats import ROUNDS_FOR_RANKS
 from napictl.units import MS, SECOND, US, format_duration
 
 _WRAP = 79
@@ -54,9 +54,9 @@ _FROM_THE_HOST: _Columns = (
 )
 
 
-def comparison_lines(lineup: Lineup, results: Sequence[Result], decision: Decision) -> list[Line]:
+def comparison_lines(setup: Setup, results: Sequence[Result], decision: Decision) -> list[Line]:
     rounds = len(results[0].runs)
-    lines = stack_lines(lineup.scope.stacks)
+    lines = stack_lines(setup.stacks)
     for columns in (_FROM_THE_LOAD, _FROM_THE_HOST):
         rows = [
             [r.candidate.label, *(_cell(r, *column[1:]) for column in columns)] for r in results
@@ -107,37 +107,37 @@ def _conclusion(decision: Decision, rounds: int) -> str:
     return f"No recommendation: {reasons[decision.verdict]}"
 
 
-def rehearsal_lines(lineup: Lineup, method: Method) -> list[Line]:
-    lines = stack_lines(lineup.scope.stacks)
-    for candidate, plan in zip(lineup.candidates, lineup.plans, strict=True):
-        changes = change_lines(plan.changes) or [Line("Nothing to change.")]
+def dry_run_lines(setup: Setup, method: Method) -> list[Line]:
+    lines = stack_lines(setup.stacks)
+    for candidate, changes in zip(setup.candidates, setup.changes, strict=True):
+        listed = change_lines(changes) or [Line("Nothing to change.")]
         lines += [Line(f"{candidate.label}:", "bold")]
-        lines += [*(line._replace(text=f"  {line.text}") for line in changes), Line("")]
+        lines += [*(line._replace(text=f"  {line.text}") for line in listed), Line("")]
     return [
         *lines,
         Line(
             f"{counted(method.warm_ups, 'warm-up')} and {counted(method.rounds, 'round')}, "
-            f"with up to {format_duration(method.limit_ns)} for each run of:"
+            f"with up to {format_duration(method.timeout_ns)} for each run of:"
         ),
         Line(f"  {shlex.join(method.argv)}"),
     ]
 
 
-def rehearsal_document(lineup: Lineup, method: Method) -> Document:
+def dry_run_document(setup: Setup, method: Method) -> Document:
     presets = [
-        _candidate(candidate) | {"changes": [change_document(change) for change in plan.changes]}
-        for candidate, plan in zip(lineup.candidates, lineup.plans, strict=True)
+        _candidate(candidate) | {"changes": [change_document(change) for change in changes]}
+        for candidate, changes in zip(setup.candidates, setup.changes, strict=True)
     ]
-    return _setup(lineup, method) | {"dry_run": True, "presets": presets}
+    return _setup(setup, method) | {"dry_run": True, "presets": presets}
 
 
 def comparison_document(
-    lineup: Lineup, method: Method, results: Sequence[Result], decision: Decision
+    setup: Setup, method: Method, results: Sequence[Result], decision: Decision
 ) -> Document:
-    return _setup(lineup, method) | {
+    return _setup(setup, method) | {
         "dry_run": False,
         "presets": [_result(result) for result in results],
-        "missing": [m for m in METRICS if not all(result.values(m) for result in results)],
+        "missing": [m for m in results[0].runs[0].figures if not measured(results, m)],
         "goal": decision.goal,
         "ranked_by": list(decision.metrics),
         "verdict": decision.verdict,
@@ -147,15 +147,15 @@ def comparison_document(
     }
 
 
-def _setup(lineup: Lineup, method: Method) -> Document:
+def _setup(setup: Setup, method: Method) -> Document:
     return {
         "changes": [],  # as for every command that writes: what stays changed
-        "devices": [device.name for device in lineup.scope.devices],
-        "stacks": [stack_document(stack) for stack in lineup.scope.stacks],
+        "devices": [device.name for device in setup.devices],
+        "stacks": [stack_document(stack) for stack in setup.stacks],
         "command": list(method.argv),
         "rounds": method.rounds,
         "warm_ups": method.warm_ups,
-        "timeout_ns": method.limit_ns,
+        "timeout_ns": method.timeout_ns,
     }
 
 
@@ -165,7 +165,7 @@ def _candidate(candidate: Candidate) -> Document:
 
 
 def _result(result: Result) -> Document:
-    summaries = {metric: result.summary(metric) for metric in METRICS}
+    summaries = {metric: result.summary(metric) for metric in result.runs[0].figures}
     return _candidate(result.candidate) | {
         "summary": {metric: s._asdict() if s else None for metric, s in summaries.items()},
         "runs": [

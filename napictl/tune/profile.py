@@ -1,0 +1,81 @@
+"""The profile that --output names. It is checked before the experiment, and never half written."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from napictl.discover.survey import Survey
+from napictl.errors import BadInput, Failure
+from napictl.presets import parse_preset
+from napictl.render.profile import Keys, Section, describe_devices, key_lines, profile_text
+from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS, Setting
+from napictl.tune.candidates import Setup
+from napictl.tune.results import Candidate
+
+_SIGNATURE = "# Chosen by napictl tune"
+
+
+def require_writable(path: Path) -> None:
+    folder = os.path.dirname(os.path.realpath(path))
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise BadInput(f"--output: cannot create a file in {folder}", "name a writable folder")
+    if os.path.exists(path) and not _is_replaceable(path):
+        raise BadInput(
+            f"--output: {path} exists, and is not a profile that tune wrote",
+            "name another file, or remove that one",
+        )
+
+
+def _is_replaceable(path: Path) -> bool:
+    try:
+        if not path.is_file():  # opening a FIFO would block
+            return False
+        with path.open("rb") as file:
+            return file.read(len(_SIGNATURE)) in (b"", _SIGNATURE.encode())
+    except OSError:
+        return False
+
+
+def save(path: Path, text: str) -> None:
+    real = Path(os.path.realpath(path))
+    try:
+        with tempfile.TemporaryDirectory(prefix=".napictl-", dir=real.parent) as folder:
+            draft = Path(folder, "draft")
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(real)
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}", "make room for it") from None
+
+
+def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> str:
+    keys, sections = _keys(choice, NAPI_SETTINGS), []
+    for described in describe_devices(survey, setup.devices):
+        if setup.queues is None:
+            sections.append(profile_text([Section(described.match, keys, {}, [])]))
+        else:
+            block = _table("device.queue", {"ids": setup.queues.text, **keys})
+            sections += [profile_text([Section(described.match, {}, {}, [])]), block]
+    if setup.app:
+        sections.append(_app(setup.app, _keys(choice, EPOLL_SETTINGS)))
+    return "\n".join([f"{_SIGNATURE} --goal {goal}.\n", *sections])
+
+
+def _keys(choice: Candidate, settings: Sequence[Setting]) -> Keys:
+    """The preset, and the values that --scale made differ from it."""
+    usual = parse_preset(choice.preset).values
+    scaled = {name: value for name, value in choice.only(settings).items() if value != usual[name]}
+    return {"preset": choice.preset, **scaled}
+
+
+def _app(key: str, keys: Keys) -> str:
+    kind, _, name = key.partition(":")
+    if kind == "unit":
+        return _table("app", {"unit": name, **keys})
+    example = _table("app", {"unit": "NAME.service", **keys}).splitlines(keepends=True)
+    advice = "A profile cannot name a PID. Give the program's unit, and remove these marks:\n"
+    return "".join(f"# {line}" for line in (advice, *example))
+
+
+def _table(name: str, keys: Keys) -> str:
+    return "".join(f"{line}\n" for line in (f"[[{name}]]", *key_lines(keys)))

@@ -1,0 +1,55 @@
+"""From a set-up to its report: a dry run, or the experiment with its recommendation."""
+
+from pathlib import Path
+
+from napictl.discover.survey import Survey
+from napictl.errors import Failure
+from napictl.host.live import LiveHost
+from napictl.render.output import print_json, print_lines, say
+from napictl.tune import profile, report
+from napictl.tune.candidates import Setup
+from napictl.tune.caveats import caveats
+from napictl.tune.decision import Decision, decide
+from napictl.tune.experiment import Method, run_experiment, schedule
+from napictl.tune.progress import progress
+
+
+def tune(
+    survey: Survey, setup: Setup, method: Method, output: Path | None, dry_run: bool, as_json: bool
+) -> None:
+    for notice in setup.notices:
+        say(*notice)
+    if dry_run or not isinstance(survey.host, LiveHost):
+        if as_json:
+            print_json(report.dry_run_document(setup, method))
+        else:
+            print_lines(report.dry_run_lines(setup, method))
+        say("note", "dry run: nothing was changed, and nothing was run")
+        return
+    with progress(len(schedule(setup.candidates, method))) as announce:
+        results = run_experiment(survey.host, setup, method, announce)
+    decision, notices = decide(results, method.goal), caveats(results)
+    for level, message in notices:
+        say(level, message)
+    if not as_json:
+        print_lines(report.comparison_lines(setup, results, decision))
+    if output:
+        _save(output, survey, setup, decision)
+    if as_json:
+        warnings = [text for level, text in (*setup.notices, *notices) if level == "warning"]
+        more = {"warnings": warnings, "output": str(output) if output and decision.choice else None}
+        print_json(report.comparison_document(setup, method, results, decision) | more)
+
+
+def _save(output: Path, survey: Survey, setup: Setup, decision: Decision) -> None:
+    if not decision.choice:
+        say("warning", f"{output} was not written, as there is no recommendation")
+        return
+    try:
+        profile.save(output, profile.choice_text(survey, setup, decision.choice, decision.goal))
+    except Failure as error:
+        error.message += f"; the recommendation was {decision.choice.preset}"
+        raise
+    say("note", f"wrote {output}; 'napictl apply {output}' puts it in force")
+    if setup.app and not setup.app.startswith("unit:"):
+        say("warning", f"a profile cannot name a PID: fill in the program's unit in {output}")
