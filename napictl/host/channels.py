@@ -2,7 +2,6 @@
 
 from napictl.host.base import Entry
 from napictl.host.netlink import Message, Netlink
-from napictl.settings import Value
 
 _GET, _SET = 17, 18
 _COUNTS = {2: "rx-max", 3: "tx-max", 5: "combined-max", 6: "rx-count", 7: "tx-count"}
@@ -21,7 +20,7 @@ def channels(generic: Netlink, ifindex: int | None) -> list[Entry]:
     return [{"ifindex": reply.pop("header")["dev-index"], **reply} for reply in replies]
 
 
-def set_channels(generic: Netlink, ifindex: int, count: Value) -> None:
+def set_channels(generic: Netlink, ifindex: int, count: int | str) -> None:
     """Set the combined count, or both RX and TX on a device that has no combined channels."""
     if channels(generic, ifindex)[0].get("combined-max"):
         counts = {"combined-count": int(count)}

@@ -8,8 +8,7 @@ from array import array
 
 from napictl.host.base import Entry
 from napictl.host.links import links
-from napictl.host.live import LiveHost
-from napictl.host.netlink import ROUTE
+from napictl.host.netlink import ROUTE, Namespace
 
 _SIOCETHTOOL, _GRXFH = 0x8946, 0x29
 _FLOW_TYPES = {"udp4": 0x02, "udp6": 0x06}
@@ -17,7 +16,7 @@ _RXNFC = struct.Struct("IIQ")  # the start of struct ethtool_rxnfc: cmd, flow_ty
 _RXNFC_SIZE, _IFREQ_SIZE = 192, 40
 
 
-def flow_hashes(host: LiveHost, ifindex: int | None) -> list[Entry]:
+def flow_hashes(host: Namespace, ifindex: int | None) -> list[Entry]:
     """A flow type is left out where the driver doesn't tell."""
     found = links(host.socket(ROUTE), ifindex)
     with host.inside(), socket.socket(socket.AF_UNIX) as handle:

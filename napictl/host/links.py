@@ -4,14 +4,6 @@ from napictl.host.base import IFF_UP, Entry
 from napictl.host.netlink import Message, Netlink
 
 GET_LINK = 18
-LINK_HEADER = (
-    ("family", "B"),
-    ("pad", "B"),
-    ("type", "H"),
-    ("index", "i"),
-    ("flags", "I"),
-    ("change", "I"),
-)
 SKIP_STATISTICS = 1 << 3
 
 _LINK = Message(
@@ -26,7 +18,8 @@ _LINK = Message(
         52: ("prop-list", {53: ("alt-ifname[]", "text")}),
         54: ("perm-address", "bytes"),
     },
-    LINK_HEADER,
+    header="4xiI4x",  # struct ifinfomsg
+    fields=("index", "flags"),
 )
 
 

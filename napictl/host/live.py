@@ -4,14 +4,13 @@ import errno
 import os
 import stat
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from napictl.errors import Failure
 from napictl.host import netns
 from napictl.host.base import Entry, Host
-
-if TYPE_CHECKING:
-    from napictl.host.netlink import Netlink
+from napictl.host.netlink import Netlink
+from napictl.host.queries import QUERIES
 
 _INTERFACES = "/sys/class/net/"
 _PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
@@ -92,17 +91,13 @@ class LiveHost(Host):
 
         return running_services(self)
 
-    def socket(self, protocol: int) -> "Netlink":
-        from napictl.host.netlink import Netlink
-
+    def socket(self, protocol: int) -> Netlink:
         if protocol not in self._sockets:
             with self.inside():
                 self._sockets[protocol] = Netlink(protocol)
         return self._sockets[protocol]
 
     def netlink(self, kind: str, ifindex: int | None = None) -> list[Entry] | None:
-        from napictl.host.queries import QUERIES
-
         try:
             entries = QUERIES[kind](self, ifindex)
         except OSError as error:

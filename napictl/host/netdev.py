@@ -4,36 +4,19 @@ import sys
 
 from napictl.host.base import Entry
 from napictl.host.netlink import Message, Netlink, split_attributes
-from napictl.settings import NAPI_SETTINGS
 
 _QUEUE_GET, _NAPI_GET, _QSTATS_GET, _NAPI_SET = 10, 11, 12, 14
-_HEADERS_SIZE = 20  # nlmsghdr and genlmsghdr
 _QUEUE_TYPES = ("rx", "tx")
-_SETTINGS = {s.attribute: s.name for s in NAPI_SETTINGS if s.attribute}
+_SETTINGS = {5: "defer-hard-irqs", 6: "gro-flush-timeout", 7: "irq-suspend-timeout", 8: "threaded"}
 
 
-class _Numbers(Message):
-    """A layout of `uint` alone.
-
-    The daemon and `top` read these for every queue all the time. With pyroute2's decoder, which
-    takes ten times as long, they would miss their CPU budgets.
-    """
-
-    def __init__(self, names: dict[int, str]) -> None:
-        super().__init__({number: (name, "uint") for number, name in names.items()})
-        self._names = names
-
-    def decode(self, data: bytes) -> Entry:
-        return {
-            self._names[number]: int.from_bytes(value, sys.byteorder)
-            for number, value in split_attributes(data[_HEADERS_SIZE:])
-            if number in self._names
-        }
+def _numbers(names: dict[int, str]) -> Message:
+    return Message({number: (name, "uint") for number, name in names.items()})
 
 
-_NAPI = _Numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **_SETTINGS})
-_QUEUE = _Numbers({1: "id", 2: "ifindex", 3: "type", 4: "napi-id"})
-_QSTATS = _Numbers(
+_NAPI = _numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **_SETTINGS})
+_QUEUE = _numbers({1: "id", 2: "ifindex", 3: "type", 4: "napi-id"})
+_QSTATS = _numbers(
     {1: "ifindex", 2: "queue-type", 3: "queue-id", 4: "scope"}
     | {8: "rx-packets", 9: "rx-bytes", 10: "tx-packets", 11: "tx-bytes"}
 )

@@ -1,10 +1,8 @@
-"""Netlink requests. pyroute2 encodes and decodes; the receive loop is ours.
+"""Netlink requests, with a small codec for the messages that a plain NIC needs.
 
-pyroute2's own loop has three faults with the netdev family, all mended here:
-
-1. It ends a dump at the first entry without NLM_F_MULTI, which this family never sets.
-2. It drops the errno in NLMSG_DONE, and fails on the text that may follow it.
-3. It lacks `uint`, which takes 4 bytes if the value fits and 8 if not.
+Importing pyroute2 takes longer than all of `show`, so only tunnels and sockets use its message
+classes. Nothing uses its sockets: they end a dump at the first entry without NLM_F_MULTI, which the
+netdev family never sets, and they drop the errno in NLMSG_DONE.
 """
 
 import errno
@@ -12,12 +10,11 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from napictl.host.base import Entry
-from napictl.host.codec import NLA_F_NESTED, nla, nlmsg
 
 ROUTE, SOCK_DIAG, GENERIC = 0, 4, 16
 
@@ -25,64 +22,90 @@ _REQUEST, _ACK, _DUMP = 0x1, 0x4, 0x300
 _DUMP_INTERRUPTED, _ACK_HAS_ATTRIBUTES = 0x10, 0x200
 _ERROR, _DONE = 2, 3
 _SOL_NETLINK, _CAP_ACK, _EXT_ACK = 270, 10, 11
-_HEADER = struct.Struct("IHHII")
+_HEADER, _ATTRIBUTE = struct.Struct("IHHII"), struct.Struct("HH")
 _BUFFER_SIZE = 1 << 18
 _DUMP_ATTEMPTS = 10
 _CONTROLLER, _GET_FAMILY = 16, 3
+_NESTED = 0x8000
+_GENERIC_FIELDS = ("cmd", "version")
 
-GENERIC_HEADER = (("cmd", "B"), ("version", "B"), ("reserved", "H"))
-
-# Attribute number to name and type: "uint", "text", "bytes", one of pyroute2's, or nested ones.
+# Attribute number to name and type: a key of _DECODERS, or nested attributes.
 # A name that ends in [] collects every occurrence. Attributes left out are never decoded.
 Attributes = Mapping[int, tuple[str, "str | Attributes"]]
 
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    "uint": lambda data: int.from_bytes(data, sys.byteorder),
+    "be16": lambda data: int.from_bytes(data, "big"),
+    "text": lambda data: os.fsdecode(data.partition(b"\0")[0]),
+    "bytes": bytes,
+}
+_ENCODERS: dict[str, Callable[[Any], bytes]] = {
+    "uint": lambda value: value.to_bytes(4 if value < 2**32 else 8, sys.byteorder),
+    "be16": lambda value: value.to_bytes(2, "big"),
+    "text": lambda value: os.fsencode(value) + b"\0",
+    "bytes": bytes,
+}
+
 
 class Message:
-    """The layout of a request and its replies: fixed fields, then attributes."""
+    """The layout of a request and its replies: a struct with named fields, then attributes."""
 
     def __init__(
-        self, attributes: Attributes, fields: tuple[tuple[str, str], ...] = GENERIC_HEADER
+        self, attributes: Attributes, header: str = "BB2x", fields: Sequence[str] = _GENERIC_FIELDS
     ) -> None:
-        self._attributes = attributes
-        self._fields = fields
+        self._attributes, self._header, self._fields = attributes, struct.Struct(header), fields
 
-    @cache  # noqa: B019 - layouts are constants that live as long as the process
-    def _codec(self) -> Any:
-        return _codec_class(nlmsg, self._attributes, fields=self._fields)
-
-    def encode(self, kind: int, flags: int, sequence: int, values: Entry) -> bytes:
-        message = self._codec()()
-        message["header"].update(type=kind, flags=flags, sequence_number=sequence)
-        message.update({name: values.get(name, 0) for name, _ in self._fields})
-        message["attrs"] = _to_attrs(self._attributes, values)
-        message.encode()
-        return bytes(message.data)
+    def encode(self, values: Entry) -> bytes:
+        header = self._header.pack(*(values.get(name, 0) for name in self._fields))
+        return header + _encode(self._attributes, values)
 
     def decode(self, data: bytes) -> Entry:
-        message = self._codec()(data)
-        message.decode()
-        entry = _from_attrs(self._attributes, message)
-        if self._fields is not GENERIC_HEADER:
-            entry.update({name: message[name] for name, _ in self._fields})
+        entry = _decode(self._attributes, data[_HEADER.size + self._header.size :])
+        if self._fields is not _GENERIC_FIELDS:
+            header = self._header.unpack_from(data, _HEADER.size)
+            entry.update(zip(self._fields, header, strict=True))
         return entry
 
 
-class Pyroute2Message(Message):
+def _encode(attributes: Attributes, values: Entry) -> bytes:
+    data = b""
+    for number, (name, kind) in attributes.items():
+        if (value := values.get(name)) is None:
+            continue
+        if isinstance(kind, str):
+            flags, payload = 0, _ENCODERS[kind](value)
+        else:
+            flags, payload = _NESTED, _encode(kind, value)
+        data += _ATTRIBUTE.pack(4 + len(payload), number | flags)
+        data += payload.ljust(_aligned(len(payload)), b"\0")
+    return data
+
+
+def _decode(attributes: Attributes, data: bytes) -> Entry:
+    entry: Entry = {}
+    for number, payload in split_attributes(data):
+        if number in attributes:
+            name, kind = attributes[number]
+            value = _DECODERS[kind](payload) if isinstance(kind, str) else _decode(kind, payload)
+            if name[-1] == "]":
+                entry.setdefault(name[:-2], []).append(value)
+            else:
+                entry[name] = value
+    return entry
+
+
+class Pyroute2Message:
     """A layout from pyroute2's classes. Requests name fields in lower case, attributes in upper."""
 
     def __init__(self, request: Any, reply: Any = None) -> None:
         self._request, self._reply = request, reply or request
 
-    def encode(self, kind: int, flags: int, sequence: int, values: Entry) -> bytes:
+    def encode(self, values: Entry) -> bytes:
         message = self._request()
-        message["header"].update(type=kind, flags=flags, sequence_number=sequence)
-        for name, value in values.items():
-            if not name.isupper():
-                message[name] = value
-            elif value is not None:
-                message["attrs"].append([name, value])
+        message.update({name: value for name, value in values.items() if name.islower()})
+        message["attrs"] = [[n, v] for n, v in values.items() if n.isupper() and v is not None]
         message.encode()
-        return bytes(message.data)
+        return bytes(message.data[_HEADER.size :])
 
     def decode(self, data: bytes) -> Any:
         message = self._reply(data)
@@ -90,57 +113,17 @@ class Pyroute2Message(Message):
         return message
 
 
-def _codec_class(base: Any, attributes: Attributes, **members: Any) -> Any:
-    nla_map = []
-    for number, (name, kind) in attributes.items():
-        if isinstance(kind, str):
-            nla_map.append((number, name, "cdata" if kind in _FROM_BYTES else kind, 0))
-        else:
-            members[f"nest{number}"] = _codec_class(nla, kind)
-            nla_map.append((number, name, f"nest{number}", NLA_F_NESTED))
-    return type("Codec", (base,), {"nla_map": tuple(nla_map), **members})
+def with_attributes(base: Any, missing: Mapping[int, tuple[str, str]], **types: Any) -> Any:
+    """One of pyroute2's classes, with attributes that some release of it lacks.
+
+    Never use `base` itself as well: once it has compiled its table, a subclass inherits that.
+    """
+    table = dict(enumerate(base.nla_map)) | dict(missing)
+    nla_map = tuple((number, *attribute) for number, attribute in table.items())
+    return type(base.__name__, (base,), {"nla_map": nla_map, **types})
 
 
-_FROM_BYTES: dict[str, Any] = {
-    "uint": lambda data: int.from_bytes(data, sys.byteorder),
-    "text": lambda data: os.fsdecode(bytes(data).partition(b"\0")[0]),
-    "bytes": bytes,
-}
-
-
-def _to_attrs(attributes: Attributes, values: Entry) -> list[list[Any]]:
-    attrs = []
-    for name, kind in attributes.values():
-        if (value := values.get(name)) is None:
-            continue
-        if not isinstance(kind, str):
-            value = {"attrs": _to_attrs(kind, value)}
-        elif kind == "uint":
-            value = value.to_bytes(4 if value < 2**32 else 8, sys.byteorder)
-        elif kind == "text":
-            value = os.fsencode(value) + b"\0"
-        attrs.append([name, value])
-    return attrs
-
-
-def _from_attrs(attributes: Attributes, message: Any) -> Entry:
-    kinds = dict(attributes.values())
-    entry: Entry = {}
-    for slot in message["attrs"]:
-        name = slot[0]
-        if (kind := kinds.get(name)) is None:
-            continue
-        value = slot[1]
-        if not isinstance(kind, str):
-            value = _from_attrs(kind, value)
-        elif kind in _FROM_BYTES:
-            value = _FROM_BYTES[kind](value)
-        if name.endswith("[]"):
-            entry.setdefault(name[:-2], []).append(value)
-        else:
-            entry[name] = value
-    return entry
-
+Layout = Message | Pyroute2Message
 
 _FAMILY = Message(
     {
@@ -175,18 +158,18 @@ class Netlink:
                 raise OSError(errno.EOPNOTSUPP, f"the kernel has no {name} family") from None
         return self._families[name]
 
-    def call(self, family: str, command: int, layout: Message, values: Entry) -> list[Entry]:
+    def call(self, family: str, command: int, layout: Layout, values: Entry) -> list[Any]:
         request = {"cmd": command, "version": 1, **values}
         return self.request(self.family(family)["id"], layout, request)
 
-    def call_dump(self, family: str, command: int, layout: Message, values: Entry) -> list[Entry]:
+    def call_dump(self, family: str, command: int, layout: Layout, values: Entry) -> list[Any]:
         request = {"cmd": command, "version": 1, **values}
         return self.dump(self.family(family)["id"], layout, request)
 
-    def request(self, kind: int, layout: Message, values: Entry) -> list[Entry]:
+    def request(self, kind: int, layout: Layout, values: Entry) -> list[Any]:
         return [layout.decode(data) for _, data in self._exchange(kind, _ACK, layout, values)]
 
-    def dump(self, kind: int, layout: Message, values: Entry) -> list[Any]:
+    def dump(self, kind: int, layout: Layout, values: Entry) -> list[Any]:
         for _ in range(_DUMP_ATTEMPTS):
             replies = list(self._exchange(kind, _DUMP, layout, values))
             if not any(flags & _DUMP_INTERRUPTED for flags, _ in replies):
@@ -194,10 +177,12 @@ class Netlink:
         raise OSError(errno.EAGAIN, "the list keeps changing while it is read")
 
     def _exchange(
-        self, kind: int, flags: int, layout: Message, values: Entry
+        self, kind: int, flags: int, layout: Layout, values: Entry
     ) -> Iterator[tuple[int, bytes]]:
         self._sequence = self._sequence % 0xFFFFFFFF + 1
-        self._socket.send(layout.encode(kind, _REQUEST | flags, self._sequence, values))
+        payload = layout.encode(values)
+        size = _HEADER.size + len(payload)
+        self._socket.send(_HEADER.pack(size, kind, _REQUEST | flags, self._sequence, 0) + payload)
         while True:
             received, offset = self._socket.recv_into(self._buffer), 0
             while offset < received:
@@ -217,6 +202,8 @@ class Namespace(Protocol):
 
     def socket(self, protocol: int) -> Netlink: ...
 
+    def inside(self) -> AbstractContextManager[None]: ...
+
     def read(self, path: str) -> str | None: ...
 
 
@@ -226,10 +213,11 @@ def _aligned(length: int) -> int:
 
 def split_attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
     """Raw attributes, for those whose numbers are data and so fit no layout."""
-    while len(data) >= 4:
-        length, number = struct.unpack_from("HH", data)
-        yield number & 0x3FFF, data[4:length]
-        data = data[_aligned(max(length, 4)) :]
+    offset, last = 0, len(data) - 4
+    while offset <= last:
+        length, number = _ATTRIBUTE.unpack_from(data, offset)
+        yield number & 0x3FFF, data[offset + 4 : offset + length]
+        offset += (length + 3) & ~3 or 4  # inline, as `top` comes here for every counter
 
 
 def _raise_if_error(reply: int, flags: int, payload: bytes) -> None:
@@ -240,5 +228,5 @@ def _raise_if_error(reply: int, flags: int, payload: bytes) -> None:
     if flags & _ACK_HAS_ATTRIBUTES:
         echoed_header = _HEADER.size if reply == _ERROR else 0
         if text := dict(split_attributes(payload[4 + echoed_header :])).get(1):
-            reason = f"{_FROM_BYTES['text'](text)} ({reason})"
+            reason = f"{_DECODERS['text'](text)} ({reason})"
     raise OSError(code, reason)

@@ -1,50 +1,31 @@
 """The peers that a tunnel keeps in a table of its own: VXLAN's FDB, WireGuard's and ovpn's."""
 
 import socket
-import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pyroute2.netlink.generic.wireguard import WG_CMD_GET_DEVICE, wgmsg
+from pyroute2.netlink.rtnl import RTM_GETNEIGH
+from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+from pyroute2.netlink.rtnl.ndmsg import ndmsg
 
 from napictl.host.base import Entry
-from napictl.host.links import LINK_HEADER
-from napictl.host.live import LiveHost
-from napictl.host.netlink import GENERIC, ROUTE, Message
-from napictl.host.routes import Flow, nexthops
-from napictl.host.sockets import address, flows_by_port
-
-
-class Asymmetric(Message):
-    """A request whose replies have a layout of their own."""
-
-    def __init__(self, fields: tuple[tuple[str, str], ...], reply: Message) -> None:
-        super().__init__({}, fields)
-        self._reply = reply
-
-    def decode(self, data: bytes) -> Entry:
-        return self._reply.decode(data)
-
-
-_GET_NEIGHBOUR, _AF_BRIDGE = 30, 7
-_FDB = Asymmetric(
-    LINK_HEADER,
-    Message(
-        {1: ("dst", "bytes"), 6: ("port", "be16"), 8: ("via", "uint"), 13: ("nh-id", "uint")},
-        (("family", "I"), ("ifindex", "i"), ("state", "I")),
-    ),
+from napictl.host.netlink import (
+    GENERIC,
+    ROUTE,
+    Message,
+    Namespace,
+    Pyroute2Message,
+    with_attributes,
 )
+from napictl.host.routes import Flow, address, nexthops
+from napictl.host.sockets import CLOSE, ESTABLISHED, inet_sockets
 
-# The dump carries private and preshared keys. They are not listed here, and so never decoded.
-_WIREGUARD_GET_DEVICE = 0
-_WIREGUARD = Message(
-    {
-        1: ("ifindex", "uint"),
-        6: ("listen-port", "uint"),
-        7: ("fwmark", "uint"),
-        8: ("peers", {0: ("peer[]", {4: ("endpoint", "bytes")})}),
-    }
-)
+_FDB = Pyroute2Message(ifinfmsg, with_attributes(ndmsg, {13: ("NDA_NH_ID", "uint32")}))
 
+# pyroute2 has no ovpn family.
 _OVPN_PEER_GET = 3
 _OVPN_PEER = {
     2: ("remote-ipv4", "bytes"),
@@ -65,49 +46,61 @@ class Peers(NamedTuple):
     foreign: bool = False
 
 
-def fdb_peers(host: LiveHost, ifindex: int, default: Flow) -> Peers:
+def fdb_peers(host: Namespace, ifindex: int, default: Flow) -> Peers:
     """The remotes of a VXLAN device. The one given at its creation is among them."""
     route = host.socket(ROUTE)
-    entries = route.dump(_GET_NEIGHBOUR, _FDB, {"family": _AF_BRIDGE, "index": ifindex})
-    groups = {entry["nh-id"] for entry in entries if "nh-id" in entry}
-    entries += [{"dst": hop.get("gateway")} for group in groups for hop in nexthops(route, group)]
-    flows = (
+    entries = route.dump(RTM_GETNEIGH, _FDB, {"family": socket.AF_BRIDGE, "index": ifindex})
+    flows = [
         default._replace(
-            remote=remote,
-            device=entry.get("via", default.device),
-            dport=entry.get("port", default.dport),
+            remote=address(entry.get_attr("NDA_DST")) or "",
+            device=entry.get_attr("NDA_IFINDEX", default.device),
+            dport=entry.get_attr("NDA_PORT", default.dport),
         )
         for entry in entries
-        if (remote := address(entry.get("dst")))
-    )
-    return Peers(list(dict.fromkeys(flows)))
+    ]
+    groups = {entry.get_attr("NDA_NH_ID") for entry in entries} - {None}
+    hops = (hop for group in groups for hop in nexthops(route, group))
+    flows += [default._replace(remote=address(hop.get("gateway")) or "") for hop in hops]
+    return Peers([flow for flow in dict.fromkeys(flows) if flow.remote])
 
 
-def wireguard_peers(host: LiveHost, ifindex: int) -> Peers:
-    request = {"ifindex": ifindex}
-    parts = host.socket(GENERIC).call_dump("wireguard", _WIREGUARD_GET_DEVICE, _WIREGUARD, request)
-    port, mark = parts[0].get("listen-port"), parts[0].get("fwmark")
-    peers = (peer for part in parts for peer in part.get("peers", {}).get("peer", []))
-    flows = [_endpoint(peer["endpoint"]) for peer in peers if "endpoint" in peer]
-    return Peers([flow._replace(mark=mark, sport=port) for flow in flows], port)
+def wireguard_peers(host: Namespace, ifindex: int) -> Peers:
+    """The dump carries private and preshared keys. pyroute2 decodes only what it is asked for."""
+    layout, request = Pyroute2Message(wgmsg), {"WGDEVICE_A_IFINDEX": ifindex}
+    parts = host.socket(GENERIC).call_dump("wireguard", WG_CMD_GET_DEVICE, layout, request)
+    port, mark = parts[0].get_attr("WGDEVICE_A_LISTEN_PORT"), parts[0].get_attr("WGDEVICE_A_FWMARK")
+    peers = (peer for part in parts for peer in part.get_attr("WGDEVICE_A_PEERS", []))
+    endpoints = filter(None, (peer.get_attr("WGPEER_A_ENDPOINT") for peer in peers))
+    flows = [
+        Flow(to["addr"], None, _scope(to), mark, socket.IPPROTO_UDP, sport=port, dport=to["port"])
+        for to in endpoints
+    ]
+    return Peers(flows, port)
 
 
-def _endpoint(sockaddr: bytes) -> Flow:
-    if struct.unpack_from("H", sockaddr)[0] == socket.AF_INET:
-        remote, scope = sockaddr[4:8], 0
-    else:
-        remote, scope = struct.unpack_from("16sI", sockaddr, 8)
-    port = int.from_bytes(sockaddr[2:4], "big")
-    return Flow(remote, device=scope or None, protocol=socket.IPPROTO_UDP, dport=port)
+def _scope(endpoint: Any) -> int | None:
+    """pyroute2 reads sin6_scope_id as big-endian, but it is in host order."""
+    return socket.htonl(dict(endpoint).get("scope_id", 0)) or None
 
 
-def ovpn_peers(host: LiveHost, ifindex: int) -> Peers:
+def ovpn_peers(host: Namespace, ifindex: int) -> Peers:
     replies = host.socket(GENERIC).call_dump("ovpn", _OVPN_PEER_GET, _OVPN, {"ifindex": ifindex})
     peers = [reply["peer"] for reply in replies]
     if any("socket-netnsid" in peer for peer in peers):
         return Peers([], foreign=True)
     sockets = cache(partial(flows_by_port, host))
     return Peers(list(dict.fromkeys(flow for peer in peers for flow in _ovpn_flows(peer, sockets))))
+
+
+def flows_by_port(host: Namespace, protocol: int) -> Mapping[int, list[Flow]]:
+    """UDP sockets or TCP connections by local port. An unconnected one has an empty `remote`."""
+    states = [ESTABLISHED] if protocol == socket.IPPROTO_TCP else [ESTABLISHED, CLOSE]
+    flows = defaultdict(list)
+    for own in inet_sockets(host, protocol, states):
+        ends = address(own.remote) or "", address(own.local)
+        flow = Flow(*ends, own.device, own.mark, protocol, own.local_port, own.remote_port)
+        flows[own.local_port].append(flow)
+    return flows
 
 
 def _ovpn_flows(peer: Entry, sockets: Callable[[int], Mapping[int, list[Flow]]]) -> Iterator[Flow]:
@@ -120,7 +113,7 @@ def _ovpn_flows(peer: Entry, sockets: Callable[[int], Mapping[int, list[Flow]]])
     local = address(peer.get("local-ipv4") or peer.get("local-ipv6"))
     on_port = sockets(socket.IPPROTO_UDP).get(port, [])
     fitting = [own for own in on_port if not local or own.local in (local, None)]
-    for own in fitting or [Flow(b"", protocol=socket.IPPROTO_UDP, sport=port)]:
+    for own in fitting or [Flow("", protocol=socket.IPPROTO_UDP, sport=port)]:
         yield own._replace(
             remote=remote,
             local=local or own.local,

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 
-from napictl.host import channels, flowhash, links, netdev, tunnels
+from napictl.host import channels, flowhash, links, netdev
 from napictl.host.base import Entry
-from napictl.host.live import LiveHost
-from napictl.host.netlink import GENERIC, ROUTE, Netlink
+from napictl.host.netlink import GENERIC, ROUTE, Namespace, Netlink
 
-Query = Callable[[LiveHost, int | None], list[Entry]]
+Query = Callable[[Namespace, int | None], list[Entry]]
 
 
 def _over(protocol: int, ask: Callable[[Netlink, int | None], list[Entry]]) -> Query:
     return lambda host, ifindex: ask(host.socket(protocol), ifindex)
+
+
+def _tunnels(host: Namespace, ifindex: int | None) -> list[Entry]:
+    from napictl.host.tunnels import tunnels  # late, as it loads pyroute2
+
+    return tunnels(host, ifindex)
 
 
 QUERIES: dict[str, Query] = {
@@ -21,6 +26,6 @@ QUERIES: dict[str, Query] = {
     "qstats": _over(GENERIC, netdev.queue_statistics),
     "napi-set-policy": _over(GENERIC, netdev.napi_set_policy),
     "channels": _over(GENERIC, channels.channels),
-    "tunnel": tunnels.tunnels,
+    "tunnel": _tunnels,
     "flow-hash": flowhash.flow_hashes,
 }

@@ -3,48 +3,47 @@
 import errno
 import socket
 import struct
-from collections.abc import Iterator
-from typing import NamedTuple
+from ipaddress import ip_address
+from typing import Any, NamedTuple
+
+from pyroute2.netlink.rtnl import RTM_GETROUTE
+from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
 from napictl.host.base import Entry
-from napictl.host.netlink import Message, Netlink
+from napictl.host.netlink import Message, Netlink, Pyroute2Message, with_attributes
 
-_GET_ROUTE, _GET_NEXTHOP = 26, 106
+_GET_NEXTHOP = 106
 _FIB_MATCH = 0x2000
 _LOCAL = 2
 # What a lookup gives for no route, and for one of type unreachable, prohibit or blackhole.
 _UNROUTABLE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL, errno.ENODEV)
 
-_ROUTE = Message(
-    {
-        1: ("dst", "bytes"),
-        2: ("src", "bytes"),
-        4: ("oif", "uint"),
-        9: ("multipath", "bytes"),
-        16: ("mark", "uint"),
-        25: ("uid", "uint"),
-        27: ("ip-proto", "uint8"),
-        28: ("sport", "be16"),
-        29: ("dport", "be16"),
-        30: ("nh-id", "uint"),
-    },
-    (
-        *((name, "B") for name in ("family", "dst-len", "src-len", "tos")),
-        *((name, "B") for name in ("table", "protocol", "scope", "type")),
-        ("flags", "I"),
-    ),
+_ROUTE = Pyroute2Message(
+    with_attributes(
+        rtmsg,
+        {25: ("RTA_UID", "uint32"), 27: ("RTA_IP_PROTO", "uint8"), 30: ("RTA_NH_ID", "uint32")}
+        | {28: ("RTA_SPORT", "be16"), 29: ("RTA_DPORT", "be16")},
+    )
 )
-_NEXTHOP = Message(
+_NEXTHOP = Message(  # pyroute2 has no nexthop objects
     {1: ("id", "uint"), 2: ("group", "bytes"), 5: ("oif", "uint"), 6: ("gateway", "bytes")},
-    (("family", "B"), ("scope", "B"), ("protocol", "B"), ("reserved", "B"), ("flags", "I")),
+    header="8x",
+    fields=(),
 )
+
+
+def address(given: str | bytes | None) -> str | None:
+    """An address as routing sees it: None for the wildcard, and IPv4 where it is mapped."""
+    parsed = ip_address(given or 0)
+    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
+    return None if parsed.is_unspecified else str(parsed)
 
 
 class Flow(NamedTuple):
     """The outer packets to one peer, in the fields that routing rules select on."""
 
-    remote: bytes
-    local: bytes | None = None
+    remote: str
+    local: str | None = None
     device: int | None = None
     mark: int | None = None
     protocol: int | None = None
@@ -53,7 +52,7 @@ class Flow(NamedTuple):
 
     @property
     def ip_version(self) -> int:
-        return 4 if len(self.remote) == 4 else 6
+        return 6 if ":" in self.remote else 4
 
 
 class Route(NamedTuple):
@@ -67,47 +66,43 @@ def look_up(route: Netlink, flow: Flow) -> list[Route]:
     reply = _get(route, flow, _FIB_MATCH) or _get(route, flow, 0)
     if reply and reply["type"] == _LOCAL:
         return [Route("local")]
-    return [Route("unicast", oif) for oif in _oifs(route, reply)] or [Route("unreachable")]
+    oifs = _oifs(route, reply) if reply else ()
+    return [Route("unicast", oif) for oif in oifs] or [Route("unreachable")]
 
 
-def _get(route: Netlink, flow: Flow, flags: int) -> Entry:
+def _get(route: Netlink, flow: Flow, flags: int) -> Any:
+    family, bits = (socket.AF_INET, 32) if flow.ip_version == 4 else (socket.AF_INET6, 128)
+    local = flow.local if flow.local and ip_address(flow.local).version == flow.ip_version else None
     request = {
-        "family": socket.AF_INET if flow.ip_version == 4 else socket.AF_INET6,
+        "family": family,
         "flags": flags,
-        "dst": flow.remote,
-        "dst-len": 8 * len(flow.remote),
-        "src": flow.local,
-        "src-len": 8 * len(flow.local or b""),
-        "oif": flow.device,
-        "mark": flow.mark,
-        "uid": 0,  # as for the kernel's own packets, whoever asks
-        "ip-proto": flow.protocol,
-        "sport": flow.sport,
-        "dport": flow.dport,
+        "dst_len": bits,
+        "src_len": bits if local else 0,
+        "RTA_DST": flow.remote,
+        "RTA_SRC": local,
+        "RTA_OIF": flow.device,
+        "RTA_MARK": flow.mark,
+        "RTA_UID": 0,  # as for the kernel's own packets, whoever asks
+        "RTA_IP_PROTO": flow.protocol,
+        "RTA_SPORT": flow.sport,
+        "RTA_DPORT": flow.dport,
     }
     try:
-        return route.request(_GET_ROUTE, _ROUTE, request)[0]
+        return route.request(RTM_GETROUTE, _ROUTE, request)[0]
     except OSError as error:
         if error.errno in _UNROUTABLE:
-            return {}
+            return None
         raise
 
 
-def _oifs(route: Netlink, reply: Entry) -> set[int]:
-    if "multipath" in reply:
-        return set(_multipath_oifs(reply["multipath"]))
-    if "oif" in reply:
-        return {reply["oif"]}
+def _oifs(route: Netlink, reply: Any) -> set[int]:
+    if hops := reply.get_attr("RTA_MULTIPATH"):
+        return {hop["oif"] for hop in hops}
+    if oif := reply.get_attr("RTA_OIF"):
+        return {oif}
     # With nexthop_compat_mode off, a route names only its nexthop object.
-    hops = nexthops(route, reply["nh-id"]) if "nh-id" in reply else []
+    hops = nexthops(route, group) if (group := reply.get_attr("RTA_NH_ID")) else []
     return {hop["oif"] for hop in hops if "oif" in hop}
-
-
-def _multipath_oifs(data: bytes) -> Iterator[int]:
-    while data:
-        length, oif = struct.unpack_from("H2xi", data)  # struct rtnexthop
-        yield oif
-        data = data[length:]
 
 
 def nexthops(route: Netlink, nexthop_id: int) -> list[Entry]:

@@ -2,18 +2,15 @@
 
 import socket
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from napictl.host.netlink import SOCK_DIAG, Namespace, Pyroute2Message
-from napictl.host.routes import Flow
 
 # The kernel's TCP_* states. A UDP socket is ESTABLISHED if it is connected, and else CLOSE.
 ESTABLISHED, CLOSE, LISTEN = 1, 7, 10
 _ANY_STATE = range(32)
-_V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 class InetSocket(NamedTuple):
@@ -58,26 +55,7 @@ def _inet_socket(reply: Any) -> InetSocket:
     )
 
 
-def address(packed: bytes | None) -> bytes | None:
-    """An address as routing sees it: None for the wildcard, and IPv4 where it is mapped."""
-    if packed and len(packed) == 16:
-        packed = packed.removeprefix(_V4_MAPPED)
-    return packed if packed and any(packed) else None
-
-
 def has_udp_port(host: Namespace, port: int) -> bool:
     tables = (host.read(f"/proc/net/{name}") or "" for name in ("udp", "udp6"))
     rows = (line.split() for table in tables for line in table.splitlines()[1:])
     return any(row[1].endswith(f":{port:04X}") for row in rows)
-
-
-def flows_by_port(host: Namespace, protocol: int) -> Mapping[int, list[Flow]]:
-    """UDP sockets or TCP connections by local port. An unconnected one has an empty `remote`."""
-    states = [ESTABLISHED] if protocol == socket.IPPROTO_TCP else _ANY_STATE
-    flows = defaultdict(list)
-    for own in inet_sockets(host, protocol, states):
-        remote, local = (address(socket.inet_pton(own.family, a)) for a in (own.remote, own.local))
-        ports = own.local_port, own.remote_port
-        flow = Flow(remote or b"", local, own.device, own.mark, protocol, *ports)
-        flows[own.local_port].append(flow)
-    return flows

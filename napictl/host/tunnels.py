@@ -4,64 +4,51 @@ Addresses serve the lookups and end here: no entry holds one, so no snapshot can
 """
 
 import errno
+import re
 import socket
-import struct
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Literal
 
+from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+
 from napictl.host import peers
 from napictl.host.base import Entry
-from napictl.host.links import GET_LINK, LINK_HEADER, SKIP_STATISTICS, links
-from napictl.host.live import LiveHost
-from napictl.host.netlink import ROUTE, Attributes, Message, Netlink
+from napictl.host.links import GET_LINK, SKIP_STATISTICS, links
+from napictl.host.netlink import ROUTE, Namespace, Netlink, Pyroute2Message, with_attributes
 from napictl.host.peers import Peers
-from napictl.host.routes import Flow, Route, look_up
-from napictl.host.sockets import address, has_udp_port
+from napictl.host.routes import Flow, Route, address, look_up
+from napictl.host.sockets import has_udp_port
 
 _Role = Literal["way out", "holds the address", "selects a table", "gone"]
 _LOOPBACK = 1
 _ENCAP_TYPES = {1: "fou", 2: "gue"}
-
-
-def _layout(data: Attributes) -> Message:
-    return Message({18: ("linkinfo", {2: ("data", data)}), 29: ("ext-mask", "uint")}, LINK_HEADER)
-
-
-_IP = _layout(
-    {1: ("link", "uint"), 2: ("local", "bytes"), 3: ("remote", "bytes"), 20: ("fwmark", "uint")}
-    | {15: ("encap-type", "uint"), 17: ("encap-sport", "be16"), 18: ("encap-dport", "be16")}
-    | {19: ("metadata", "bytes")}
-)
-_GRE = _layout(
-    {1: ("link", "uint"), 6: ("local", "bytes"), 7: ("remote", "bytes"), 20: ("fwmark", "uint")}
-    | {14: ("encap-type", "uint"), 16: ("encap-sport", "be16"), 17: ("encap-dport", "be16")}
-    | {18: ("metadata", "bytes")}
-)
-_VXLAN = _layout(
-    {3: ("link", "uint"), 4: ("local", "bytes"), 17: ("local6", "bytes"), 15: ("port", "be16")}
-    | {10: ("port-range", "bytes"), 25: ("metadata", "bytes")}
-)
-_GENEVE = _layout(
-    {2: ("remote", "bytes"), 7: ("remote6", "bytes"), 5: ("port", "be16")}
-    | {15: ("port-range", "bytes"), 6: ("metadata", "bytes")}
-)
-_LAYOUTS = {
-    **dict.fromkeys(("ipip", "sit", "ip6tnl"), _IP),
-    **dict.fromkeys(("gre", "gretap", "erspan", "ip6gre", "ip6gretap", "ip6erspan"), _GRE),
-    "vxlan": _VXLAN,
-    "geneve": _GENEVE,
-}
+_GRE_KINDS = ("gre", "gretap", "erspan", "ip6gre", "ip6gretap", "ip6erspan")
+_KINDS = ("ipip", "sit", "ip6tnl", *_GRE_KINDS, "vxlan", "geneve")
 _VPNS = {"wireguard": peers.wireguard_peers, "ovpn": peers.ovpn_peers}
+# Only these are decoded, as pyroute2 has the wrong size for some others.
+_ATTRIBUTE = re.compile(
+    r"IFLA_[^_]+_(LINK|LOCAL6?|REMOTE6?|FWMARK|PORT|PORT_RANGE|ENCAP_(TYPE|.PORT)|COLLECT_METADATA)"
+)
+
+# pyroute2 lacks ERSPAN, the later attributes of GRE over IPv6, and Geneve's port range.
+_DATA = ifinfmsg.ifinfo.data_map
+_GRE = with_attributes(
+    _DATA["gre"], {6: ("IFLA_GRE_LOCAL", "ipaddr"), 7: ("IFLA_GRE_REMOTE", "ipaddr")}
+)
+_GENEVE = with_attributes(
+    _DATA["geneve"], {15: ("IFLA_GENEVE_PORT_RANGE", "ports")}, ports=_DATA["vxlan"].port_range
+)
+ifinfmsg.ifinfo.register_link_kind(module={**dict.fromkeys(_GRE_KINDS, _GRE), "geneve": _GENEVE})
 
 
-def tunnels(host: LiveHost, ifindex: int | None) -> list[Entry]:
+def tunnels(host: Namespace, ifindex: int | None) -> list[Entry]:
     found = links(host.socket(ROUTE), ifindex)
-    return [_tunnel(host, link) for link in found if link.get("kind") in (*_LAYOUTS, *_VPNS)]
+    return [_tunnel(host, link) for link in found if link.get("kind") in (*_KINDS, *_VPNS)]
 
 
-def _tunnel(host: LiveHost, link: Entry) -> Entry:
+def _tunnel(host: Namespace, link: Entry) -> Entry:
     data = _link_data(host.socket(ROUTE), link)
     entry = {"ifindex": link["ifindex"], **_encapsulation(data)}
     if "link-netnsid" in link:
@@ -73,42 +60,45 @@ def _tunnel(host: LiveHost, link: Entry) -> Entry:
     # WireGuard and Geneve keep their socket where they were created, and don't say where.
     if foreign or (port and link["up"] and not has_udp_port(host, port)):
         return entry | {"foreign": True}
-    return entry | {"routes": _routes(host.socket(ROUTE), flows, data.get("link"))}
+    return entry | {"routes": _routes(host.socket(ROUTE), flows, data.get("LINK"))}
 
 
 def _link_data(route: Netlink, link: Entry) -> Entry:
-    if link["kind"] not in _LAYOUTS:
+    """By the attributes' names without IFLA_<KIND>_, in which all kinds agree."""
+    if link["kind"] in _VPNS:
         return {}
-    request = {"index": link["ifindex"], "ext-mask": SKIP_STATISTICS}
-    [reply] = route.request(GET_LINK, _LAYOUTS[link["kind"]], request)
-    return dict(reply["linkinfo"].get("data", {}))
+    request = {"index": link["ifindex"], "IFLA_EXT_MASK": SKIP_STATISTICS}
+    [reply] = route.request(GET_LINK, Pyroute2Message(ifinfmsg), request)
+    slots = reply.get_attr("IFLA_LINKINFO").get_attr("IFLA_INFO_DATA")["attrs"]
+    return {name[1]: slot.value for slot in slots if (name := _ATTRIBUTE.fullmatch(slot.name))}
 
 
 def _encapsulation(data: Entry) -> Entry:
     entry: Entry = {}
-    if encap := _ENCAP_TYPES.get(data.get("encap-type", 0)):
-        entry = {"encap-type": encap, **{key: data[key] for key in ("encap-sport", "encap-dport")}}
-    if "port-range" in data:
-        entry["port-low"], entry["port-high"] = struct.unpack(">HH", data["port-range"])
-    if data.get("metadata", b"\0") != b"\0":  # an empty flag, or for VXLAN a byte
+    if encap := _ENCAP_TYPES.get(data.get("ENCAP_TYPE", 0)):
+        entry["encap-type"] = encap
+        entry["encap-sport"], entry["encap-dport"] = data["ENCAP_SPORT"], data["ENCAP_DPORT"]
+    if ports := data.get("PORT_RANGE"):
+        entry["port-low"], entry["port-high"] = ports["low"], ports["high"]
+    if data.get("COLLECT_METADATA"):
         entry["collect-metadata"] = True
     return entry
 
 
-def _peers(host: LiveHost, link: Entry, data: Entry) -> Peers:
+def _peers(host: Namespace, link: Entry, data: Entry) -> Peers:
     if link["kind"] in _VPNS:
         return _VPNS[link["kind"]](host, link["ifindex"])
     flow = Flow(
-        remote=address(data.get("remote") or data.get("remote6")) or b"",
-        local=address(data.get("local") or data.get("local6")),
-        device=data.get("link") or None,
-        mark=data.get("fwmark"),
-        protocol=socket.IPPROTO_UDP if "port" in data else None,
-        dport=data.get("port"),
+        remote=address(data.get("REMOTE") or data.get("REMOTE6")) or "",
+        local=address(data.get("LOCAL") or data.get("LOCAL6")),
+        device=data.get("LINK") or None,
+        mark=data.get("FWMARK"),
+        protocol=socket.IPPROTO_UDP if "PORT" in data else None,
+        dport=data.get("PORT"),
     )
     if link["kind"] == "vxlan":
         return peers.fdb_peers(host, link["ifindex"], flow)
-    return Peers([flow] if flow.remote else [], data.get("port"))
+    return Peers([flow] if flow.remote else [], data.get("PORT"))
 
 
 def _routes(route: Netlink, flows: list[Flow], bound: int | None) -> list[Entry]:
@@ -148,8 +138,6 @@ def _ways(
             return {Route("unreachable")}
         case "holds the address":
             flow = flow._replace(device=None)
-    if len(flow.local or flow.remote) != len(flow.remote):
-        flow = flow._replace(local=None)
     ways = set()
     for way in look_up(route, flow):
         if way.oif is None or role_of(way.oif) != "selects a table":

@@ -1,11 +1,47 @@
 import os
+import signal
 import socket
+import subprocess
+import sys
 
 import pytest
+from pyroute2.netlink import nlmsg
 
 from napictl.host.live import LiveHost
 from napictl.host.sockets import ESTABLISHED, LISTEN, InetSocket, inet_sockets
+from tests.support.daemons import add_canary, running_daemon, two_rounds
 from tests.support.namespaces import sh
+from tests.support.running import napictl
+
+VXLAN = "ip link add vx0 up type vxlan id 1 dstport 4789 dev v0"
+
+
+def loads_pyroute2(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "napictl", *arguments]
+    return " pyroute2" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+def test_only_a_tunnel_makes_show_and_set_load_pyroute2(v0):
+    assert not loads_pyroute2("show")
+    sh(VXLAN)
+    assert not loads_pyroute2("show", v0)
+    assert not loads_pyroute2("set", v0, "--preset", "suspend20")
+    assert loads_pyroute2("show", "vx0")
+
+
+def test_the_daemon_keeps_a_plain_nic_without_pyroute2():
+    add_canary()
+    with running_daemon(env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as daemon:
+        two_rounds()
+        daemon.process.terminate()
+        imports = daemon.process.communicate()[1]
+    assert " napictl.host.netlink" in imports and " pyroute2" not in imports
+
+
+def test_ctrl_c_inside_pyroute2_is_no_traceback(v0, monkeypatch):
+    sh(VXLAN)
+    monkeypatch.setattr(nlmsg, "decode_nlas", lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    assert napictl("show", "vx0", expect=1).err.startswith("error: interrupted by SIGINT")
 
 
 @pytest.mark.parametrize(

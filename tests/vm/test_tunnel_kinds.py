@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from napictl.host.live import LiveHost
 from tests.support.namespaces import private_namespaces, sh
 from tests.support.running import napictl
 from tests.support.tunnels import (
@@ -56,10 +57,23 @@ def test_each_ip_tunnel_is_read_with_its_own_attributes():
     assert findings(*names) == {}
 
 
-@pytest.mark.parametrize("kind", ["ipip", "gre", "geneve"])
+@pytest.mark.parametrize("kind", ["ipip", "gre", "ip6gre", "geneve"])
 def test_an_external_tunnel_has_no_answer(kind):
     ip(f"link add tun0 up type {kind} external")
     assert "is told its peer for each packet" in refusal("tun0")
+
+
+@pytest.mark.parametrize(("kind", "remote"), [("erspan", "10.2.0.9"), ("ip6erspan", "fd02::9")])
+def test_erspan_is_read_as_gre(kind, remote):
+    ip(f"link add tun0 type {kind} remote {remote} seq key 1 erspan_ver 1 erspan 1")
+    assert paths("tun0") == THROUGH_NIC2
+
+
+def test_geneve_tells_its_source_ports():
+    ip("link add tun0 up type geneve id 1 remote 10.1.0.9")
+    with LiveHost() as host:
+        [entry] = host.netlink("tunnel", socket.if_nametoindex("tun0"))
+    assert (entry["port-low"], entry["port-high"]) == (1, 65535)
 
 
 def test_a_tunnel_bound_to_a_vrf_takes_the_route_in_its_table():
@@ -119,6 +133,12 @@ def test_wireguard_peers_beyond_the_first_message_count_and_keys_stay_out():
     private = sh("wg show tun0 private-key").strip()
     traces = (private, base64.b64decode(private).hex(), "n" * 16, keys[0], "10.1.0.", "fd02:")
     assert not [trace for trace in traces if trace in text]
+
+
+def test_a_link_local_wireguard_peer_is_reached_through_its_scope():
+    add_wireguard("tun0", b"n", b"f", "endpoint [fe80::9%nic2]:51820")
+    ip("link set tun0 up")
+    assert paths("tun0") == THROUGH_NIC2
 
 
 def test_wireguard_peers_need_root():
