@@ -33,12 +33,14 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
     """Show each epoll instance's parameters, and where its sockets' packets arrive.
 
     THREAD is the thread that was asleep in it, and CPUS is where that may run. ON is the CPU that
-    takes a NAPI's interrupts.
+    takes a NAPI's interrupts. The NAPIs come from a brief sample of packets, which misses idle
+    connections.
     """
     from napictl.cli.session import open_host
     from napictl.discover.apps import read_program, why_no_instance
-    from napictl.discover.arrivals import find_sources, read_arrivals
+    from napictl.discover.arrivals import find_sources, sampling
     from napictl.discover.survey import Survey
+    from napictl.host.live import LiveHost
     from napictl.render.apps import program_document, program_lines
     from napictl.render.output import print_json, print_lines
 
@@ -47,7 +49,9 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
         program = read_program(host, key)
         if refusal := why_no_instance(program):
             raise refusal
-        arrivals = read_arrivals(program.instances)
+        assert isinstance(host, LiveHost)
+        with sampling(host, program.instances) as finish:
+            arrivals = finish()
         sources = find_sources(Survey(host), arrivals)
     if as_json:
         print_json(program_document(program, arrivals, sources))

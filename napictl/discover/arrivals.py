@@ -1,27 +1,25 @@
 """Where an epoll instance's packets arrive, and where its workers run."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
 from napictl.discover.apps import Instance
 from napictl.discover.survey import Survey
-from napictl.host.processes import Process
+from napictl.discover.traffic import Endpoints, Traffic
+from napictl.errors import Failure
+from napictl.host.live import LiveHost
+from napictl.host.packets import Sampler
+from napictl.host.processes import network_namespace
 from napictl.host.threads import Thread, read_threads
-from napictl.host.watched import (
-    Watched,
-    descriptor_count,
-    incoming_napi,
-    may_borrow_sockets,
-    watched_sockets,
-)
+from napictl.host.watched import descriptor_count, watched_sockets
 from napictl.model import Device, Irq, Napi
 
-_SAMPLE = 256  # sockets of one instance; fewer where there are many instances
-_SMALLEST_SAMPLE = 32
-_ALL_SAMPLES = 2048
+WINDOW_S = 0.2
 _MOST_DESCRIPTORS = 100_000
 
 
@@ -32,21 +30,16 @@ class Obscured(NamedTuple):
     hint: str | None
 
 
-_NET_CLS = Obscured(
-    "its net_cls or net_prio cgroup is not ours, and a look would reclassify its sockets",
-    "run napictl in the program's net_cls and net_prio cgroups",
-)
 _TOO_MANY = Obscured("it has so many descriptors that listing its sockets would stall it", None)
 
 
 class Arrival(NamedTuple):
     instance: Instance
-    sockets: int | None = None
-    sampled: int = 0
-    napis: Mapping[int, int] = {}  # sampled sockets by NAPI id
-    obscured: Obscured | None = None
-    threads: tuple[int, ...] = ()  # those caught waiting in it
-    cpus: CpuSet = frozenset()  # where those may run; without any, where any thread may
+    sockets: int | None
+    traffic: Traffic  # empty if obscured
+    obscured: Obscured | None
+    threads: tuple[int, ...]  # those caught waiting in it
+    cpus: CpuSet  # where those may run; without any, where any thread may
 
 
 class Source(NamedTuple):
@@ -64,56 +57,72 @@ class Source(NamedTuple):
         return self.device.irqs.get(self.napi.irq or 0)
 
 
-def read_arrivals(instances: Sequence[Instance]) -> list[Arrival]:
-    size = min(_SAMPLE, max(_SMALLEST_SAMPLE, _ALL_SAMPLES // max(len(instances), 1)))
-    threads_of, borrowable = cache(read_threads), cache(may_borrow_sockets)
-    arrivals = []
-    for instance in instances:
-        threads = {holder.pid: threads_of(holder.pid) for holder in instance.holders}
-        arrival = _sampled(instance, size, all(map(borrowable, threads)))
-        arrivals.append(_with_workers(arrival, threads))
-    return arrivals
+@contextmanager
+def sampling(
+    host: LiveHost, instances: Sequence[Instance], seconds: float = WINDOW_S
+) -> Iterator[Callable[[], list[Arrival]]]:
+    """Sample the packets of the next seconds. The function given waits for that, and answers.
+
+    Name all instances of a process or none, as one may accept connections for the others.
+    """
+    threads_of = cache(read_threads)
+    workers = [_workers(instance, threads_of) for instance in instances]
+    per_process = Counter(instance.holders[0].pid for instance in instances)
+    obscured = None
+    with ExitStack() as stack:
+        try:
+            hosts = [host, *map(stack.enter_context, _other_namespaces(host, instances))]
+            spaces = [(Endpoints(h), stack.enter_context(Sampler(h, seconds))) for h in hosts]
+        except Failure as error:
+            spaces, obscured = [], Obscured(error.message, error.hint)
+        # Back to back, to find short connections in both lists. Their last packets are to come.
+        watched = [_watched(instance) for instance in instances]
+        for endpoints, _ in spaces:
+            endpoints.add_connections()
+
+        def finish() -> list[Arrival]:
+            for endpoints, sampler in spaces:
+                endpoints.deliver(sampler.flows())
+            arrivals = []
+            for instance, inodes, worker in zip(instances, watched, workers, strict=True):
+                traffic, alone = Traffic(), per_process[instance.holders[0].pid] == 1
+                for endpoints, _ in spaces:
+                    endpoints.tally(traffic, inodes or (), alone)
+                count = None if inodes is None else len(inodes)
+                why = _TOO_MANY if inodes is None else obscured if inodes else None
+                arrivals.append(Arrival(instance, count, traffic, why, *worker))
+            return arrivals
+
+        yield finish
 
 
-def _sampled(instance: Instance, size: int, borrowable: bool) -> Arrival:
+def _other_namespaces(host: LiveHost, instances: Sequence[Instance]) -> Iterator[LiveHost]:
+    """The programs' own. The host's counts too, as it may have handed them their sockets."""
+    pids = {network_namespace(h.pid): h.pid for instance in instances for h in instance.holders}
+    for namespace, pid in pids.items():
+        if namespace not in (None, int(host.namespace.partition(".")[0])):
+            with suppress(OSError):  # it has ended
+                yield LiveHost(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+
+
+def _watched(instance: Instance) -> list[int] | None:
     if any(descriptor_count(holder.pid) > _MOST_DESCRIPTORS for holder in instance.holders):
-        return Arrival(instance, obscured=_TOO_MANY)
-    watched = watched_sockets(instance.holders[0].pid, instance.holders[0].fd)
-    if watched and not borrowable:
-        return Arrival(instance, len(watched), obscured=_NET_CLS)
-    found = _napis_of(instance, _spread(watched, size))
-    napis = {napi: count for napi, count in sorted(found.items()) if napi}
-    return Arrival(instance, len(watched), found.total(), napis)
+        return None
+    return watched_sockets(instance.holders[0].pid, instance.holders[0].fd)
 
 
-def _spread(watched: list[Watched], size: int) -> list[Watched]:
-    count = min(size, len(watched))
-    return [watched[i * len(watched) // count] for i in range(count)]
-
-
-def _napis_of(instance: Instance, sample: list[Watched]) -> Counter[int]:
-    """Any process that shares the instance may be the one that has the socket."""
-    found: Counter[int] = Counter()
-    for pid, started in dict.fromkeys((holder.pid, holder.started) for holder in instance.holders):
-        with Process.open(pid, started) as process:
-            if process is not None:
-                answers = {watched: incoming_napi(process, watched) for watched in sample}
-                found.update(napi for napi in answers.values() if napi is not None)
-                sample = [watched for watched, napi in answers.items() if napi is None]
-    return found
-
-
-def _with_workers(arrival: Arrival, threads: Mapping[int, list[Thread]]) -> Arrival:
-    holders = arrival.instance.holders
-    waiting = [t for h in holders for t in threads[h.pid] if t.waits_on == h.fd]
-    workers = waiting or [thread for group in threads.values() for thread in group]
+def _workers(
+    instance: Instance, threads_of: Callable[[int], list[Thread]]
+) -> tuple[tuple[int, ...], CpuSet]:
+    waiting = [t for h in instance.holders for t in threads_of(h.pid) if t.waits_on == h.fd]
+    workers = waiting or [thread for h in instance.holders for thread in threads_of(h.pid)]
     cpus = frozenset(cpu for mask in {thread.cpus for thread in workers} for cpu in mask)
-    return arrival._replace(threads=tuple(thread.id for thread in waiting), cpus=cpus)
+    return tuple(thread.id for thread in waiting), cpus
 
 
 def find_sources(survey: Survey, arrivals: Iterable[Arrival]) -> dict[int, Source]:
     """By NAPI id. One that is missing is in another namespace, or its link has restarted."""
-    wanted = {napi for arrival in arrivals for napi in arrival.napis}
+    wanted = {napi for arrival in arrivals for napi in arrival.traffic.napis}
     entries = survey.host.netlink("napi") if wanted else None
     indexes = {entry["ifindex"] for entry in entries or [] if entry["id"] in wanted}
     devices = [survey.device(survey.links[i]) for i in sorted(indexes) if i in survey.links]

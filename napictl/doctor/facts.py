@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from napictl.changes import Change
 from napictl.cpuset import CpuSet
+from napictl.discover.traffic import Traffic
 from napictl.errors import Failure
 from napictl.host.base import Entry
 from napictl.journal.daemon import DaemonState
@@ -19,8 +20,9 @@ class Poller(NamedTuple):
     program: str
     selector: str  # the option that names its program
     values: Values
-    napis: Mapping[int, int]  # sockets by the NAPI that feeds them; empty if idle or unknown
+    napis: Mapping[int, int]  # connections by the NAPI that fed them; idle ones are missing
     cpus: CpuSet = frozenset()  # where its workers may run
+    traffic: Traffic | None = None  # the whole sample; None if none could be taken
 
     @property
     def prefers(self) -> bool:

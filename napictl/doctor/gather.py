@@ -3,11 +3,12 @@
 import errno
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from napictl.discover.apps import Program, read_processes, read_program, why_no_instance
-from napictl.discover.arrivals import Arrival, read_arrivals
+from napictl.discover.arrivals import sampling
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts, Gap, Poller, busy_polls, suspend_timeout
 from napictl.errors import BadInput, Failure
@@ -58,7 +59,6 @@ def _with_gap(facts: Facts, what: str, why: str, hint: str | None) -> Facts:
 def _with_program(facts: Facts, host: LiveHost, key: str) -> Facts:
     try:
         program = read_program(host, key)
-        arrivals = read_arrivals(program.instances)
     except (NoAccess, NoSupport) as error:
         return _with_gap(facts, _PROGRAMS, error.message, error.hint)
     kind, name = key.split(":", 1)
@@ -66,7 +66,7 @@ def _with_program(facts: Facts, host: LiveHost, key: str) -> Facts:
     facts = replace(
         facts, program_named=True, program_fault=why_no_instance(program), pollers_complete=True
     )
-    return _with_pollers(facts, program.name, selector, arrivals)
+    return _with_pollers(facts, host, [(program, selector)])
 
 
 def _with_every_program(facts: Facts, host: LiveHost) -> Facts:
@@ -75,14 +75,15 @@ def _with_every_program(facts: Facts, host: LiveHost) -> Facts:
     except NoSupport:  # then no program prefers busy polling, and no NAPI suspends
         return facts
     suspending = any(suspend_timeout(napi) for device in facts.devices for napi in device.napis)
+    wanted = []
     for program in programs:
-        # Sockets are left in peace unless their NAPIs can matter.
-        wanted = [i for i in program.instances if suspending or busy_polls(i.values)]
-        if wanted:
+        # Listing an instance's sockets holds it up, so only where its NAPIs can matter.
+        if any(suspending or busy_polls(instance.values) for instance in program.instances):
             [process] = program.processes
             unit = service_of(process.pid)
             selector = ("--unit", unit) if unit else ("--pid", str(process.pid))
-            facts = _with_pollers(facts, unit or process.name, selector, read_arrivals(wanted))
+            wanted.append((program._replace(name=unit or process.name), selector))
+    facts = _with_pollers(facts, host, wanted)
     if not processes.may_trace_all():
         why = "other users' processes take ptrace rights"
         return _with_gap(facts, _PROGRAMS, why, "run napictl as root, with CAP_SYS_PTRACE")
@@ -105,15 +106,24 @@ def _programs_in(host: LiveHost) -> tuple[list[Program], list[NoAccess]]:
 
 
 def _with_pollers(
-    facts: Facts, name: str, selector: Sequence[str], arrivals: Sequence[Arrival]
+    facts: Facts, host: LiveHost, programs: Sequence[tuple[Program, Sequence[str]]]
 ) -> Facts:
-    pollers = [
-        Poller(name, shlex.join(selector), a.instance.values, a.napis, a.cpus) for a in arrivals
-    ]
-    facts = replace(facts, pollers=[*facts.pollers, *pollers])
-    for reason, hint in dict.fromkeys(a.obscured for a in arrivals if a.obscured):
-        facts = _with_gap(facts, f"the NAPIs that feed {name}", reason, hint)
-    return facts
+    """One sample serves them all. Each comes with the options that select it."""
+    owners = [(p.name, shlex.join(selector)) for p, selector in programs for _ in p.instances]
+    if not owners:
+        return facts
+    with sampling(host, [each for p, _ in programs for each in p.instances]) as finish:
+        arrivals = finish()
+    pollers, unknown = [], defaultdict(list)
+    for (name, selector), a in zip(owners, arrivals, strict=True):
+        traffic = None if a.obscured else a.traffic
+        pollers.append(Poller(name, selector, a.instance.values, a.traffic.napis, a.cpus, traffic))
+        if a.obscured:
+            unknown[a.obscured].append(name)
+    for (reason, hint), names in unknown.items():
+        what = f"the NAPIs that feed {', '.join(dict.fromkeys(names))}"
+        facts = _with_gap(facts, what, reason, hint)
+    return replace(facts, pollers=pollers)
 
 
 def _with_wishes(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:

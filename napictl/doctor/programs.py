@@ -21,13 +21,7 @@ def named_program(facts: Facts) -> Iterator[Finding]:
     if not (facts.program_named and facts.pollers):
         return
     if not any(poller.napis for poller in facts.pollers):
-        yield Finding(
-            "app-without-traffic",
-            "info",
-            None,
-            f"no NAPI is known to feed {_names(facts.pollers)}, so its queues were not checked",
-            "run doctor again while clients are connected through a NIC",
-        )
+        yield from _without_traffic(facts.pollers)
     elif not any(poller.busy_polls for poller in facts.pollers):
         fed = [device for device in facts.devices if _feeding(device.napis, facts.pollers)]
         suspending = any(suspend_timeout(napi) for device in fed for napi in device.napis)
@@ -40,6 +34,25 @@ def named_program(facts: Facts) -> Iterator[Finding]:
                 f"neither {_names(facts.pollers)} nor its queues are set up for IRQ suspension",
                 chain([*steps, _make_prefer(facts.pollers)]),
             )
+
+
+def _without_traffic(pollers: Sequence[Poller]) -> Iterator[Finding]:
+    samples = [poller.traffic for poller in pollers if poller.traffic]
+    if len(samples) < len(pollers):  # not-checked says why
+        return
+    if any(sample.untraced for sample in samples):
+        why = "its flows could not be traced to an epoll instance"
+    elif any(sample.packets for sample in samples):
+        why = "its packets came over loopback, or from a device with no NAPI id"
+    else:
+        why = "it got no packet during the sample, and idle connections tell nothing"
+    yield Finding(
+        "app-without-traffic",
+        "info",
+        None,
+        f"no NAPI is known to feed {_names(pollers)}, so its queues were not checked: {why}",
+        "run doctor again while clients send requests through a NIC, on lasting connections",
+    )
 
 
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
@@ -72,15 +85,20 @@ def _blame_named(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Po
 def _blame_any(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Poller]] | None:
     """One preferring program is enough: sshd and its like need not."""
     fed = [poller for poller in pollers if poller.napis.keys() & ids]
-    preferring = {p.program for p in pollers if p.prefers and (p.napis.keys() & ids or not p.napis)}
+    preferring = {p.program for p in pollers if p.prefers and _may_be_fed(p, ids)}
     if forgotten := [p for p in fed if p.program in preferring and not p.prefers]:
         return f"{PREFER.name} is off in some workers of {_names(forgotten)}", forgotten
     if preferring:
         return None
     lack = f"no program there has {PREFER.name} on"
     if busiest := _busiest(fed, ids):
-        return f"{lack}; most of the sockets are those of {_names(busiest)}", busiest
+        return f"{lack}; most of the active connections are those of {_names(busiest)}", busiest
     return lack, []
+
+
+def _may_be_fed(poller: Poller, ids: set[int]) -> bool:
+    unseen = poller.traffic and (poller.traffic.idle or poller.traffic.untraced)
+    return bool(poller.napis.keys() & ids or not poller.napis or unseen)
 
 
 def _busiest(pollers: Sequence[Poller], ids: set[int]) -> list[Poller]:
@@ -161,7 +179,7 @@ def several_napis(facts: Facts) -> Iterator[Finding]:
     existing = examined | {napi.id for device in facts.other_devices for napi in device.napis}
     mixed = defaultdict(list)
     for poller in facts.pollers:
-        napis = poller.napis.keys() & existing  # an idle socket remembers a NAPI that is gone
+        napis = poller.napis.keys() & existing  # the others are in another namespace
         if len(napis) > 1 and napis & examined and (poller.busy_polls or facts.program_named):
             mixed[poller.program].append((poller, napis))
     for program, found in mixed.items():

@@ -8,12 +8,11 @@ from collections.abc import Mapping
 
 from napictl.changes import Target
 from napictl.errors import Failure
-from napictl.host.processes import NoAccess, NoSupport, Process
+from napictl.host.processes import EPOLL, NoAccess, NoSupport, Process
 from napictl.settings import BUDGET, PREFER, USECS, Value
 
 __all__ = ["NoAccess", "NoSupport", "read_parameters", "set_parameters"]
 
-_EPOLL = "anon_inode:[eventpoll]"
 _PARAMS = struct.Struct("IHBx")
 _FIELDS = (USECS, BUDGET, PREFER)
 _UNPRIVILEGED_BUDGET = 64
@@ -26,8 +25,8 @@ if os.uname().machine.startswith(("alpha", "mips", "parisc", "ppc", "sparc")):
 def read_parameters(process: Process) -> dict[int, dict[str, Value]]:
     """By descriptor."""
     found = {}
-    for fd in process.descriptors(_EPOLL):
-        with process.borrowed(fd, _EPOLL) as copy:
+    for fd in process.descriptors(EPOLL):
+        with process.borrowed_epoll(fd) as copy:
             if copy is not None:
                 found[fd] = _get(copy)
     return found
@@ -39,7 +38,7 @@ def set_parameters(target: Target, values: Mapping[str, Value]) -> None:
     with Process.open(target.pid, target.started) as process:
         if process is None:
             return
-        with process.borrowed(target.fd, _EPOLL) as copy:
+        with process.borrowed_epoll(target.fd) as copy:
             if copy is not None:
                 _set(copy, {**_get(copy), **values})
 

@@ -1,4 +1,4 @@
-"""Other processes: who they are, and borrowing their descriptors without stopping them."""
+"""Other processes: who they are, and borrowing their epoll instances without stopping them."""
 
 import errno
 import os
@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from napictl.errors import Failure
 from napictl.host.syscalls import pidfd_getfd
 
+EPOLL = "anon_inode:[eventpoll]"
 _CAP_SYS_PTRACE = 19
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
@@ -114,23 +115,32 @@ class Process:
         return found
 
     @contextmanager
-    def borrowed(self, fd: int, kind: str) -> Iterator[int | None]:
-        """Our own copy of a descriptor, for this block; None if it is no longer of that kind.
+    def borrowed_epoll(self, fd: int) -> Iterator[int | None]:
+        """Our own copy of an epoll instance, for this block; None if `fd` is no longer one.
 
-        The kind is checked before, as merely borrowing a socket can change it, and after, as
-        the number may be reused in between.
+        Nothing else may be borrowed. A socket that its owner closes while we hold a copy stays in
+        the owner's epoll sets, and goes on raising events there.
         """
         copy = None
         with self._reaching():
-            if os.readlink(f"/proc/{self.identity.pid}/fd/{fd}").startswith(kind):
-                copy = pidfd_getfd(self._pidfd, fd)
-        if copy is None:
-            yield None
-            return
+            copy = self._copy_epoll(fd)
         try:
-            yield copy if os.readlink(f"/proc/self/fd/{copy}").startswith(kind) else None
+            yield copy
         finally:
-            os.close(copy)
+            if copy is not None:
+                os.close(copy)
+
+    def _copy_epoll(self, fd: int) -> int | None:
+        """No call checks and copies at once, so the number may be reused in between."""
+        if os.readlink(f"/proc/{self.identity.pid}/fd/{fd}") != EPOLL:
+            return None
+        copy, kind = pidfd_getfd(self._pidfd, fd), None
+        try:
+            kind = os.readlink(f"/proc/self/fd/{copy}")
+        finally:
+            if kind != EPOLL:
+                os.close(copy)
+        return copy if kind == EPOLL else None
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -1,12 +1,17 @@
 """System calls that Python 3.11 lacks."""
 
 import ctypes
+import errno
 import os
-import platform
+import socket
+import struct
 
 _CLONE_NEWNET = 0x40000000
 _FSOPEN, _FSCONFIG, _FSMOUNT, _PIDFD_GETFD = 430, 431, 432, 438
 _CLOEXEC, _FSCONFIG_CREATE = 1, 6
+_MACHINE = os.uname().machine
+_BPF = {"x86_64": 321, "ppc64le": 361, "s390x": 351}
+_BPF |= dict.fromkeys(("aarch64", "loongarch64", "riscv64"), 280)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -17,9 +22,9 @@ def _checked(result: int) -> int:
     return result
 
 
-def _syscall(number: int, *arguments: int | bytes | None) -> int:
+def _syscall(number: int, *arguments: object) -> int:
     # Calls from 424 on share their numbers on every architecture, but for MIPS's ABI offset.
-    if platform.machine().startswith("mips"):
+    if _MACHINE.startswith("mips"):
         number += 5000 if ctypes.sizeof(ctypes.c_long) == 8 else 4000
     words = [ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments)]
     return _checked(_libc.syscall(*words))
@@ -41,3 +46,15 @@ def mount_detached_sysfs() -> int:
 
 def pidfd_getfd(pidfd: int, fd: int) -> int:
     return _syscall(_PIDFD_GETFD, pidfd, fd, 0)
+
+
+def bpf(command: int, attr: "ctypes.Array[ctypes.c_char]") -> int:
+    if _MACHINE not in _BPF or ctypes.sizeof(ctypes.c_long) != 8:
+        raise OSError(errno.ENOSYS, f"napictl can't call bpf() on this {_MACHINE} system")
+    return _syscall(_BPF[_MACHINE], command, attr, len(attr))
+
+
+def bind_to_every_device(sock: socket.socket, ethertype: int) -> None:
+    """Python binds a packet socket only to a named device."""
+    address = struct.pack("HH16x", socket.AF_PACKET, socket.htons(ethertype))
+    _checked(_libc.bind(sock.fileno(), address, len(address)))

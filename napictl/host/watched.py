@@ -1,21 +1,21 @@
-"""The sockets that another process's epoll instance watches. None is read from or changed."""
+"""The sockets that another process's epoll instance watches, and their addresses."""
 
-import glob
 import os
 import re
 import socket
-from typing import NamedTuple
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
-from napictl.host.processes import Process, read_file
+from napictl.host.base import Entry
+from napictl.host.netlink import SOCK_DIAG, Message, Namespace
+from napictl.host.processes import read_file
 
-_SO_INCOMING_NAPI_ID = {"parisc": 0x4031, "parisc64": 0x4031, "sparc64": 0x3A}.get(
-    os.uname().machine, 56
-)
+Address = tuple[bytes, int]  # as in a packet, where IPv4 is never mapped; and a port
 
-
-class Watched(NamedTuple):
-    fd: int  # in the process that added it
-    inode: int
+_SOCK_DIAG_BY_FAMILY = 20
+_V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 def descriptor_count(pid: int) -> int:
@@ -25,36 +25,37 @@ def descriptor_count(pid: int) -> int:
         return 0
 
 
-def watched_sockets(pid: int, epoll_fd: int) -> list[Watched]:
-    """The kernel locks the instance while it lists them, which holds up its epoll_wait."""
+def watched_sockets(pid: int, epoll_fd: int) -> list[int]:
+    """Their inodes. The kernel locks the instance while it lists them, holding up epoll_wait."""
     with socket.socket(socket.AF_UNIX) as own:
         sockfs = os.minor(os.fstat(own.fileno()).st_dev)
-    pattern = rf"^tfd: +(\d+) .* ino:([0-9a-f]+) sdev:{sockfs:x}$"
-    lines = re.findall(pattern, read_file(f"/proc/{pid}/fdinfo/{epoll_fd}"), re.M)
-    return [Watched(int(fd), int(inode, 16)) for fd, inode in lines]
+    pattern = rf" ino:([0-9a-f]+) sdev:{sockfs:x}$"
+    inodes = re.findall(pattern, read_file(f"/proc/{pid}/fdinfo/{epoll_fd}"), re.M)
+    return [int(inode, 16) for inode in inodes]
 
 
-def may_borrow_sockets(pid: int) -> bool:
-    """A borrowed socket takes the borrower's net_cls class id and net_prio index, for good."""
-    ours = _socket_cgroups("/proc/thread-self/cgroup")
-    if not ours:  # neither cgroup v1 controller is mounted
-        return True
-    return all(_socket_cgroups(path) == ours for path in glob.glob(f"/proc/{pid}/task/*/cgroup"))
+class _Diag(Message):
+    """Not pyroute2's classes, which take 1.5 s for a server's 10,000 connections."""
+
+    _IDENTITY, _INODE = struct.Struct("!20xHH16s16s"), struct.Struct("84xI")
+
+    def __init__(self) -> None:
+        super().__init__({}, "BB2xI48x", ("family", "protocol", "states"))
+
+    def decode(self, data: bytes) -> Any:
+        return self._INODE.unpack_from(data) + self._IDENTITY.unpack_from(data)
 
 
-def _socket_cgroups(path: str) -> list[str]:
-    return re.findall(r"^\d+:[^:]*\bnet_(?:cls|prio)\b.*", read_file(path), re.M)
-
-
-def incoming_napi(process: Process, watched: Watched) -> int | None:
-    """The NAPI of the socket's last packet, or 0 for none; None if the process lacks it."""
-    with process.borrowed(watched.fd, f"socket:[{watched.inode}]") as copy:
-        if copy is None:
-            return None
-        wrapper = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, copy)
-        try:
-            return wrapper.getsockopt(socket.SOL_SOCKET, _SO_INCOMING_NAPI_ID)
-        except OSError:
-            return 0
-        finally:
-            wrapper.detach()
+def socket_addresses(
+    host: Namespace, protocol: int, states: Iterable[int]
+) -> Iterator[tuple[int, Address, Address]]:
+    """The inode, local and remote address of each socket in these states that a file holds."""
+    request: Entry = {"protocol": protocol, "states": sum(1 << state for state in states)}
+    diag = host.socket(SOCK_DIAG)
+    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        with suppress(FileNotFoundError):  # a kernel without tcp_diag or udp_diag
+            replies = diag.dump(_SOCK_DIAG_BY_FAMILY, _Diag(), request | {"family": family})
+            for inode, port, peer_port, own, peer in replies:
+                if inode:
+                    local = own[:size].removeprefix(_V4_MAPPED), port
+                    yield inode, local, (peer[:size].removeprefix(_V4_MAPPED), peer_port)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from napictl.cpuset import format_cpus, format_list
 from napictl.discover.apps import Program
-from napictl.discover.arrivals import Arrival, Source
+from napictl.discover.arrivals import WINDOW_S, Arrival, Source
+from napictl.host.packets import LOOPBACK, NO_NAPI
 from napictl.render.documents import Document, values_document
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, counted, short_list, table
@@ -39,7 +40,7 @@ def _row(arrival: Arrival) -> list[str]:
         counted(len(threads), "thread") if threads[1:] else format_list(threads) or UNKNOWN,
         short_list(arrival.cpus) if arrival.cpus else UNKNOWN,
         "unknown" if arrival.sockets is None else str(arrival.sockets),
-        "unknown" if arrival.obscured else short_list(arrival.napis),
+        "unknown" if arrival.obscured else short_list(arrival.traffic.napis),
     ]
 
 
@@ -61,15 +62,20 @@ def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
             places = [f"PID {holder.pid} fd {holder.fd}" for holder in others]
             more = f" and {len(places) - 3} more" if places[3:] else ""
             yield f"PID {first.pid} fd {first.fd} is also {', '.join(places[:3])}{more}."
-    seen = [arrival for arrival in arrivals if not arrival.obscured]
-    sampled, sockets = sum(a.sampled for a in seen), sum(a.sockets or 0 for a in seen)
-    ids = {napi for arrival in seen for napi in arrival.napis}
-    if sampled < sockets:
-        yield f"The NAPIs are those of a sample: {sampled} of {sockets} sockets."
-    for reason in dict.fromkeys(a.obscured.reason for a in arrivals if a.obscured):
-        yield f"The NAPIs are unknown: {reason}."
-    if not ids and len(seen) == len(arrivals):
-        yield "No socket has had a packet from a NAPI; look again while clients are connected."
+    for reason, hint in dict.fromkeys(a.obscured for a in arrivals if a.obscured):
+        yield f"The NAPIs are unknown: {reason}{f'; {hint}' if hint else ''}."
+    seen = [arrival.traffic for arrival in arrivals if not arrival.obscured]
+    ids = {napi for traffic in seen for napi in traffic.napis}
+    window = f"the sample of {WINDOW_S} s"
+    if len(seen) == len(arrivals) and not any(t.packets or t.untraced for t in seen):
+        yield f"No packet came in {window}, so no NAPI is known; look again while clients send."
+    elif idle := sum(traffic.idle for traffic in seen):
+        yield f"{counted(idle, 'connection')} had no packet in {window}; their NAPIs are unknown."
+    for napi, way in ((LOOPBACK, "over loopback"), (NO_NAPI, "from a device with no NAPI id")):
+        if count := sum(traffic.connections[napi] for traffic in seen):
+            yield f"{counted(count, 'connection')} got packets {way}, which nothing can poll."
+    if any(traffic.untraced for traffic in seen):
+        yield "Some flows were too short, or share a UDP port, so their instance is unknown."
     if foreign := ids - sources.keys():
         yield f"NAPI {short_list(foreign)} is gone, or in another network namespace (--netns)."
 
@@ -84,7 +90,7 @@ def program_document(program: Program, arrivals: Sequence[Arrival], sources: Sou
 
 def _epoll(arrival: Arrival, sources: Sources) -> Document:
     (first, *others), values = arrival.instance
-    napis = [_napi(n, count, sources.get(n)) for n, count in arrival.napis.items()]
+    napis = [_napi(n, count, sources.get(n)) for n, count in arrival.traffic.napis.items()]
     return {
         "pid": first.pid,
         "fd": first.fd,
@@ -93,7 +99,7 @@ def _epoll(arrival: Arrival, sources: Sources) -> Document:
         "threads": list(arrival.threads) or None,
         "worker_cpus": format_cpus(arrival.cpus or None),
         "sockets": arrival.sockets,
-        "sampled": arrival.sampled,
+        "sampled": arrival.traffic.sampled,
         "napis": None if arrival.obscured else napis,
     }
 

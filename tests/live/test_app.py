@@ -15,7 +15,6 @@ from napictl.host.epoll import set_parameters
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.faults import before_each_write, count_writes, fail
-from tests.support.namespaces import flap, sh
 from tests.support.programs import OFF, PREFERRING, list_as_unit
 from tests.support.running import COMMAND, eventually, napictl
 
@@ -166,7 +165,7 @@ def test_another_process_with_the_same_pid_is_left_alone(puppet):
     assert puppet(f"get({fd})") == (5, 0, 0)
 
 
-def test_a_descriptor_that_turns_into_a_socket_gets_no_ioctl(puppet, monkeypatch):
+def test_a_descriptor_that_turns_into_a_socket_is_dropped_untouched(puppet, monkeypatch):
     fd, borrow, calls = puppet("epoll()"), processes.pidfd_getfd, []
 
     def reuse_then_borrow(pidfd, number):
@@ -175,9 +174,10 @@ def test_a_descriptor_that_turns_into_a_socket_gets_no_ioctl(puppet, monkeypatch
 
     monkeypatch.setattr(processes, "pidfd_getfd", reuse_then_borrow)
     monkeypatch.setattr(fcntl, "ioctl", lambda *arguments: calls.append(arguments))
+    ours = os.listdir("/proc/self/fd")
     for _ in range(2):  # the second time, it isn't even borrowed
         set_parameters(target(puppet, fd), {"busy-poll-usecs": 5})
-    assert calls == [fd]
+    assert (calls, os.listdir("/proc/self/fd")) == ([fd], ours)
 
 
 def test_undo_spares_a_new_instance_under_an_old_number(puppet):
@@ -233,7 +233,7 @@ def test_show_names_the_napis_that_the_sockets_report(puppet, client):
 
 def test_show_leaves_sockets_as_they_are_and_keeps_no_descriptor(puppet, client):
     puppet.serve(client, 2)
-    state = "[(fcntl.fcntl(s, fcntl.F_GETFL), s.recv(9, socket.MSG_PEEK)) for s in kept]"
+    state = "[(fcntl.fcntl(s, fcntl.F_GETFL), s.recv(5, socket.MSG_PEEK)) for s in kept]"
     puppet("kept[0].setblocking(False)")
     before, ours = puppet(state), sorted(os.listdir("/proc/self/fd"))
     assert epolls("--pid", puppet.pid)[0]["sampled"] == 2
@@ -242,11 +242,34 @@ def test_show_leaves_sockets_as_they_are_and_keeps_no_descriptor(puppet, client)
     assert sorted(os.listdir("/proc/self/fd")) == ours
 
 
-def test_many_sockets_are_sampled(puppet, client):
-    puppet.serve(client, 700)
+def test_idle_connections_are_said_to_be_unknown(puppet, client, puppets):
+    fd = puppet.serve(client, 3)
+    client("hush()")
     [shown] = epolls("--pid", puppet.pid)
-    assert (shown["sockets"], shown["sampled"], shown["napis"][0]["sockets"]) == (700, 256, 256)
-    assert "256 of 700 sockets" in napictl("app", "show", "--pid", puppet.pid).out
+    assert (shown["sockets"], shown["sampled"], shown["napis"]) == (3, 0, [])
+    assert "No packet came" in napictl("app", "show", "--pid", puppet.pid).out
+    puppets()(f"connect(('127.0.0.1', {puppet('listen()')}), 1), chatter()")
+    puppet(f"accept({fd}, 1)")
+    out = napictl("app", "show", "--pid", puppet.pid).out
+    assert "3 connections had no packet" in out
+    assert "1 connection got packets over loopback" in out
+
+
+@pytest.mark.parametrize("dropped", ["-net_raw", "-bpf,-sys_admin"])
+def test_without_the_right_to_sample_the_napis_are_unknown(puppet, client, dropped):
+    if "bpf" in dropped and Path("/proc/sys/kernel/unprivileged_bpf_disabled").read_text() == "0\n":
+        pytest.skip("this kernel lets everybody load a socket filter")
+
+    def run(*arguments):
+        command = ["setpriv", f"--bounding-set={dropped}", *COMMAND, *arguments]
+        return subprocess.check_output([*command, "--pid", str(puppet.pid)], text=True)
+
+    puppet.serve(client, 2)
+    [shown] = json.loads(run("app", "show", "--json"))["epolls"]
+    assert (shown["sockets"], shown["sampled"], shown["napis"]) == (2, 0, None)
+    assert "CAP_NET_RAW and CAP_BPF; run napictl as root" in run("app", "show")
+    [finding] = json.loads(run("doctor", "--json"))["findings"]
+    assert (finding["id"], "CAP_NET_RAW" in finding["message"]) == ("not-checked", True)
 
 
 def test_a_huge_process_is_spared_the_listing_but_can_be_set(puppet, client, monkeypatch):
@@ -261,10 +284,9 @@ def test_a_huge_process_is_spared_the_listing_but_can_be_set(puppet, client, mon
 
 def test_a_socket_is_found_in_whichever_sharer_has_it(puppet, client):
     puppet.serve(client, 2)
-    list_as_unit(UNIT, puppet.pid, puppet("fork()"))
+    puppet("fork()")
     puppet("kept.pop().close()")
-    assert epolls("--unit", "demo")[0]["sampled"] == 2
-    assert epolls("--pid", puppet.pid)[0]["sampled"] == 1
+    assert epolls("--pid", puppet.pid)[0]["sampled"] == 2
 
 
 def test_show_finds_the_thread_that_waits_and_its_cpus(puppet):
@@ -278,14 +300,12 @@ def test_show_finds_the_thread_that_waits_and_its_cpus(puppet):
     assert f"--pid {puppet.pid}" in napictl("app", "show", "--pid", thread, expect=1).err
 
 
-def test_a_napi_elsewhere_or_gone_is_not_guessed(puppet, client):
+def test_a_program_in_another_namespace_is_sampled_there(puppet, client):
     puppet.serve(client, 1)
-    [old] = rawnetlink.napis("v0")
-    [napi] = epolls("--pid", puppet.pid, "--netns", "client")[0]["napis"]
-    assert (napi["id"], napi["device"]) == (old["id"], None)
-    sh("ip -n client link set v1 down")  # no packet may tell the socket of the new NAPI
-    flap("v0")
-    assert f"NAPI {old['id']} is gone" in napictl("app", "show", "--pid", puppet.pid).out
+    elsewhere = ("--pid", puppet.pid, "--netns", "client")
+    [napi] = epolls(*elsewhere)[0]["napis"]
+    assert (napi["id"], napi["device"]) == (rawnetlink.napis("v0")[0]["id"], None)
+    assert "in another network namespace" in napictl("app", "show", *elsewhere).out
 
 
 @pytest.mark.parametrize("verb", [("show",), ("set", *SUSPEND)])

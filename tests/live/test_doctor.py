@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from napictl.host.packets import Sampler
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.faults import count_writes
 from tests.support.findings import faults, findings, raised_and_mended
 from tests.support.namespaces import add_veth, flap, sh
-from tests.support.programs import PREFERRING, list_as_unit
+from tests.support.programs import IN_CLIENT, PREFERRING, list_as_unit
 from tests.support.rawnetlink import BASE, SUSPEND20, timings
 from tests.support.running import COMMAND, napictl
+from tests.support.tunnels import ip
 
 # ruff: noqa: F811
 
@@ -113,6 +115,36 @@ def test_a_program_is_not_blamed_on_a_device_that_does_not_feed_it(puppet, clien
     napictl("set", "v0", "w0", *SUSPEND)
     assert faults()["suspend-without-app"]["device"] == "w0"
     assert not faults("--pid", puppet.pid)
+
+
+def test_idle_connections_lead_to_no_blame(puppets, client):
+    server, bystander, other = puppets(), puppets(), puppets(*IN_CLIENT)
+    bystander("ctypes.CDLL(None).prctl(15, b'bystander')")
+    fd = server.serve(client, 2)
+    client("hush()")
+    napictl("set", "v0", *SUSPEND)
+    napictl("app", "set", "--pid", server.pid, *SUSPEND)
+    assert not faults() and not faults("--pid", server.pid)
+    assert "no packet during" in findings("--pid", server.pid)["app-without-traffic"]["message"]
+
+    # Its only traffic is on another device now, and v0's is another program's.
+    sh("ip link add w0 up type veth peer name w1 netns client")
+    sh("ethtool -K w0 gro on")
+    sh("ip address add 10.8.0.1/24 dev w0")
+    sh("ip netns exec client ethtool -K w1 tso off")
+    ip("address add 10.8.0.2/24 dev w1", "link set w1 up", netns="client")
+    other(f"connect(('10.8.0.1', {server('listen()')}), 1)")
+    server(f"accept({fd}, 1)")
+    bystander.serve(other, 1)
+    assert not faults("v0")
+
+
+def test_one_sample_serves_every_program(puppets, client, monkeypatch):
+    for server in (puppets(), puppets()):
+        server(f"put({server.serve(client, 1)}, 0, 64, 1)")
+    samples, start = [], Sampler.__enter__
+    monkeypatch.setattr(Sampler, "__enter__", lambda self: samples.append(self) or start(self))
+    assert (list(faults()), len(samples)) == (["app-without-suspend"], 1)
 
 
 def test_plain_busy_polling_needs_deferral_but_no_suspend_timeout(puppet, client):

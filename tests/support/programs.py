@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +20,7 @@ OFF, PREFERRING = (0, 0, 0), (0, 64, 1)  # usecs, budget and prefer
 _PUPPET = """
 import ctypes, fcntl, os, resource, select, socket, struct, sys, threading, time
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-kept = []
+kept, listeners, hushed, talker = [], [], threading.Event(), None
 
 def keep(thing):
     kept.append(thing)
@@ -38,9 +39,11 @@ def get(fd):
 def put(fd, *values):
     fcntl.ioctl(fd, 0x40088A01, struct.pack("IHBx", *values))
 
-def listen():
+def listen(family=socket.AF_INET):
     global listener
-    listener = socket.create_server(("", 0), backlog=4096)
+    dual = family == socket.AF_INET6
+    listener = socket.create_server(("", 0), backlog=4096, family=family, dualstack_ipv6=dual)
+    listeners.append(listener)
     return listener.getsockname()[1]
 
 def accept(epfd, count):
@@ -52,6 +55,29 @@ def accept(epfd, count):
 def connect(address, count):
     for _ in range(count):
         keep(socket.create_connection(address)).send(b"hello")
+
+def chatter():
+    "Until hush(), every kept socket that has a peer sends, so that a brief sample sees it."
+    def run():
+        os.nice(-20)
+        while not hushed.wait(0.01 + len(kept) / 20000):
+            for sock in kept[:]:
+                try:
+                    sock.send(b".", socket.MSG_DONTWAIT)
+                except (OSError, AttributeError):
+                    pass
+    global talker
+    if not talker:
+        hushed.clear()
+        talker = threading.Thread(target=run, daemon=True)
+        talker.start()
+
+def hush():
+    global talker
+    hushed.set()
+    talker = talker.join()
+    while any(fcntl.ioctl(s, 0x5411, bytes(4)) != bytes(4) for s in kept):  # SIOCOUTQ
+        time.sleep(0.01)
 
 def fork():
     "The child takes over the conversation once the parent has left."
@@ -94,11 +120,11 @@ class Puppet:
         self.process.wait()
         self.pid = self.answer()
 
-    def serve(self, client, connections, address=SERVER):
-        """A new epoll instance that watches this many connections; returns its descriptor."""
-        fd, port = self("epoll(), listen()")
+    def serve(self, client, connections, address=SERVER, family="socket.AF_INET"):
+        """A new epoll instance that watches this many busy connections; returns its descriptor."""
+        fd, port = self(f"epoll(), listen({family})")
         self.tell(f"accept({fd}, {connections})")
-        client(f"connect({address, port}, {connections})")
+        client(f"connect({address, port}, {connections}), chatter()")
         self.answer()
         return fd
 
@@ -107,6 +133,11 @@ class Puppet:
         self.process.kill()
         self.process.wait()
         self.process.stdout.close()
+
+
+def reported_napis(puppet, sockets="kept"):
+    """Its sockets by their own SO_INCOMING_NAPI_ID."""
+    return Counter(puppet(f"[s.getsockopt(socket.SOL_SOCKET, 56) for s in {sockets}]"))
 
 
 def add_client_link(queues=1):

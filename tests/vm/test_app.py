@@ -60,19 +60,18 @@ def test_every_worker_of_nginx_is_reached():
 
 
 def test_a_socket_keeps_its_net_cls_class(tmp_path):
+    """Borrowing it would overwrite that."""
     sh(f"mount -t cgroup -o net_cls net_cls {tmp_path}")
-    with closing(Puppet()) as puppet:
-        fd, port = puppet("epoll(), listen()")
-        puppet(f"watch({fd}, listener)")
-        assert epolls("--pid", puppet.pid)[0]["sampled"] == 1
+    with closing(Puppet()) as puppet, closing(Puppet()) as client:
         os.mkdir(tmp_path / "marked")
         (tmp_path / "marked/net_cls.classid").write_text("0x100001")
         (tmp_path / "marked/cgroup.procs").write_text(str(puppet.pid))
-        [shown] = epolls("--pid", puppet.pid)
-        assert (shown["sockets"], shown["sampled"], shown["napis"]) == (1, 0, None)
+        puppet.serve(client, 1, "127.0.0.1")
+        eventually(lambda: epolls("--pid", puppet.pid)[0]["sampled"] == 1)
         napictl("app", "set", "--pid", puppet.pid, "--preset", "suspend20")
-        assert "net_cls" in napictl("doctor", expect=None).out
-        assert "class_id:0x100001" in sh(f"ss -Hltn --tos sport = {port}")
+        napictl("doctor", expect=None)
+        port = puppet("listener.getsockname()[1]")
+        assert "class_id:0x100001" in sh(f"ss -Htn --tos sport = {port}")
 
 
 @pytest.mark.parametrize("scope", [2, 3])  # 3 lasts until the guest ends, so it comes last

@@ -1,0 +1,186 @@
+"""Which NAPI each flow's packets come from, as a packet socket's filter sees them.
+
+The filter counts packets in a map and accepts none, so only addresses and ports leave the kernel.
+It runs where IP takes a packet: once, above any bond, bridge or VLAN, again for a tunnel's inner
+packet, and never for a sent one.
+"""
+
+import errno
+import socket
+import struct
+import threading
+from contextlib import ExitStack, closing
+from typing import NamedTuple, Self
+
+from napictl.errors import Failure
+from napictl.host import bpf
+from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R3, R4, R6, R7, R8, Code, Insn
+from napictl.host.live import LiveHost
+from napictl.host.syscalls import bind_to_every_device
+from napictl.host.watched import Address
+
+NO_NAPI, LOOPBACK = 0, -1  # in place of a NAPI id
+MOST_FLOWS = 16384
+
+_ETH_P_IP, _ETH_P_IPV6, _LOOPBACK_IFINDEX = 0x0800, 0x86DD, 1
+_SO_ATTACH_BPF, _IP_BIND_ADDRESS_NO_PORT = 50, 24
+_MAP_LOOKUP_ELEM, _MAP_UPDATE_ELEM, _SKB_LOAD_BYTES, _NOEXIST = 1, 2, 26, 1
+_FRAGMENT, _OTHER_EXTENSIONS, _MOST_EXTENSIONS = 44, (0, 43, 60), 3
+
+# The map's key and value, and where the filter builds them on its stack.
+_KEY, _COUNT = struct.Struct("IIHHI32s"), struct.Struct("Q")
+_NAPI, _IFINDEX, _PROTOCOL, _ADDRESS_SIZE, _PORTS, _ADDRESSES = -48, -44, -40, -38, -36, -32
+_ONE = -56
+
+
+class Flow(NamedTuple):
+    protocol: int
+    local: Address
+    remote: Address
+    napi: int
+    packets: int  # after GRO
+
+
+class Sampler:
+    """Samples a namespace from entry, for `seconds` at most, whatever the block does meanwhile."""
+
+    def __init__(self, host: LiveHost, seconds: float) -> None:
+        self._host = host
+        self._taps = ExitStack()
+        self._timer = threading.Timer(seconds, self._taps.close)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            try:
+                self._map = stack.enter_context(closing(bpf.HashMap(_KEY, _COUNT, MOST_FLOWS)))
+                stack.enter_context(self._taps)
+                self._tap(_ETH_P_IP, _ipv4_header())
+                self._tap(_ETH_P_IPV6, _ipv6_header())
+            except OSError as error:
+                raise _refusal(error) from None
+            self._timer.start()
+            stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+        self._timer.join()
+        self._taps.close()
+        self._map.close()
+
+    def _tap(self, ethertype: int, header: Code) -> None:
+        with self._host.inside():  # with no protocol yet, or packets would queue up unfiltered
+            tap = self._taps.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0))
+        with bpf.socket_filter(_filter(header, self._map)) as program:
+            tap.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_BPF, program)
+        bind_to_every_device(tap, ethertype)
+
+    def flows(self) -> list[Flow]:
+        """Waits for the end of the sample. A flow that came from two NAPIs is listed twice."""
+        self._timer.join()
+        flows = []
+        for (napi, ifindex, protocol, size, ports, addresses), (packets,) in self._map.items():
+            remote, local = (
+                (addresses[:size], ports >> 16),
+                (addresses[size:][:size], ports & 0xFFFF),
+            )
+            napi = napi or (LOOPBACK if ifindex == _LOOPBACK_IFINDEX else NO_NAPI)
+            flows.append(Flow(protocol, local, remote, napi, packets))
+        return flows
+
+
+def is_local(host: LiveHost, address: bytes) -> bool:
+    """Whether packets to this address stay in the namespace: only then can a socket bind to it."""
+    family = socket.AF_INET if len(address) == 4 else socket.AF_INET6
+    with host.inside():
+        probe = socket.socket(family)
+    with probe:
+        try:
+            probe.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+            probe.bind((socket.inet_ntop(family, address), 0))
+        except OSError as error:
+            return error.errno != errno.EADDRNOTAVAIL
+    return True
+
+
+def _refusal(error: OSError) -> Failure:
+    if error.errno in (errno.EPERM, errno.EACCES):
+        return Failure(
+            "no permission to sample packets, which takes CAP_NET_RAW and CAP_BPF",
+            "run napictl as root, where no sandbox, lockdown or security module forbids bpf()",
+        )
+    return Failure(
+        f"cannot sample packets: {error.strerror}",
+        "use a 64-bit kernel with CONFIG_BPF_SYSCALL and CONFIG_PACKET, and no sandbox",
+    )
+
+
+def _filter(header: Code, counts: bpf.HashMap) -> Code:
+    """R6 is the packet. `header` leaves the next header's protocol in R8 and its offset in R7."""
+    yield Insn(ALU64 | MOV | bpf.X, R6, R1)
+    yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_PKT_TYPE)
+    yield Insn(JMP | bpf.JEQ, R0, off="end", imm=socket.PACKET_OTHERHOST)
+    yield from (Insn(bpf.ST | MEM | bpf.DW, FP, off=at) for at in range(-_KEY.size, 0, 8))
+    yield Insn(ALU64 | MOV, R7, imm=0)
+    yield from header
+    yield Insn(JMP | bpf.JEQ, R8, off="ports", imm=socket.IPPROTO_TCP)
+    yield Insn(JMP | bpf.JNE, R8, off="end", imm=socket.IPPROTO_UDP)
+    yield "ports"
+    yield Insn(bpf.STX | MEM | bpf.H, FP, R8, _PROTOCOL)
+    yield _read(bpf.W, 0)
+    yield Insn(bpf.STX | MEM, FP, R0, _PORTS)
+    for field, at in ((bpf.SKB_NAPI_ID, _NAPI), (bpf.SKB_IFINDEX, _IFINDEX)):
+        yield Insn(bpf.LDX | MEM, R0, R6, field)
+        yield Insn(bpf.STX | MEM, FP, R0, at)
+
+    arguments = [*counts.load_into(R1), *_point(R2, -_KEY.size)]
+    yield from (*arguments, Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM))
+    yield Insn(JMP | bpf.JEQ, R0, off="new flow", imm=0)
+    yield Insn(ALU64 | MOV, R1, imm=1)
+    yield Insn(bpf.STX | bpf.ATOMIC | bpf.DW, R0, R1, imm=bpf.ADD)
+    yield Insn(JMP | bpf.JA, off="end")
+    yield "new flow"
+    yield Insn(bpf.ST | MEM | bpf.DW, FP, off=_ONE, imm=1)
+    yield from (*arguments, *_point(R3, _ONE), Insn(ALU64 | MOV, R4, imm=_NOEXIST))
+    yield Insn(JMP | bpf.CALL, imm=_MAP_UPDATE_ELEM)
+    yield from ("end", Insn(ALU64 | MOV, R0, imm=0), Insn(JMP | bpf.EXIT))
+
+
+def _ipv4_header() -> Code:
+    yield from _addresses(12, 4)
+    yield _read(bpf.H, 6)
+    yield Insn(JMP | bpf.JSET, R0, off="end", imm=0x1FFF)  # only a first fragment has ports
+    yield from (_read(bpf.B, 9), Insn(ALU64 | MOV | bpf.X, R8, R0))
+    yield from (_read(bpf.B, 0), Insn(ALU64 | bpf.AND, R0, imm=0xF))
+    yield from (Insn(ALU64 | bpf.LSH, R0, imm=2), Insn(ALU64 | MOV | bpf.X, R7, R0))
+
+
+def _ipv6_header() -> Code:
+    yield from _addresses(8, 16)
+    yield from (_read(bpf.B, 6), Insn(ALU64 | MOV | bpf.X, R8, R0), Insn(ALU64 | MOV, R7, imm=40))
+    for n in range(_MOST_EXTENSIONS):
+        yield from (Insn(JMP | bpf.JEQ, R8, off=f"skip {n}", imm=k) for k in _OTHER_EXTENSIONS)
+        yield Insn(JMP | bpf.JNE, R8, off="transport", imm=_FRAGMENT)
+        yield from (_read(bpf.H, 2), Insn(JMP | bpf.JSET, R0, off="end", imm=0xFFF8))
+        yield from (f"skip {n}", _read(bpf.B, 0), Insn(ALU64 | MOV | bpf.X, R8, R0))
+        yield from (_read(bpf.B, 1), Insn(ALU64 | bpf.ADD, R0, imm=1))
+        yield from (Insn(ALU64 | bpf.LSH, R0, imm=3), Insn(ALU64 | bpf.ADD | bpf.X, R7, R0))
+    yield "transport"
+
+
+def _addresses(offset: int, size: int) -> Code:
+    """Copy the source's and the destination's into the key."""
+    yield Insn(bpf.ST | MEM | bpf.H, FP, off=_ADDRESS_SIZE, imm=size)
+    yield from (Insn(ALU64 | MOV | bpf.X, R1, R6), Insn(ALU64 | MOV, R2, imm=offset))
+    yield from (*_point(R3, _ADDRESSES), Insn(ALU64 | MOV, R4, imm=2 * size))
+    yield Insn(JMP | bpf.CALL, imm=_SKB_LOAD_BYTES)
+    yield Insn(JMP | bpf.JNE, R0, off="end", imm=0)
+
+
+def _read(size: int, offset: int) -> Insn:
+    """R0 = the number at R7 + offset in the packet. Past its end, the filter returns 0."""
+    return Insn(bpf.LD | bpf.IND | size, src=R7, imm=offset)
+
+
+def _point(register: int, at: int) -> Code:
+    return Insn(ALU64 | MOV | bpf.X, register, FP), Insn(ALU64 | bpf.ADD, register, imm=at)
