@@ -1,0 +1,67 @@
+"""A client for the set-ups in harms.py. It needs only the standard library, and runs as a script.
+
+asker.py ask|flood PROTOCOL ADDRESS SECONDS [CONNECTIONS [PAUSE [BURST]]]
+"""
+
+import json
+import select
+import socket
+import sys
+import threading
+import time
+
+# The port, a request, and how its reply ends.
+PROTOCOLS = {
+    "http": (80, b"GET / HTTP/1.1\r\nHost: test\r\n\r\n", b"done"),
+    "memcached": (11211, b"get key\r\n", b"END\r\n"),
+    "redis": (6379, b"GET key\r\n", b"\r\n"),
+}
+
+
+def ask(protocol, address, seconds, connections=1, pause=0, burst=0):
+    """Keeps a request open on each connection, and prints the latencies in seconds.
+
+    It pauses after each `burst` seconds. A request that is open at the end counts with its age.
+    """
+    port, request, ending = PROTOCOLS[protocol]
+    idle = [socket.create_connection((address, port)) for _ in range(int(connections))]
+    asked, latencies = {}, []
+    now = time.monotonic()
+    end, rest = now + seconds, now + burst
+    while (now := time.monotonic()) < end:
+        if pause and now >= rest and not asked:
+            time.sleep(pause)
+            now = time.monotonic()
+            rest = now + burst
+        while idle and (not pause or now <= rest):
+            asked[idle[-1]] = time.monotonic()
+            idle.pop().sendall(request)
+        for sock in select.select(asked, [], [], max(0, end - now))[0]:
+            reply = sock.recv(65536)
+            assert reply, "the server closed the connection"
+            if reply.endswith(ending):
+                latencies.append(time.monotonic() - asked.pop(sock))
+                idle.append(sock)
+    print(json.dumps(latencies + [now - since for since in asked.values()]))
+
+
+def flood(protocol, address, seconds):
+    """Pipelines requests. The socket's buffers feed the server even while we are preempted."""
+    port, request, _ = PROTOCOLS[protocol]
+    sock = socket.create_connection((address, port))
+
+    def send():
+        while True:
+            sock.sendall(request * 10_000)
+
+    def drain():
+        while sock.recv(1 << 20):
+            time.sleep(0.002)
+
+    for job in (send, drain):
+        threading.Thread(target=job, daemon=True).start()
+    time.sleep(seconds)
+
+
+if __name__ == "__main__":
+    {"ask": ask, "flood": flood}[sys.argv[1]](*sys.argv[2:4], *map(float, sys.argv[4:]))
