@@ -22,7 +22,6 @@ _LONGEST_WAIT = 200 * MS  # a queue that waits longer is starved whatever its ti
 # The share of the time for which a queue must be starved. Preemption alone can bring about an
 # episode of the first two kinds, but not of the third, of which fewer are seen.
 _SHARES: dict[Cause, float] = {"never-polls": 0.2, "spins": 0.2, "abandons": 0.1}
-_SPIN_CPU = 20 * MS  # CPU time is counted in steps of 10 ms
 
 
 class Starvation(NamedTuple):
@@ -203,8 +202,9 @@ def _spun(tid: int, stalls: Sequence[Sequence[Sample]], samples: Sequence[Sample
     if samples[0].busy_polled == samples[-1].busy_polled:
         return True
     # Somebody polls. If it is this thread, it doesn't run while its timer stalls.
-    stalled = sum(sum(_used(tid, [s for s in stall if s.stalled])) for stall in stalls)
-    return stalled >= max(_SPIN_CPU, (user + system) / 4)
+    pairs = [pair for stall in stalls for pair in pairwise(s for s in stall if s.stalled)]
+    ran = sum(a.threads.get(tid) != b.threads.get(tid) for a, b in pairs)
+    return ran >= max(2, len(pairs) / 5)
 
 
 def _abandons(samples: Sequence[Sample]) -> Iterator[_Episode]:

@@ -20,7 +20,7 @@ _NOW = re.compile(r"now at ([0-9]+)")
 _CPU = re.compile(r"\ncpu: ([0-9]+)")
 _NAPI_TIMER = re.compile(r"<(\w+)>, napi_watchdog\b.*\n # expires at ([0-9]+)")
 _EPOLL_WAIT = re.compile("ep_poll|epoll_p?wait")  # the former may be inlined
-_SLEEPS = re.compile(r"\nvoluntary_ctxt_switches:\s*([0-9]+)")
+_SWITCHES = re.compile(r"voluntary_ctxt_switches:\s*([0-9]+)")
 
 
 class Program(NamedTuple):
@@ -53,6 +53,7 @@ class Thread(NamedTuple):
     sleeps: int  # voluntary context switches
     usage: Usage | None  # None while it sleeps
     in_epoll: bool = False  # asleep there; looked up only while a timer may be stalled
+    preemptions: int = 0
 
 
 class Sample(NamedTuple):
@@ -131,12 +132,13 @@ class Sampler:
     def _thread(self, program: Program, folder: str, with_wchan: bool) -> Thread | None:
         # Not schedstat, which takes CONFIG_SCHED_INFO.
         status = self._host.read(f"{folder}/status") or ""
-        if not (sleeps := _SLEEPS.search(status)):
+        if not status:
             return None
-        if "\nState:\tS" not in status:
-            return Thread(program.key, int(sleeps[1]), usage(self._host, folder))
-        wchan = self._host.read(f"{folder}/wchan") if with_wchan else None
-        return Thread(program.key, int(sleeps[1]), None, bool(_EPOLL_WAIT.search(wchan or "")))
+        sleeps, preemptions = map(int, _SWITCHES.findall(status)[-2:])
+        asleep = "\nState:\tS" in status
+        used = None if asleep else usage(self._host, folder)
+        wchan = self._host.read(f"{folder}/wchan") if asleep and with_wchan else None
+        return Thread(program.key, sleeps, used, bool(_EPOLL_WAIT.search(wchan or "")), preemptions)
 
     def _packets(self) -> dict[Source, int]:
         packets: dict[Source, int] = {}

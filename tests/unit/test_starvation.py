@@ -109,6 +109,13 @@ def test_a_timer_that_is_restarted_while_nothing_is_polled():
     assert found.busy == pytest.approx(1)
 
 
+def test_sleeping_on_locks_resumes_nothing():
+    def contended(now):
+        return unpolled(now) | {"threads": {1: running("bad", now, sleeps=now)}}
+
+    assert verdicts(look(contended)) == {"bad": "never-polls"}
+
+
 def test_one_short_lapse_is_no_starvation():
     def lapse(now):
         held = min(now, 1100) + max(now - 1148, 0)
@@ -131,13 +138,20 @@ def test_a_timer_may_run_out_for_other_reasons(part):
     assert not verdicts(look(part))
 
 
+def test_samples_a_timeout_apart_do_not_show_that_a_timer_ran_out():
+    def fed_by_interrupts(now):
+        return saturated()(now) | {"timers": {"b": started(now - 3, cpu=1)}, "polled": 0}
+
+    assert not verdicts(look(fed_by_interrupts, step=21))
+
+
 def test_a_queue_stays_suspended_while_its_worker_sleeps_in_epoll():
     assert verdicts(look(stalling(), dozing(), sources=QUEUES)) == {"bad": "abandons"}
 
 
 def test_an_idle_queue_is_not_named_for_the_abandoned_ones():
     def traffic(now):
-        return {"packets": {q: (now + 4 * q.queue) // 20 for q in QUEUES[:3]}}
+        return {"packets": {q: (now + 4 * q.queue) // 12 for q in QUEUES[:3]}}
 
     [found] = judge(look(stalling(), dozing(), traffic, sources=QUEUES), TIMEOUTS)
     assert (found.device, found.queue) == ("eth0", None)
