@@ -150,7 +150,7 @@ def _held_on(span: Sequence[Sample], timeout: int) -> set[int]:
     held = set(span[0].timers)
     for a, b in pairwise(span):
         held &= b.timers.keys()
-        # Samples that are far apart can't show that, but then silence is proof enough.
+        # Between samples that are far apart, silence is proof enough.
         if b.time_ns - a.time_ns < timeout / 2 or any(_received(a, b).values()):
             held = {t for t in held if b.timers[t].expires_ns - a.timers[t].expires_ns < timeout}
     return {sample.timers[address].cpu for sample in span for address in held}

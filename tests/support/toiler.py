@@ -32,9 +32,11 @@ def serve(cost):
     while True:
         for fd, _ in epoll.poll():
             if fd == listener.fileno():
-                sock = listener.accept()[0]
-                clients[sock.fileno()] = sock
-                epoll.register(sock, select.EPOLLIN)
+                # All of them: a backlog would be ready at every wait, and really starve the queue.
+                while select.select([listener], [], [], 0)[0]:
+                    sock = listener.accept()[0]
+                    clients[sock.fileno()] = sock
+                    epoll.register(sock, select.EPOLLIN)
             elif not answer(clients[fd], cost):
                 clients.pop(fd).close()
 
