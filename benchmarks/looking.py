@@ -1,0 +1,178 @@
+"""What `doctor` and `app show` cost a running server: lost connections, and time for each packet.
+
+Run as root: make bench-looking. Everything happens in private namespaces, on veth.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import os
+import socket
+import statistics
+import struct
+import subprocess
+import tempfile
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from multiprocessing.queues import SimpleQueue
+from multiprocessing.synchronize import Event
+from pathlib import Path
+
+from napictl.host.live import LiveHost
+from napictl.host.packets import MOST_FLOWS, Sampler
+from tests.support.namespaces import private_namespaces
+from tests.support.programs import SERVER, add_client_link, received, started
+from tests.support.running import COMMAND, ROOT, eventually
+from tests.support.servers import load, memcached, undisturbed
+from tests.support.tunnels import inside
+
+HAPROXY = """
+global
+    nbthread 1
+    maxconn 1000
+frontend front
+    mode http
+    timeout client 60s
+    bind :80
+    http-request return status 200
+"""
+KEPT, PATIENCE_S = 200, 5
+RESET = struct.pack("ii", 1, 0)
+PAIRS, DATAGRAMS = 15, 20_000
+
+
+def ask(connection: socket.socket) -> str:
+    try:
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        return "answered" if connection.recv(4096) else "closed"
+    except OSError as error:
+        return type(error).__name__
+
+
+def churn(stop: Event, results: "SimpleQueue[Counter[str]]") -> None:
+    """Replace the oldest connection as fast as possible; every other one ends with a reset.
+
+    Told of a hang-up that was another socket's, HAProxy answers once more and then closes. So
+    each connection asks when it is new, and twice before it ends.
+    """
+    kept: deque[tuple[socket.socket, str]] = deque()
+    outcomes: Counter[str] = Counter()
+    with inside("client"):
+        while kept or not stop.is_set():
+            if len(kept) == KEPT or (kept and stop.is_set()):
+                oldest, outcome = kept.popleft()
+                with oldest:
+                    for _ in range(2):
+                        outcome = ask(oldest) if outcome == "answered" else outcome
+                    outcomes[outcome] += 1
+                    if outcomes.total() % 2:
+                        oldest.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET)
+            else:
+                new = socket.socket()
+                new.settimeout(PATIENCE_S)
+                new.connect_ex((SERVER, 80))
+                kept.append((new, ask(new)))
+    results.put(outcomes)
+
+
+def count_losses(runs: int, source: Path) -> int:
+    add_client_link(queues=4)
+    with inside("client"):  # or the client runs out of ports
+        Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
+    fork = multiprocessing.get_context("fork")
+    stop, results, times, known = fork.Event(), fork.SimpleQueue(), [], 0
+    with tempfile.NamedTemporaryFile("w") as config:
+        print(HAPROXY, file=config, flush=True)
+        with started("haproxy", "-db", "-f", config.name, port=80) as haproxy:
+
+            def look(*verb: str) -> dict[str, list[dict[str, object]]]:
+                command = [*COMMAND, *verb, "--json", "--pid", str(haproxy.pid)]
+                return json.loads(subprocess.check_output(command, cwd=source))
+
+            client = fork.Process(target=churn, args=(stop, results), daemon=True)
+            client.start()
+            begun = time.monotonic()
+            try:
+                for _ in range(runs):
+                    look("doctor")
+                    start = time.monotonic()
+                    known += any(epoll["napis"] for epoll in look("app", "show")["epolls"])
+                    times.append(time.monotonic() - start)
+            finally:
+                stop.set()
+                client.join()
+            assert client.exitcode == 0
+            outcomes = results.get()
+    total, seconds = outcomes.total(), time.monotonic() - begun
+    lost = total - outcomes.pop("answered", 0)
+    print(f"HAProxy beside {runs} runs each of doctor and app show")
+    print(f"  lost {lost} of {total} connections, at {total / seconds:.0f} a second", *outcomes)
+    print(f"  app show named NAPIs {known} times, in a median of {statistics.median(times):.2f} s")
+    return lost
+
+
+def compare(title: str, measure: Callable[[], float], prepare: Callable[[], object] = int) -> None:
+    """In alternating windows, as the machine's speed drifts."""
+    without, within = [], []
+    with LiveHost() as host:
+        for _ in range(PAIRS):
+            without.append(measure())
+            with Sampler(host, seconds=60):
+                prepare()
+                within.append(measure())
+    summaries = (
+        f"{statistics.median(each):.0f} ({min(each):.0f} to {max(each):.0f})"
+        for each in (without, within)
+    )
+    print("  {}: {} without, {} while sampling".format(title, *summaries))
+
+
+def measure_cost() -> None:
+    add_client_link()
+    with inside("client"):
+        sender = socket.socket(type=socket.SOCK_DGRAM)
+
+    def flood() -> float:
+        """On veth, the sender's CPU does the receiver's work too."""
+        start = time.thread_time_ns()
+        for address in itertools.repeat((SERVER, 9), DATAGRAMS):
+            sender.sendto(b"x", address)
+        return (time.thread_time_ns() - start) / DATAGRAMS
+
+    def fill_map() -> None:
+        for port in range(10, 10 + MOST_FLOWS):
+            sender.sendto(b"x", (SERVER, port))
+
+    def packet_rate() -> float:
+        first, start = received(), time.monotonic()
+        time.sleep(0.2)
+        return (received() - first) / (time.monotonic() - start)
+
+    print(f"The sampler's cost; median of {PAIRS} windows (range)")
+    with sender, socket.socket(type=socket.SOCK_DGRAM) as sink:
+        sink.bind((SERVER, 9))
+        compare("ns to send and receive a datagram", flood)
+        compare("the same, with the map full", flood, fill_map)
+    with memcached(None) as pid, load("memcached") as client:
+        eventually(lambda: packet_rate() > 1000)
+        with undisturbed(pid, client.pid, os.getpid()):
+            compare("packets a second into a saturated memcached", packet_rate)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--source", type=Path, default=ROOT, help="another checkout's commands")
+    options = parser.parse_args()
+    with private_namespaces():
+        lost = count_losses(options.runs, options.source)
+    if options.source == ROOT:
+        with private_namespaces():
+            measure_cost()
+    raise SystemExit(bool(lost))
+
+
+if __name__ == "__main__":
+    main()
