@@ -1,13 +1,14 @@
 """The sockets that another process's epoll instance watches, and their addresses."""
 
+import errno
 import os
 import re
 import socket
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
+from napictl.errors import Failure
 from napictl.host.base import Entry
 from napictl.host.netlink import SOCK_DIAG, Message, Namespace
 from napictl.host.processes import read_file
@@ -51,11 +52,19 @@ def socket_addresses(
 ) -> Iterator[tuple[int, Address, Address]]:
     """The inode, local and remote address of each socket in these states that a file holds."""
     request: Entry = {"protocol": protocol, "states": sum(1 << state for state in states)}
-    diag = host.socket(SOCK_DIAG)
     for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
-        with suppress(FileNotFoundError):  # a kernel without tcp_diag or udp_diag
-            replies = diag.dump(_SOCK_DIAG_BY_FAMILY, _Diag(), request | {"family": family})
-            for inode, port, peer_port, own, peer in replies:
-                if inode:
-                    local = own[:size].removeprefix(_V4_MAPPED), port
-                    yield inode, local, (peer[:size].removeprefix(_V4_MAPPED), peer_port)
+        try:
+            replies = host.socket(SOCK_DIAG).dump(
+                _SOCK_DIAG_BY_FAMILY, _Diag(), request | {"family": family}
+            )
+        except OSError as error:
+            if protocol == socket.IPPROTO_UDP and error.errno == errno.ENOENT:
+                return  # a kernel without udp_diag can still tell of TCP
+            raise Failure(
+                f"cannot list the sockets: {error.strerror}",
+                "load the module tcp_diag, or use a kernel with CONFIG_INET_DIAG",
+            ) from None
+        for inode, port, peer_port, own, peer in replies:
+            if inode:
+                local = own[:size].removeprefix(_V4_MAPPED), port
+                yield inode, local, (peer[:size].removeprefix(_V4_MAPPED), peer_port)

@@ -10,7 +10,7 @@ import pytest
 
 from napictl.changes import Target
 from napictl.discover import arrivals
-from napictl.host import kcmp, processes
+from napictl.host import kcmp, processes, watched
 from napictl.host.epoll import set_parameters
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
@@ -270,6 +270,13 @@ def test_without_the_right_to_sample_the_napis_are_unknown(puppet, client, dropp
     assert "CAP_NET_RAW and CAP_BPF; run napictl as root" in run("app", "show")
     [finding] = json.loads(run("doctor", "--json"))["findings"]
     assert (finding["id"], "CAP_NET_RAW" in finding["message"]) == ("not-checked", True)
+
+
+def test_without_socket_diag_nothing_is_taken_for_idle(puppet, client, monkeypatch):
+    puppet.serve(client, 1)
+    monkeypatch.setattr(watched._Diag, "encode", lambda *_: fail(errno.ENOENT))
+    assert epolls("--pid", puppet.pid)[0]["napis"] is None
+    assert "tcp_diag" in napictl("app", "show", "--pid", puppet.pid).out
 
 
 def test_a_huge_process_is_spared_the_listing_but_can_be_set(puppet, client, monkeypatch):
