@@ -5,13 +5,13 @@ Run as root: make bench-looking. Everything happens in private namespaces, on ve
 
 import argparse
 import itertools
-import json
 import multiprocessing
 import os
 import socket
 import statistics
 import struct
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter, deque
@@ -24,7 +24,7 @@ from napictl.host.live import LiveHost
 from napictl.host.packets import MOST_FLOWS, Sampler
 from tests.support.namespaces import private_namespaces
 from tests.support.programs import SERVER, add_client_link, received, started
-from tests.support.running import COMMAND, ROOT, eventually
+from tests.support.running import ROOT, eventually
 from tests.support.servers import load, memcached, undisturbed
 from tests.support.tunnels import inside
 
@@ -37,6 +37,15 @@ frontend front
     timeout client 60s
     bind :80
     http-request return status 200
+"""
+LOOKS = """
+import sys
+from tests.support.running import napictl
+known, program = 0, ("--json", "--pid", sys.argv[1])
+for _ in range(int(sys.argv[2])):
+    napictl("doctor", *program)
+    known += any(epoll["napis"] for epoll in napictl("app", "show", *program).json["epolls"])
+print(known)
 """
 KEPT, PATIENCE_S = 200, 5
 RESET = struct.pack("ii", 1, 0)
@@ -81,35 +90,28 @@ def count_losses(runs: int, source: Path) -> int:
     add_client_link(queues=4)
     with inside("client"):  # or the client runs out of ports
         Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
-    fork = multiprocessing.get_context("fork")
-    stop, results, times, known = fork.Event(), fork.SimpleQueue(), [], 0
+    # On one CPU, napictl is often preempted by the server, whatever it holds at that moment.
+    cpus, fork = os.sched_getaffinity(0), multiprocessing.get_context("fork")
+    os.sched_setaffinity(0, {min(cpus)})
+    stop, results = fork.Event(), fork.SimpleQueue()
+    client = fork.Process(target=churn, args=(stop, results))
     with tempfile.NamedTemporaryFile("w") as config:
         print(HAPROXY, file=config, flush=True)
         with started("haproxy", "-db", "-f", config.name, port=80) as haproxy:
-
-            def look(*verb: str) -> dict[str, list[dict[str, object]]]:
-                command = [*COMMAND, *verb, "--json", "--pid", str(haproxy.pid)]
-                return json.loads(subprocess.check_output(command, cwd=source))
-
-            client = fork.Process(target=churn, args=(stop, results), daemon=True)
             client.start()
-            begun = time.monotonic()
+            begun, command = time.monotonic(), [sys.executable, "-c", LOOKS, str(haproxy.pid)]
             try:
-                for _ in range(runs):
-                    look("doctor")
-                    start = time.monotonic()
-                    known += any(epoll["napis"] for epoll in look("app", "show")["epolls"])
-                    times.append(time.monotonic() - start)
+                known = int(subprocess.check_output([*command, str(runs)], cwd=source))
             finally:
                 stop.set()
                 client.join()
-            assert client.exitcode == 0
-            outcomes = results.get()
-    total, seconds = outcomes.total(), time.monotonic() - begun
-    lost = total - outcomes.pop("answered", 0)
-    print(f"HAProxy beside {runs} runs each of doctor and app show")
-    print(f"  lost {lost} of {total} connections, at {total / seconds:.0f} a second", *outcomes)
-    print(f"  app show named NAPIs {known} times, in a median of {statistics.median(times):.2f} s")
+    os.sched_setaffinity(0, cpus)
+    assert client.exitcode == 0
+    outcomes, seconds = results.get(), time.monotonic() - begun
+    total = outcomes.total()
+    lost = total - outcomes["answered"]
+    print(f"HAProxy beside {runs} runs each of doctor and app show, of which {known} named NAPIs")
+    print(f"  lost {lost} of {total} connections, at {total / seconds:.0f} a second")
     return lost
 
 
