@@ -50,7 +50,7 @@ def time_show(folder: Path) -> None:
 
         client(f"connect({SERVER, 11211}, {CONNECTIONS})")
         eventually(lambda: fullest()["sockets"] >= CONNECTIONS)
-        fd, key = fullest()["fd"], key_of_pid(pid)
+        fd, key = fullest()["fd"], key_of_pid(LiveHost(), pid)
         print(f"memcached with {CONNECTIONS} idle connections; median of {RUNS} runs (range)")
         report("  app show, the whole process", fullest)
         report("  of that, the kernel lists sockets", Path(f"/proc/{pid}/fdinfo/{fd}").read_bytes)

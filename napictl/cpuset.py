@@ -24,17 +24,34 @@ class IdList(NamedTuple):
     text: str
     highest: int = HIGHEST_INDEX
 
-    def expand(self, last: int) -> list[int]:
-        """The ids in the order written, repeats included."""
-        ids: list[int] = []
-        budget = MAX_ITEMS
+    def expand(self, last: int, below: int = HIGHEST_NAPI_ID + 1) -> list[int]:
+        """The ids in the order written, repeats included. Those from `below` on cost nothing."""
+        return [
+            number
+            for span, used, group in self.regions(last)
+            for number in range(span.start, min(span.stop, below))
+            if (number - span.start) % group < used
+        ]
+
+    def above(self, last: int) -> str:
+        """The ranges that reach past the last id, as a list; empty if none does."""
+        parts = []
+        for span, used, group in self.regions(last):
+            first = max(span.start, last + 1)
+            if (offset := (first - span.start) % group) >= used:
+                first += group - offset
+            if used and first < span.stop:
+                parts.append(str(first) if first == span[-1] else f"{first}-{span[-1]}")
+        return ",".join(dict.fromkeys(parts))
+
+    def regions(self, last: int) -> list[tuple[range, int, int]]:
+        """Each range, with how many ids it takes of how large a group."""
+        found, budget = [], MAX_ITEMS
         for region in self.text.replace(",", " ").split():
-            span, used, group = self._bounds(region, last)
-            budget -= len(span)
-            if budget < 0:
+            found.append(self._bounds(region, last))
+            if (budget := budget - len(found[-1][0])) < 0:
                 raise BadInput(f"{quoted(self.text)} spans more than {MAX_ITEMS} ids", _HINT)
-            ids += (i for i in span if (i - span.start) % group < used)
-        return ids
+        return found
 
     def _bounds(self, region: str, last: int) -> tuple[range, int, int]:
         match = re.fullmatch(_REGION, region)
@@ -60,7 +77,7 @@ class IdList(NamedTuple):
 def parse_list(text: str, highest: int = HIGHEST_INDEX) -> IdList:
     """Check all that can be checked of a list before its host is known."""
     ids = IdList(text.strip(), highest)
-    if not ids.expand(last=1) and "N" not in text:
+    if not any(span and used for span, used, _ in ids.regions(last=1)) and "N" not in text:
         raise BadInput(f"the list {quoted(text)} is empty", _HINT)
     return ids
 

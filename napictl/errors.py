@@ -1,12 +1,6 @@
 """Errors that a user sees. Each carries its cause, the next step and its exit code."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from napictl.changes import Change
+from collections.abc import Iterable
 
 EXIT_FINDINGS = 3
 
@@ -33,16 +27,6 @@ class Interrupted(Failure):
 
     def __init__(self, signal_name: str) -> None:
         super().__init__(f"interrupted by {signal_name}", "run the command again")
-
-
-class Incomplete(Failure):
-    """Some values could not be restored; `left` lists them."""
-
-    exit_code = 4
-
-    def __init__(self, message: str, hint: str, left: Sequence[Change]) -> None:
-        super().__init__(message, hint)
-        self.left = left
 
 
 def suggest(word: str, valid: Iterable[str], otherwise: str) -> str:

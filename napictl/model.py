@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from napictl.cpuset import CpuSet
+from napictl.cpuset import CpuSet, IdList
 from napictl.settings import Value
 
 Values = Mapping[str, Value | None]
+
+NEWER_KERNEL = "use Linux 6.13 or later, or Linux 6.12 with the series in napictl's kernel/ folder"
 
 
 class Kernel(NamedTuple):
@@ -76,11 +78,6 @@ class Queue(NamedTuple):
     steering: CpuSet | None  # RPS of an RX queue, XPS of a TX queue
 
 
-class Channels(NamedTuple):
-    current: Value  # "RX/TX" where a device without combined channels has unequal counts
-    maximum: int
-
-
 @dataclass(frozen=True)
 class Device:
     key: str
@@ -95,7 +92,8 @@ class Device:
     napis: tuple[Napi, ...] = ()  # by id
     queues: tuple[Queue, ...] = ()  # RX, then TX, by id
     device_wide: Values = field(default_factory=dict)  # sysfs: in force, or only the default
-    channels: Channels | None = None
+    path: str | None = None  # its folder in sysfs
+    vectors: Mapping[int, Irq] = field(default_factory=dict)  # by a guest's numbers, if it has one
 
     @property
     def passed_through(self) -> bool:
@@ -114,6 +112,9 @@ class Device:
         """The vectors that serve no known queue."""
         serving = {queue.irq for queue in self.queues}
         return tuple(irq for irq in self.irqs.values() if irq.number not in serving)
+
+    def named_napis(self, ids: IdList | None) -> set[int]:
+        return set(ids.expand(last=self.napis[-1].id if self.napis else 0) if ids else ())
 
     @property
     def why_idle(self) -> "Idle | None":
@@ -150,19 +151,36 @@ class Stack(NamedTuple):
         return cls(names[0][0], names, dead_ends)
 
 
-class Epoll(NamedTuple):
+class Process(NamedTuple):
     pid: int
-    started: int  # the process's start time, which tells a reused PID
+    started: int  # in clock ticks since boot; tells a reused PID
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (PID {self.pid})"
+
+
+class Descriptor(NamedTuple):
+    """Sorts the oldest process first."""
+
+    started: int
+    pid: int
     fd: int
+
+
+class Epoll(NamedTuple):
+    holders: tuple[Descriptor, ...]  # several after a fork or a dup; the oldest process's first
     values: Values
-    aliases: tuple[tuple[int, int, int], ...] = ()  # pid, started and fd of its other descriptors
 
 
 class App(NamedTuple):
+    """A running program: a systemd unit, or one process."""
+
     key: str  # "unit:NAME" or "pid:PID:STARTED"
     name: str
-    running: bool
-    epolls: tuple[Epoll, ...]
+    processes: tuple[Process, ...] = ()
+    epolls: tuple[Epoll, ...] = ()
 
 
 Subject = Device | App
+APP_KEYS = ("unit:", "pid:")

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from napictl.errors import BadInput, quoted, suggest
-from napictl.settings import BUDGET, DEFER, GRO_FLUSH, PREFER, SUSPEND, USECS, Setting, Value
+from napictl.kinds.epoll import BUDGET, PREFER, USECS
+from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
+from napictl.settings import Setting, Value
 from napictl.units import MS, US, format_scaled
 
 
@@ -16,6 +18,9 @@ class Preset(NamedTuple):
 
     def only(self, settings: Sequence[Setting]) -> dict[str, Value]:
         return {s.name: self.values[s.name] for s in settings if s.name in self.values}
+
+
+PRESET_SETTINGS = (DEFER, GRO_FLUSH, SUSPEND, PREFER, USECS, BUDGET)
 
 
 def _preset(name: str, row: tuple[Value | None, ...], advice: str) -> Preset:
@@ -71,6 +76,14 @@ def parse_preset(text: str) -> Preset:
             return Preset(name, {**preset.values, GRO_FLUSH.name: timeout}, preset.advice)
     hint = suggest(name, COMMON_NAMES, "see 'napictl presets'")
     raise BadInput(f"there is no preset {quoted(text)}", hint)
+
+
+def with_preset(
+    settings: Sequence[Setting], preset: Preset | None, explicit: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The preset's values, overridden by those that are named."""
+    values = preset.only(settings) if preset else {}
+    return values | {s.name: v for s in settings if (v := explicit.get(s.name)) is not None}
 
 
 def matching_presets(values: Mapping[str, Value | None]) -> list[str]:

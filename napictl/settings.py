@@ -1,6 +1,7 @@
-"""Every setting, declared once. Flags, profile keys, JSON keys and columns derive from these."""
+"""How a setting is declared. Flags, profile keys, JSON keys and columns derive from this."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 from napictl.errors import BadInput, quoted
 from napictl.units import format_duration, looks_like_microseconds, parse_count, parse_timeout
@@ -10,13 +11,18 @@ Value = int | str
 
 class Setting(NamedTuple):
     name: str
-    help: str
-    column: str
-    maximum: int = 0
-    is_duration: bool = False
+    help: str = ""
+    column: str = ""
+    syntax: Literal["count", "duration", "choice", "cpus", "switch"] = "count"
+    minimum: int = 0
+    maximum: int = 2**31 - 1
     choices: tuple[str, ...] = ()  # the kernel's number for a choice is its index
-    attribute: int | None = None  # in the netdev family's NAPI attribute set
-    sysfs_file: str | None = None
+    per_queue: bool = False  # whether --queues and queue blocks can narrow it
+    parser: Callable[[str], Any] | None = None  # for text that is more than a plain value
+
+    @property
+    def is_duration(self) -> bool:
+        return self.syntax == "duration"
 
     @property
     def identifier(self) -> str:
@@ -30,17 +36,20 @@ class Setting(NamedTuple):
     def metavar(self) -> str:
         return "|".join(self.choices) or ("T" if self.is_duration else "N")
 
-    def parse(self, text: str) -> Value:
+    def parse(self, text: str) -> Any:
+        if self.parser:
+            return self.parser(text)
         if self.choices:
             choice = text.strip().lower().replace("_", "-")
             if choice not in self.choices:
                 raise BadInput(f"{quoted(text)} is not a choice", f"write one of {self.metavar}")
             return choice
         number = parse_timeout(text) if self.is_duration else parse_count(text)
-        if number > self.maximum:
+        if not self.minimum <= number <= self.maximum:
+            side, end = ("more", "highest") if number > self.maximum else ("less", "lowest")
+            limit = self.format(max(self.minimum, min(number, self.maximum)))
             raise BadInput(
-                f"{quoted(text)} is more than the kernel takes",
-                f"the highest value is {self.format(self.maximum)}",
+                f"{quoted(text)} is {side} than the kernel takes", f"the {end} value is {limit}"
             )
         return number
 
@@ -51,8 +60,10 @@ class Setting(NamedTuple):
             return f"{self.name} {number} means {number}ns; for microseconds, write {number}us"
         return None
 
-    def format(self, value: Value) -> str:
-        return format_duration(value) if self.is_duration and isinstance(value, int) else str(value)
+    def format(self, value: Value | None) -> str:
+        if self.is_duration and isinstance(value, int):
+            return format_duration(value)
+        return "?" if value is None else str(value) or "none"
 
     def to_kernel(self, value: Value) -> int:
         return self.choices.index(value) if isinstance(value, str) else value
@@ -61,65 +72,3 @@ class Setting(NamedTuple):
         if number is None or not self.choices:
             return number
         return self.choices[number] if 0 <= number < len(self.choices) else None
-
-
-DEFER = Setting(
-    "defer-hard-irqs",
-    "Empty polls before the IRQ is unmasked.",
-    column="DEFER",
-    maximum=2**31 - 1,
-    attribute=5,
-    sysfs_file="napi_defer_hard_irqs",
-)
-GRO_FLUSH = Setting(
-    "gro-flush-timeout",
-    "Time between those polls, such as 20us.",
-    column="GRO",
-    maximum=2**64 - 1,
-    is_duration=True,
-    attribute=6,
-    sysfs_file="gro_flush_timeout",
-)
-SUSPEND = Setting(
-    "irq-suspend-timeout",
-    "Longest time that a busy program keeps the IRQ masked.",
-    column="SUSPEND",
-    maximum=2**64 - 1,
-    is_duration=True,
-    attribute=7,
-)
-THREADED = Setting(
-    "threaded",
-    "Poll in a kernel thread.",
-    column="THREAD",
-    choices=("off", "on", "busy-poll"),
-    attribute=8,
-    sysfs_file="threaded",
-)
-NAPI_SETTINGS = (DEFER, GRO_FLUSH, SUSPEND, THREADED)
-
-PREFER = Setting(
-    "prefer-busy-poll", "Let epoll_wait poll the queue.", column="PREFER", choices=("off", "on")
-)
-USECS = Setting(
-    "busy-poll-usecs", "Microseconds to poll before sleeping.", column="USECS", maximum=2**31 - 1
-)
-BUDGET = Setting(
-    "busy-poll-budget", "Packets per poll; 0 means 8.", column="BUDGET", maximum=2**16 - 1
-)
-EPOLL_SETTINGS = (PREFER, USECS, BUDGET)
-
-BY_NAME = {setting.name: setting for setting in NAPI_SETTINGS + EPOLL_SETTINGS}
-
-# What napictl changes besides. These have no option of their own; CPU sets are canonical lists.
-CHANNELS = "channels"
-IRQ_CPUS = "irq-cpus"
-XPS_CPUS = "xps-cpus"
-THREAD_CPUS = "thread-cpus"
-CPU_SETTINGS = (IRQ_CPUS, XPS_CPUS, THREAD_CPUS)
-
-
-def format_value(name: str, value: Value | None) -> str:
-    if value is None:
-        return "?"
-    return BY_NAME[name].format(value) if name in BY_NAME else str(value) or "none"

@@ -86,3 +86,7 @@ def format_duration(nanoseconds: int) -> str:
         if nanoseconds >= scale:
             return format_scaled(nanoseconds, scale) + unit
     return f"{nanoseconds}ns" if nanoseconds else "0"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -4,8 +4,9 @@ import click
 
 from napictl.cli import app_options, options
 from napictl.errors import BadInput
+from napictl.kinds import registry
+from napictl.model import App
 from napictl.presets import Preset
-from napictl.settings import EPOLL_SETTINGS
 
 
 @click.group(
@@ -36,27 +37,27 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
     takes a NAPI's interrupts. The NAPIs come from a brief sample of packets, which misses idle
     connections.
     """
-    from napictl.cli.session import open_host
-    from napictl.discover.apps import read_program, why_no_instance
+    from napictl.cli.sources import open_host
+    from napictl.discover.apps import read_app, why_no_epoll
     from napictl.discover.arrivals import find_sources, sampling
     from napictl.discover.survey import Survey
     from napictl.host.live import LiveHost
-    from napictl.render.apps import program_document, program_lines
+    from napictl.render.apps import app_document, app_lines
     from napictl.render.output import print_json, print_lines
 
     key = _required_key(pid, unit)
     with open_host(netns) as host:
-        program = read_program(host, key)
-        if refusal := why_no_instance(program):
+        app = read_app(host, key)
+        if refusal := why_no_epoll(host, app):
             raise refusal
         assert isinstance(host, LiveHost)
-        with sampling(host, program.instances) as finish:
+        with sampling(host, [app]) as finish:
             arrivals = finish()
         sources = find_sources(Survey(host), arrivals)
     if as_json:
-        print_json(program_document(program, arrivals, sources))
+        print_json(app_document(app, arrivals, sources))
     else:
-        print_lines(program_lines(program, arrivals, sources))
+        print_lines(app_lines(app, arrivals, sources))
 
 
 @command.command(
@@ -66,22 +67,17 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
 )
 @app_options.program
 @options.preset
-@options.setting_options(EPOLL_SETTINGS)
+@options.setting_options(registry.options(App))
 @options.revert_after
 @options.writing
 def set_(pid: int | None, unit: str | None, preset: Preset | None, **rest: Any) -> None:
     """Set epoll parameters; the others stay as they are."""
     from napictl.changes import Rule
-    from napictl.cli.session import transact
-    from napictl.plan.apps import tune_running_app
-    from napictl.rules import merged_values
+    from napictl.cli.transact import transact
+    from napictl.engine.commands import set_app
 
-    explicit = {setting.name: rest.pop(setting.identifier) for setting in EPOLL_SETTINGS}
-    values = merged_values(EPOLL_SETTINGS, preset, explicit)
-    if not values:
-        raise BadInput("nothing to set", "give --preset or a value; see 'napictl app set --help'")
-    key = _required_key(pid, unit, rest["snapshot"])
-    transact(tune_running_app(key, Rule(values)), **rest)
+    values = options.given_values(registry.options(App), preset, rest)
+    transact(set_app(_required_key(pid, unit, rest["snapshot"]), Rule(values)), **rest)
 
 
 def _required_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> str:

@@ -5,7 +5,7 @@ import click
 from napictl.cli import candidates
 from napictl.cli.options import F, parsed_by
 from napictl.errors import BadInput, quoted
-from napictl.rules import parse_unit
+from napictl.profile.model import parse_unit
 from napictl.units import parse_count
 
 _HIGHEST_PID = 2**22
@@ -19,9 +19,10 @@ def _parse_pid(text: str) -> int:
 
 
 def _units(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
-    from napictl.host.units import running_units
+    from napictl.discover.units import running_units
+    from napictl.host.live import LiveHost
 
-    return candidates.among(running_units())(ctx, parameter, incomplete)
+    return candidates.among(running_units(LiveHost()))(ctx, parameter, incomplete)
 
 
 pid = click.option("--pid", metavar="PID", callback=parsed_by(_parse_pid), help="This process.")
@@ -50,5 +51,6 @@ def app_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> s
     if pid is None:
         return f"unit:{unit}"
     from napictl.discover.apps import key_of_pid
+    from napictl.host.live import LiveHost
 
-    return key_of_pid(pid)
+    return key_of_pid(LiveHost(), pid)

@@ -37,17 +37,14 @@ def command(
 
     FILE replaces the profile folders, and its values become overrides.
     """
-    from napictl.changes import Rank
-    from napictl.cli.session import open_host, read_profile, transact
-    from napictl.plan.profiles import ProfileRequest
-    from napictl.plan.staged import as_trial
-    from napictl.transactions.waiting import wait_for_devices
+    from napictl.cli.sources import open_host, read_profile
+    from napictl.cli.transact import transact
+    from napictl.engine.apply import apply, wait_for_devices
 
     if files and staged is not None:
         raise BadInput("FILE and --staged exclude each other", "give one of them")
-    lift = [Rank.HOLD, Rank.OVERRIDE] if clear_overrides else [] if files else [Rank.HOLD]
-    request = ProfileRequest(read_profile(files, staged), bool(files), lift, device)
+    profile = read_profile(files, staged)
     if wait is not None and rest["snapshot"] is None:
-        with open_host(rest["netns"]) as host:
-            wait_for_devices(host, request, wait)
-    transact(as_trial(request) if staged else request, applies_profiles=not files, **rest)
+        with open_host(rest["netns"], warn=False) as host:
+            wait_for_devices(host, profile, device, wait)
+    transact(apply(profile, device, bool(files), clear_overrides, staged), **rest)

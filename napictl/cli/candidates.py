@@ -37,7 +37,7 @@ def _is_elsewhere(ctx: click.Context) -> bool:
 
 def _ask_elsewhere(ctx: click.Context, question: Callable[["Survey"], list[str]]) -> list[str]:
     """Ask the namespace or the snapshot that the command line names. This takes longer."""
-    from napictl.cli.session import open_host
+    from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
 
     if snapshot := ctx.params.get("snapshot"):

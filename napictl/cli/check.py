@@ -11,7 +11,7 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
 
     Needs no privilege and no NIC.
     """
-    from napictl.advice import concerns
+    from napictl.kinds.napi import concerns
     from napictl.profile.load import load_profile
     from napictl.render.output import Line, print_json, print_lines, say
 
@@ -19,13 +19,13 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
     warnings = list(profile.warnings)
     for section in profile.devices:
         for rule in section.rules:
-            values = {**section.rules[0].values, **rule.values}
+            values = {**section.rules[0].options, **rule.options}
             warnings += [f"{section.place}: {c.message}" for c in concerns(values, partial=True)]
     warnings = list(dict.fromkeys(warnings))
     for warning in warnings:
         say("warning", warning)
     if as_json:
-        print_json({"files": list(profile.files), "warnings": warnings})
+        print_json({"files": [file.path for file in profile.files], "warnings": warnings})
     else:
-        lines = [Line(f"{path}: valid") for path in profile.files]
+        lines = [Line(f"{path}: valid") for path, _ in profile.files]
         print_lines(lines or [Line("There are no profiles.")])

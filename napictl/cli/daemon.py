@@ -40,7 +40,7 @@ def command(
     """
     from napictl.daemon.loop import Options, run
     from napictl.host.live import LiveHost
-    from napictl.journal.store import Journal
+    from napictl.state.journal import Journal
 
     chosen = Options(files, (interval or INTERVAL_NS) / SECOND, dry_run)
     with LiveHost.named(netns) as host:

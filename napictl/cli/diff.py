@@ -12,14 +12,21 @@ def command(files: tuple[str, ...], netns: str | None, snapshot: str | None, as_
 
     FILE replaces the profile folders.
     """
-    from napictl.cli import session
-    from napictl.plan.profiles import ProfileRequest
-    from napictl.transactions.commit import rehearse
+    from napictl.cli.sources import open_host, read_profile, wanted_state
+    from napictl.discover.survey import Survey
+    from napictl.engine.apply import apply
+    from napictl.engine.drift import plan_drift
+    from napictl.render.plans import print_plan
 
-    request = ProfileRequest(session.read_profile(files), as_overrides=bool(files))
-    with session.open_host(netns, snapshot) as host:
-        plan = rehearse(host, request, session.stored_intent(host)).plan
-    session.explain(plan)
-    if_none = "No value differs." if plan.unmatched else "No drift."
-    session.print_changes(plan.changes, as_json, session.plan_details(plan), plan, if_none)
+    profile = read_profile(files)
+    with open_host(netns, snapshot) as host:
+        survey, state = Survey(host), wanted_state(snapshot)
+        if files:
+            plan = apply(profile, as_overrides=True)(survey, state).planner(survey)
+        else:
+            plan = plan_drift(survey, state, profile, ())
+    plan.raise_if_blocked()
+    print_plan(
+        plan, plan.changes, as_json, {}, "No value differs." if plan.unmatched else "No drift."
+    )
     return EXIT_FINDINGS if plan.changes or plan.unmatched else 0

@@ -21,7 +21,7 @@ def command(
     Without a name: every device that has a NAPI. Without --pid or --unit: every program in the
     network namespace. Exits with 3 after an error or a warning.
     """
-    from napictl.cli.session import open_host
+    from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
     from napictl.doctor.examine import examine
     from napictl.doctor.fixes import in_namespace

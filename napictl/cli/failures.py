@@ -3,8 +3,9 @@
 from contextlib import suppress
 from difflib import get_close_matches
 
+from napictl.changes import Incomplete
 from napictl.cli.root import SUMMARIES, Invocation
-from napictl.errors import BadInput, Failure, Incomplete
+from napictl.errors import BadInput, Failure
 from napictl.render.changes import change_lines
 from napictl.render.documents import change_document
 from napictl.render.output import print_json, say

@@ -9,8 +9,8 @@ import click
 from napictl.cli import candidates
 from napictl.cpuset import parse_list
 from napictl.errors import BadInput
-from napictl.presets import parse_preset
-from napictl.settings import Setting, Value
+from napictl.presets import Preset, parse_preset, with_preset
+from napictl.settings import Setting
 from napictl.units import SECOND, parse_wait
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,7 +59,18 @@ def setting_options(settings: Sequence[Setting]) -> Callable[[F], F]:
     return decorate
 
 
-def _parse_setting(setting: Setting, text: str) -> Value:
+def given_values(
+    settings: Sequence[Setting], preset: Preset | None, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """Takes what `setting_options` gave out of the arguments."""
+    values = with_preset(settings, preset, {s.name: arguments.pop(s.identifier) for s in settings})
+    if not values:
+        command = click.get_current_context().command_path
+        raise BadInput("nothing to set", f"give --preset or a value; see '{command} --help'")
+    return values
+
+
+def _parse_setting(setting: Setting, text: str) -> Any:
     value = setting.parse(text)
     if doubt := setting.doubt(text):
         from napictl.render.output import say

@@ -2,11 +2,12 @@ from typing import Any
 
 import click
 
-from napictl.changes import CPU_WORDS, Rule
+from napictl.changes import Rule
 from napictl.cli import candidates, options
 from napictl.cpuset import IdList
 from napictl.errors import BadInput
-from napictl.rules import parse_cpus
+from napictl.kinds.cpu_choice import CPU_WORDS, parse_cpus
+from napictl.kinds.pinning import CPUS, OTHER_CPUS, XPS
 
 _WORDS = candidates.among(CPU_WORDS)
 
@@ -34,10 +35,11 @@ def command(
     A queue's RX IRQ, TX IRQ, XPS map and NAPI thread go together. Several ports continue along
     the list, in PCI address order.
     """
-    from napictl.cli.session import transact
-    from napictl.plan.commands import tune_devices
+    from napictl.cli.transact import transact
+    from napictl.engine.commands import set_devices
 
     if cpus is None and other_cpus is None:
         raise BadInput("no CPUs given", "add --cpus local, or a list such as --cpus 2-5")
-    rule = Rule(queues=queues, cpus=cpus, other_cpus=other_cpus, xps=not no_xps)
-    transact(tune_devices(names, rule), **rest)
+    given = {CPUS.name: cpus, OTHER_CPUS.name: other_cpus, XPS.name: not no_xps}
+    rule = Rule({name: value for name, value in given.items() if value is not None}, queues)
+    transact(set_devices(names, rule), **rest)

@@ -11,11 +11,12 @@ from napictl.cli import options
 def command(names: tuple[str, ...], **rest: Any) -> None:
     """Return to the values from before napictl first changed them in this boot.
 
-    Without a name: every device and program that it changed.
+    Without a name: every device and program that it changed. The daemon leaves them so until the
+    next plain apply.
     """
-    from napictl.cli.session import transact
-    from napictl.journal.store import Journal
-    from napictl.plan.reset import reset
+    from napictl.cli.transact import transact
+    from napictl.engine.commands import reset
+    from napictl.state.journal import Journal
 
     # A snapshot carries no journal, so napictl has changed nothing there.
-    transact(reset(names, list if rest["snapshot"] else Journal().originals), resets=True, **rest)
+    transact(reset(names, list if rest["snapshot"] else Journal().originals), **rest)

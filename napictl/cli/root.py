@@ -20,7 +20,7 @@ VERBS = {
         "presets": "What each preset sets, and when to pick it",
     },
     "Change": {
-        "set": "Set NAPI values",
+        "set": "Set NAPI values and channels",
         "pin": "Give each queue a CPU",
         "app": "Show or set a program's epoll busy polling",
         "tune": "Try presets under your own load",

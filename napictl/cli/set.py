@@ -6,14 +6,17 @@ import click
 from napictl.cli import options
 from napictl.cpuset import HIGHEST_NAPI_ID, IdList, parse_list
 from napictl.errors import BadInput
+from napictl.kinds import registry
+from napictl.model import Device
 from napictl.presets import Preset
-from napictl.settings import NAPI_SETTINGS
+
+_SETTINGS = registry.options(Device, front_ends=False)
 
 
 @click.command("set", epilog="Example: napictl set eth0 --preset suspend20 --revert-after 60")
 @options.interfaces(required=True)
 @options.preset
-@options.setting_options(NAPI_SETTINGS)
+@options.setting_options(_SETTINGS)
 @options.queues
 @options.list_option("--napi", "Only these NAPI ids.", partial(parse_list, highest=HIGHEST_NAPI_ID))
 @options.revert_after
@@ -25,16 +28,16 @@ def command(
     napi: IdList | None,
     **rest: Any,
 ) -> None:
-    """Set NAPI values; the others stay as they are."""
+    """Set values; the others stay as they are."""
     from napictl.changes import Rule
-    from napictl.cli.session import transact
-    from napictl.plan.commands import tune_devices
-    from napictl.rules import merged_values
+    from napictl.cli.transact import transact
+    from napictl.engine.commands import set_devices
 
-    explicit = {setting.name: rest.pop(setting.identifier) for setting in NAPI_SETTINGS}
-    values = merged_values(NAPI_SETTINGS, preset, explicit)
-    if not values:
-        raise BadInput("nothing to set", "give --preset or a value; see 'napictl set --help'")
+    values = options.given_values(_SETTINGS, preset, rest)
     if queues and napi:
         raise BadInput("--queues and --napi exclude each other", "give one of them")
-    transact(tune_devices(names, Rule(values, queues, napi)), **rest)
+    for name in (
+        s.name for s in _SETTINGS if (queues or napi) and s.name in values and not s.per_queue
+    ):
+        raise BadInput(f"--{name} is for the whole device", "set it in a command of its own")
+    transact(set_devices(names, Rule(values, queues, napi)), **rest)

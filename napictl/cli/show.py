@@ -5,7 +5,7 @@ from napictl.cli import options
 
 @click.command("show", epilog="Example: napictl show eth0 --wide")
 @options.interfaces()
-@click.option("--all", "-a", "unfold", is_flag=True, help="One row per queue; fold nothing.")
+@click.option("--all", "-a", "unfold", is_flag=True, help="One row per queue, and every setting.")
 @click.option("--wide", "-w", is_flag=True, help="Add RPS, XPS, threads' CPUs and other vectors.")
 @options.reading
 def command(
@@ -21,18 +21,25 @@ def command(
     Without a name: every device that has a NAPI. CPUS is where an IRQ may go, and ON is where
     it does. In a folded row, 4..7 means one for each queue, and 4-7 all of them.
     """
-    from napictl.cli.session import open_host
+    from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
+    from napictl.kinds.registry import KINDS
     from napictl.render import output
     from napictl.render.devices import View, show_lines
     from napictl.render.documents import device_document, stack_document
 
     with open_host(netns, snapshot) as host:
-        devices, stacks, _ = Survey(host).select(names)
+        survey = Survey(host)
+        selected, stacks, _ = survey.select(names)
+        kinds = KINDS if as_json or unfold else ()
+        devices = [
+            (device, {s: v for kind in kinds for s, v in kind.describe(survey, device).items()})
+            for device in selected
+        ]
     if as_json:
         output.print_json(
             {
-                "devices": [device_document(device) for device in devices],
+                "devices": [device_document(*device) for device in devices],
                 "stacks": [stack_document(stack) for stack in stacks],
             }
         )

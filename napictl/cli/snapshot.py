@@ -14,7 +14,7 @@ def command(macs: bool, netns: str | None, as_json: bool) -> None:
     """
     import json
 
-    from napictl.cli.session import open_host
+    from napictl.cli.sources import open_host
     from napictl.discover.snapshot import record
     from napictl.render.output import print_text
 

@@ -7,21 +7,17 @@ from napictl.cli import options
 @options.json
 def command(as_json: bool) -> None:
     """Show the daemon, overrides, a pending revert, and what undo can take back."""
-    from napictl.cli.session import warn_of_unfinished
-    from napictl.journal.daemon import daemon_state
-    from napictl.journal.store import Journal
+    from napictl.cli.sources import open_host
+    from napictl.discover.survey import Survey
     from napictl.render.output import print_json, print_lines
     from napictl.render.status import Status, status_document, status_lines
+    from napictl.state.daemon import daemon_status
+    from napictl.state.journal import Journal
 
-    warn_of_unfinished()
-    journal = Journal()
-    transactions = (journal.transaction(n) for n in reversed(journal.transaction_ids()))
-    status = Status(
-        daemon_state(journal),
-        journal.intent().outranking(),
-        journal.pending(),
-        [transaction for transaction in transactions if transaction],
-    )
+    with open_host() as host:
+        journal, has_ended = Journal(), Survey(host).has_ended
+        state = journal.state().without(lambda item: has_ended(item.subject))
+    status = Status(daemon_status(journal), state, journal.deadline(), journal.transactions()[::-1])
     if as_json:
         print_json(status_document(status))
     else:

@@ -48,7 +48,7 @@ def command(
     after another; with --json, one on each line.
     """
     with suppress(signals.Stop):  # the ordinary way to end it
-        from napictl.cli.session import open_host
+        from napictl.cli.sources import open_host
         from napictl.render.output import print_json, print_lines
         from napictl.top.document import report_document
         from napictl.top.rows import report_lines

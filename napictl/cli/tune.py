@@ -105,7 +105,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Run COMMAND under each preset, compare, and put everything back."""
-    from napictl.cli.session import open_host
+    from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
     from napictl.tune.candidates import set_up
     from napictl.tune.experiment import Method

@@ -10,17 +10,24 @@ from napictl.cli import options
 @options.json
 def command(discard: bool, dry_run: bool, as_json: bool) -> None:
     """Take back the newest transaction; run it again for the one before."""
-    from napictl.cli.session import print_changes
-    from napictl.journal.store import Journal
+    from napictl.cli.sources import open_host
+    from napictl.engine.undo import discard_damaged, rehearse_undo, undo
     from napictl.render.output import say
-    from napictl.transactions.undo import rehearse_undo, undo
+    from napictl.render.plans import print_changes
+    from napictl.state.journal import Journal
 
     done = ("discard", "discarded") if discard else ("undo", "undid")
-    verb = f"dry run: would {done[0]}" if dry_run else done[1]
-    with signals.deferred() as arrived:
-        undone = rehearse_undo(Journal()) if dry_run else undo(Journal(), discard, arrived.check)
+    verb, journal = f"dry run: would {done[0]}" if dry_run else done[1], Journal()
+    with signals.deferred() as arrived, open_host(warn=False) as host:
+        if discard and (damaged := discard_damaged(journal, dry_run)):
+            say("note", f"{verb} what is damaged, and no transaction besides: {', '.join(damaged)}")
+            print_changes([], as_json, {"dry_run": dry_run, "transaction": None})
+            return
+        undone = (
+            rehearse_undo(host, journal) if dry_run else undo(host, journal, discard, arrived.check)
+        )
         say("note", f"{verb} transaction {undone.transaction.id}: {undone.transaction.command}")
-        for name in undone.gone:
-            say("note", f"{name} is gone, and its values with it")
+        for notice in undone.notices:
+            say(*notice)
         extra = {"dry_run": dry_run, "transaction": undone.transaction.id}
         print_changes([] if discard else undone.changes, as_json, extra)

@@ -5,10 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.changes import Change
+from napictl.changes import Change, Place, grouped, topic
 from napictl.errors import Failure
-from napictl.model import Subject
-from napictl.plan.knobs import knobs
 
 STRIKES = 5
 WINDOW_S = 180.0
@@ -17,7 +15,7 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 300.0
 
 
 @dataclass
-class _Contest:
+class _Streak:
     strikes: list[float] = field(default_factory=list)
     pause_s: float = 0.0
     until: float = -math.inf
@@ -37,57 +35,60 @@ class Verdict(NamedTuple):
     withheld: list[Change]
 
 
-class Rivals:
-    """Other writers. A fight with one would move IRQs to and fro for ever."""
+Readings = dict[tuple[str, str], list[Place]]  # by subject and setting
+
+
+class Overwrites:
+    """By other writers. A fight with one would move IRQs to and fro for ever."""
 
     def __init__(self) -> None:
-        self._contests: dict[tuple[str, str], _Contest] = {}
+        self._streaks: dict[tuple[str, str], _Streak] = {}
 
-    def judge(self, changes: Sequence[Change], before: Subject, now: float) -> Verdict:
+    def judge(self, changes: Sequence[Change], before: Readings, now: float) -> Verdict:
         """Only a place that held the wanted value counts; a new NAPI or worker never does."""
         verdict = Verdict(set(), [])
-        for setting in dict.fromkeys(change.setting for change in changes):
-            held = {knob.target: knob.value for knob in knobs(before, setting)}
-            old_places = [c for c in changes if c.setting == setting and c.target in held]
-            contest = self._contests.get((before.key, setting), _Contest())
-            if now >= contest.until and any(held[c.target] == c.new for c in old_places):
-                verdict.overwritten.add(setting)
-                contest.strike(now)
-                self._contests[before.key, setting] = contest
-            if now < contest.until:
+        for key, own in grouped(changes, topic).items():
+            held = {place.address: place.value for place in before.get(key, ())}
+            old_places = [change for change in own if change.address in held]
+            streak = self._streaks.get(key, _Streak())
+            if now >= streak.until and any(held[c.address] == c.new for c in old_places):
+                verdict.overwritten.add(key[1])
+                streak.strike(now)
+                self._streaks[key] = streak
+            if now < streak.until:
                 verdict.withheld.extend(old_places)
         return verdict
 
     def expire(self, now: float) -> None:
-        self._contests = {key: c for key, c in self._contests.items() if not c.is_over(now)}
+        self._streaks = {key: c for key, c in self._streaks.items() if not c.is_over(now)}
 
 
-class Setback(NamedTuple):
+class Retry(NamedTuple):
     error: Failure
     delay_s: float
     retry_at: float
 
 
-Task = tuple[str, tuple[str, ...]]  # a subject, and settings that are repaired together
+Task = tuple[str, str]  # a subject, and a group of kinds
 
 
-class Setbacks:
+class Retries:
     """Repairs that failed, each to be tried again after twice as long as the last time."""
 
     def __init__(self) -> None:
-        self._setbacks: dict[Task, Setback] = {}
+        self._retries: dict[Task, Retry] = {}
 
     def failed(self, task: Task, error: Failure, now: float) -> None:
-        last = self._setbacks.get(task)
+        last = self._retries.get(task)
         delay_s = min(last.delay_s * 2, LONGEST_RETRY_S) if last else FIRST_RETRY_S
-        self._setbacks[task] = Setback(error, delay_s, now + delay_s)
+        self._retries[task] = Retry(error, delay_s, now + delay_s)
 
     def waiting(self, task: Task, now: float) -> Failure | None:
-        setback = self._setbacks.get(task)
-        return setback.error if setback and now < setback.retry_at else None
+        retry = self._retries.get(task)
+        return retry.error if retry and now < retry.retry_at else None
 
     def keep_only(self, tasks: Collection[Task]) -> None:
-        self._setbacks = {task: s for task, s in self._setbacks.items() if task in tasks}
+        self._retries = {task: s for task, s in self._retries.items() if task in tasks}
 
     def next_retry(self) -> float:
-        return min((setback.retry_at for setback in self._setbacks.values()), default=math.inf)
+        return min((retry.retry_at for retry in self._retries.values()), default=math.inf)

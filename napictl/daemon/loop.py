@@ -8,18 +8,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-from napictl.daemon.keeper import Keeper
-from napictl.daemon.leftovers import revert_overdue
+from napictl.daemon.overdue import revert_overdue
 from napictl.daemon.profiles import Profiles
+from napictl.daemon.reconcile import Reconciler
 from napictl.daemon.reports import Entry, Log, Report
 from napictl.daemon.schedule import Schedule
 from napictl.errors import Failure
 from napictl.host import systemd
 from napictl.host.events import Events, News, subscribed
 from napictl.host.live import LiveHost
-from napictl.journal.daemon import DaemonState, save_state, sole_daemon, stamp
-from napictl.journal.store import CannotStore, Journal
 from napictl.model import App, Device
+from napictl.state.daemon import DaemonStatus, save_status, sole_daemon
+from napictl.state.folder import Locked
+from napictl.state.journal import Journal
 
 _JOURNAL_POLL_S = 1.0
 _LOCK_POLL_S = 0.05
@@ -52,18 +53,19 @@ class _Daemon:
         self._events = events
         self._dry_run = options.dry_run
         self._log = log
-        self._profiles = Profiles(options.files, journal, log)
-        self._keeper = Keeper(host, journal, self, log, options.dry_run)
+        self._profiles = Profiles(options.files, host.namespace, log)
+        self._reconciler = Reconciler(host, journal, self, log, options.dry_run)
         self._schedule = Schedule(options.interval_s)
         self._beat_s = (systemd.watchdog_s() or math.inf) / 4
         self._beaten = -math.inf
         self._stamp: object = None
         self._report = Report()
-        self._state: DaemonState | None = None
+        self._status: DaemonStatus | None = None
         self._logged: list[Entry] = []
         self._kept_links: set[int | None] = set()
         self._link_events: dict[int, float] = {}
         self._overflowed = -math.inf
+        self._revert_ns = math.inf
         self._locked_out_since: float | None = None
         self._ready = self._reload = self._stop = self._failed = False
 
@@ -71,7 +73,7 @@ class _Daemon:
         while not self._stop:
             self.heartbeat()
             now = time.monotonic()
-            if self._locked_out_since is None and stamp(self._journal) != self._stamp:
+            if self._locked_out_since is None and self._journal.stamp() != self._stamp:
                 self._schedule.at(now)
             if (sleep_s := self._schedule.due() - now) <= 0:
                 self._round()
@@ -90,6 +92,9 @@ class _Daemon:
     def last_event(self, ifindex: int) -> float:
         self._hear(self._events.wait(0))
         return max(self._link_events.get(ifindex, -math.inf), self._overflowed)
+
+    def is_wanted_elsewhere(self) -> bool:
+        return time.monotonic_ns() >= self._revert_ns
 
     def _hear(self, news: News) -> None:
         now = time.monotonic()
@@ -119,10 +124,11 @@ class _Daemon:
                 self._failed = False
             except Failure as error:
                 self._stumble(report, error)
-            self._stamp, self._locked_out_since = stamp(self._journal), None
+                self._stamp = self._journal.stamp()
+            self._locked_out_since = None
         self._schedule.end(time.monotonic())
-        if self._keeper.next_retry() > began:
-            self._schedule.at(self._keeper.next_retry(), urgent=False)
+        if self._reconciler.retries.next_retry() > began:
+            self._schedule.at(self._reconciler.retries.next_retry(), urgent=False)
         self._track(report)
         self._report = report
         self._publish(report)
@@ -133,11 +139,11 @@ class _Daemon:
             return not self._journal.is_locked()
         try:
             stack.enter_context(self._journal.lock(patience_s=0))
-        except CannotStore:
+        except Locked:
+            return False
+        except Failure:
             self._schedule.begin(time.monotonic())  # a round that fails at once
             raise
-        except Failure:
-            return False
         return True
 
     def _wait_for_lock(self, now: float) -> None:
@@ -154,15 +160,20 @@ class _Daemon:
     def _keep(self, report: Report) -> None:
         if not self._dry_run:
             revert_overdue(self._host, self._journal, report, self._log)
-        if self._reload or stamp(self._journal) != self._stamp:
-            self._keeper.start_afresh()
+        if self._reload or self._journal.stamp() != self._stamp:
+            self._reconciler.start_afresh()
         if self._reload:
             self._reload = False
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
             self._ready = False
             self._profiles.reload()
-        self._profiles.follow_apply()
-        self._keeper.keep(self._profiles.current, report)
+        for complaint in self._journal.unfinished_complaints(locked_by_us=True):
+            report.complain("unfinished", complaint)
+        deadline = self._journal.deadline()
+        self._revert_ns = deadline.deadline_ns if deadline and deadline.remaining_ns else math.inf
+        state = self._profiles.state(self._journal, self._dry_run)
+        self._stamp = self._journal.stamp()
+        self._reconciler.run(state, self._profiles.own, report)
 
     def _stumble(self, report: Report, error: Failure) -> None:
         """A device that vanishes can spoil one look. A damaged journal spoils them all."""
@@ -181,7 +192,7 @@ class _Daemon:
         self._kept_links = links
         self._link_events = {i: at for i, at in self._link_events.items() if i in links}
         apps = (subject for subject in subjects if isinstance(subject, App))
-        self._events.watch_processes({epoll.pid for app in apps for epoll in app.epolls})
+        self._events.watch_processes({epoll.holders[0].pid for app in apps for epoll in app.epolls})
 
     def _publish(self, report: Report) -> None:
         if self._profiles.problem:
@@ -190,17 +201,17 @@ class _Daemon:
             if entry not in self._logged:
                 self._log(entry)
         self._logged = report.problems
-        state = DaemonState(
+        status = DaemonStatus(
             os.getpid(),
             report.summary(),
             tuple(entry.message for entry in report.problems),
             tuple(report.backoffs),
-            self._keeper.repairs,
+            self._reconciler.repairs,
         )
-        if state != self._state:
-            systemd.notify(f"STATUS={ascii(state.summary)[1:-1]}")
-            if self._dry_run or save_state(self._journal, state):
-                self._state = state
+        if status != self._status:
+            systemd.notify(f"STATUS={ascii(status.summary)[1:-1]}")
+            if self._dry_run or save_status(self._journal, status):
+                self._status = status
         if not self._ready:
             self._ready = True
             systemd.notify("READY=1")

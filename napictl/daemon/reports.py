@@ -11,9 +11,12 @@ from napictl.cpuset import format_list, read_list
 from napictl.errors import Failure
 from napictl.host import systemd
 from napictl.host.processes import NoAccess
-from napictl.journal.daemon import BackOff
+from napictl.kinds.registry import setting_of
 from napictl.model import App, Subject
-from napictl.settings import CPU_SETTINGS, Value, format_value
+from napictl.plan import Plan
+from napictl.settings import Value
+from napictl.state.daemon import BackOff
+from napictl.units import counted
 
 REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
 
@@ -45,13 +48,33 @@ class Report:
         if entry not in self.problems:
             self.problems.append(entry)
 
+    def note_plan(self, plan: Plan, reporting_changes: bool) -> None:
+        self.subjects |= plan.subjects
+        for message in plan.unmatched:
+            hint = "if it isn't just late, fix the match or set optional = true"
+            self.complain("unmatched", Failure(message, hint))
+        for key, error, pending in plan.obstacles:
+            subject = plan.subjects.get(key)
+            if pending and subject:
+                self.pending.append(error.message)
+            else:
+                self.complain(
+                    "refused", error, subject.name if subject else key.removeprefix("unit:")
+                )
+        for change in plan.changes if reporting_changes else ():
+            error = Failure(
+                f"{change.name} has {change.old} {change.setting}, not {change.new}",
+                "changing that resets the NIC, so run 'napictl apply' when it suits",
+            )
+            self.complain(change.setting, error, change.name)
+
     def summary(self) -> str:
         apps = sum(isinstance(subject, App) for subject in self.subjects.values())
         counts = ((len(self.subjects) - apps, "device"), (apps, "program"))
-        kept = " and ".join(_counted(count, noun) for count, noun in counts if count)
+        kept = " and ".join(counted(count, noun) for count, noun in counts if count)
         parts = [f"keeps {kept or 'nothing'}"]
         if self.problems:
-            parts.append(_counted(len(self.problems), "problem"))
+            parts.append(counted(len(self.problems), "problem"))
         if pending := list(dict.fromkeys(self.pending)):
             more = f" (and {len(pending) - 1} more)" if pending[1:] else ""
             parts.append(f"pending: {pending[0]}{more}")
@@ -79,14 +102,10 @@ def described(changes: Sequence[Change]) -> str:
     for change in changes:
         values[change.setting].append(change.new)
     listed = ", ".join(f"{setting} {_values(setting, new)}" for setting, new in values.items())
-    return f"{listed} ({_counted(len(changes), 'value')})"
+    return f"{listed} ({counted(len(changes), 'value')})"
 
 
 def _values(setting: str, values: list[Value | None]) -> str:
-    if setting in CPU_SETTINGS:
+    if setting_of(setting).syntax == "cpus":
         return format_list({cpu for v in values for cpu in read_list(v) or ()}) or "none"
-    return " and ".join(format_value(setting, value) for value in dict.fromkeys(values))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return " and ".join(map(setting_of(setting).format, dict.fromkeys(values)))

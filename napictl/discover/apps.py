@@ -1,112 +1,109 @@
-"""A program's epoll instances. The daemon asks often, so nothing here looks at sockets."""
+"""An app's processes and epoll instances. The daemon asks often, so nothing here sees sockets."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
+from napictl.changes import grouped
 from napictl.cpuset import format_list
+from napictl.discover.units import running_units, unit_pids
 from napictl.errors import Failure, suggest
-from napictl.host.base import Host
-from napictl.host.epoll import read_parameters
-from napictl.host.kcmp import Descriptor, same_files
-from napictl.host.live import LiveHost
-from napictl.host.processes import Identity, Process, all_pids, identify, status
-from napictl.host.units import running_units, unit_pids
-from napictl.model import App, Epoll, Values
-
-
-class Instance(NamedTuple):
-    holders: tuple[Descriptor, ...]  # several after a fork or a dup; the oldest process's first
-    values: Values
-
-
-class Program(NamedTuple):
-    key: str
-    name: str
-    processes: tuple[Identity, ...] = ()
-    instances: tuple[Instance, ...] = ()
+from napictl.host.base import Entry, Host
+from napictl.kinds.epoll import ONLY_EPOLL, values_in
+from napictl.model import App, Descriptor, Epoll, Process
 
 
 def read_app(host: Host, key: str) -> App:
-    program = read_program(host, key)
-    return App(key, program.name, bool(program.processes), tuple(map(_epoll, program.instances)))
-
-
-def _epoll(instance: Instance) -> Epoll:
-    first, *aliases = ((holder.pid, holder.started, holder.fd) for holder in instance.holders)
-    return Epoll(*first, instance.values, tuple(aliases))
-
-
-def read_program(host: Host, key: str) -> Program:
     kind, _, rest = key.partition(":")
-    live = isinstance(host, LiveHost)
     if kind == "unit":
-        pids = [pid for pid in unit_pids(rest) if pid != os.getpid()] if live else []
-        return Program(key, rest, *read_processes((pid, None) for pid in pids))
+        pids = [pid for pid in unit_pids(host, rest) if pid != os.getpid()]
+        return _app(key, rest, host.processes(pids) or [])
     pid, started = map(int, rest.split(":"))
-    processes, instances = read_processes([(pid, started)] if live else [])
-    return Program(key, str(processes[0]) if processes else f"PID {pid}", processes, instances)
+    # The PID's next owner is none of our business, and may be beyond our rights.
+    is_same = status(host, pid, "Pid") is None or _started(host, pid) == started
+    app = read_process(host, pid) if is_same else None
+    return app if app and app.key == key else App(key, f"PID {pid}")
 
 
-def read_processes(
-    wanted: Iterable[tuple[int, int | None]],
-) -> tuple[tuple[Identity, ...], tuple[Instance, ...]]:
-    """Of these PIDs and start times, those that run, and each of their instances once."""
-    identities, values = [], {}
-    for pid, started in wanted:
-        with Process.open(pid, started) as process:
-            if process is not None:
-                identities.append(process.identity)
-                for fd, parameters in read_parameters(process).items():
-                    values[Descriptor(process.identity.started, pid, fd)] = parameters
-    instances = (Instance(tuple(group), values[group[0]]) for group in same_files(values))
-    return tuple(identities), tuple(instances)
+def read_process(host: Host, pid: int) -> App | None:
+    """The process that has this PID now."""
+    for entry in host.processes([pid]) or []:
+        process = Process(pid, entry["started"], entry["name"])
+        return _app(f"pid:{pid}:{process.started}", str(process), [entry])
+    return None
 
 
-def process_key(identity: Identity) -> str:
-    return f"pid:{identity.pid}:{identity.started}"
+def _app(key: str, name: str, entries: list[Entry]) -> App:
+    held = [
+        (Descriptor(entry["started"], entry["pid"], epoll["fd"]), epoll)
+        for entry in entries
+        for epoll in entry["epolls"]
+    ]
+    files = grouped(sorted(held, key=lambda pair: pair[0]), lambda pair: pair[1]["file"]).values()
+    return App(
+        key,
+        name,
+        tuple(Process(entry["pid"], entry["started"], entry["name"]) for entry in entries),
+        tuple(Epoll(tuple(holder for holder, _ in file), values_in(file[0][1])) for file in files),
+    )
 
 
-def key_of_pid(pid: int) -> str:
-    """The key of the process that has this PID now."""
-    with Process.open(pid) as process:
-        if process is not None:
-            return process_key(process.identity)
-    if (leader := status(pid, "Tgid")) not in (None, str(pid)):
+def all_pids(host: Host) -> list[int]:
+    """Every process that /proc shows, but our own."""
+    return sorted({int(name) for name in host.listdir("/proc") if name.isdigit()} - {os.getpid()})
+
+
+def status(host: Host, pid: int, key: str) -> str | None:
+    """One line of a process's or a thread's status file."""
+    found = re.search(rf"^{key}:\s*(.*)", host.read(f"/proc/{pid}/status") or "", re.M)
+    return found[1] if found else None
+
+
+def _started(host: Host, pid: int) -> int | None:
+    fields = (host.read(f"/proc/{pid}/stat") or "").rpartition(") ")[2].split()
+    return int(fields[19]) if fields else None
+
+
+def key_of_pid(host: Host, pid: int) -> str:
+    if (started := _started(host, pid)) is not None and status(host, pid, "Tgid") == str(pid):
+        if (status(host, pid, "State") or "Z")[0] not in "ZX":
+            return f"pid:{pid}:{started}"
+    elif (leader := status(host, pid, "Tgid")) is not None:
         raise Failure(f"{pid} is a thread of process {leader}", f"give --pid {leader}")
+    elif app := read_process(host, pid):  # or raises, where /proc only hides it
+        return app.key
     raise Failure(f"there is no process {pid}", "see 'ps -e', or name its unit with --unit")
 
 
-def why_no_instance(program: Program) -> Failure | None:
-    if program.instances:
+def why_no_epoll(host: Host, app: App) -> Failure | None:
+    if app.epolls:
         return None
-    if not program.processes:
-        hint = suggest(program.name, running_units(), "start it, or see 'systemctl status'")
-        return Failure(f"{program.name} is not running", hint)
-    message = f"{program.name} has no epoll instance"
-    if workers := _children_with_instances(program):
+    if not app.processes:
+        hint = suggest(app.name, running_units(host), "start it, or see 'systemctl status'")
+        return Failure(f"{app.name} is not running", hint)
+    message = f"{app.name} has no epoll instance"
+    if workers := children_with_epolls(host, app):
         return Failure(
             f"{message}, but its children have: PID {format_list(workers)}",
             "name its unit with --unit, or each of them with --pid",
         )
-    if any(_uses_io_uring(identity) for identity in program.processes):
+    if "anon_inode:[io_uring]" in _descriptors(host, app.processes):
         return Failure(
             f"{message}: it uses io_uring, which never suspends IRQs",
             "switch it to epoll, or use a deferX preset, which needs nothing of the program",
         )
-    return Failure(message, "only epoll can suspend IRQs; io_uring, poll and select cannot")
+    return Failure(message, ONLY_EPOLL)
 
 
-def _children_with_instances(program: Program) -> set[int]:
-    parents = {identity.pid for identity in program.processes}
-    children = [c for pid in all_pids() if (c := identify(pid)) and c.parent in parents]
+def children_with_epolls(host: Host, app: App) -> list[int]:
+    parents = {str(process.pid) for process in app.processes}
+    children = [pid for pid in all_pids(host) if status(host, pid, "PPid") in parents]
     with suppress(Failure):
-        _, instances = read_processes((child.pid, child.started) for child in children)
-        return {holder.pid for instance in instances for holder in instance.holders}
-    return set()
+        return [entry["pid"] for entry in host.processes(children) or [] if entry["epolls"]]
+    return []
 
 
-def _uses_io_uring(identity: Identity) -> bool:
-    with Process.open(identity.pid, identity.started) as process:
-        return bool(process and process.descriptors("anon_inode:[io_uring]"))
+def _descriptors(host: Host, processes: Iterable[Process]) -> Iterable[str | None]:
+    folders = (f"/proc/{process.pid}/fd" for process in processes)
+    return (host.readlink(f"{folder}/{fd}") for folder in folders for fd in host.listdir(folder))

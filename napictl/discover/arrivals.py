@@ -4,20 +4,20 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
-from napictl.discover.apps import Instance
 from napictl.discover.survey import Survey
+from napictl.discover.threads import Thread, read_threads
 from napictl.discover.traffic import Endpoints, Traffic
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
 from napictl.host.packets import Sampler
 from napictl.host.processes import network_namespace
-from napictl.host.threads import Thread, read_threads
 from napictl.host.watched import descriptor_count, watched_sockets
-from napictl.model import Device, Irq, Napi
+from napictl.kinds.epoll import PREFER, busy_polls
+from napictl.model import App, Device, Epoll, Irq, Napi
 
 WINDOW_S = 0.2
 _MOST_DESCRIPTORS = 100_000
@@ -34,12 +34,27 @@ _TOO_MANY = Obscured("it has so many descriptors that listing its sockets would 
 
 
 class Arrival(NamedTuple):
-    instance: Instance
+    """An epoll instance, and how its packets reach it."""
+
+    app: App
+    epoll: Epoll
     sockets: int | None
     traffic: Traffic  # empty if obscured
     obscured: Obscured | None
     threads: tuple[int, ...]  # those caught waiting in it
     cpus: CpuSet  # where those may run; without any, where any thread may
+
+    @property
+    def napis(self) -> dict[int, int]:
+        return self.traffic.napis
+
+    @property
+    def prefers(self) -> bool:
+        return self.epoll.values[PREFER.name] == "on"
+
+    @property
+    def busy_polls(self) -> bool:
+        return busy_polls(self.epoll)
 
 
 class Source(NamedTuple):
@@ -59,24 +74,23 @@ class Source(NamedTuple):
 
 @contextmanager
 def sampling(
-    host: LiveHost, instances: Sequence[Instance], seconds: float = WINDOW_S
+    host: LiveHost, apps: Sequence[App], seconds: float = WINDOW_S
 ) -> Iterator[Callable[[], list[Arrival]]]:
-    """Sample the packets of the next seconds. The function given waits for that, and answers.
-
-    Name all instances of a process or none, as one may accept connections for the others.
-    """
-    threads_of = cache(read_threads)
-    workers = [_workers(instance, threads_of) for instance in instances]
-    per_process = Counter(instance.holders[0].pid for instance in instances)
+    """Sample the packets of the next seconds. The function given waits for that, and answers."""
+    owners = [app for app in apps for _ in app.epolls]
+    epolls = [epoll for app in apps for epoll in app.epolls]
+    threads_of = cache(partial(read_threads, host))
+    workers = [_workers(epoll, threads_of) for epoll in epolls]
+    per_process = Counter(epoll.holders[0].pid for epoll in epolls)
     obscured = None
     with ExitStack() as stack:
         try:
-            hosts = [host, *map(stack.enter_context, _other_namespaces(host, instances))]
+            hosts = [host, *map(stack.enter_context, _other_namespaces(host, epolls))]
             spaces = [(Endpoints(h), stack.enter_context(Sampler(h, seconds))) for h in hosts]
         except Failure as error:
             spaces, obscured = [], Obscured(error.message, error.hint)
         # Back to back, to find short connections in both lists. Their last packets are to come.
-        watched = [_watched(instance) for instance in instances]
+        watched = [_watched(epoll) for epoll in epolls]
         for endpoints, _ in spaces:
             endpoints.add_connections()
 
@@ -84,38 +98,38 @@ def sampling(
             for endpoints, sampler in spaces:
                 endpoints.deliver(sampler.flows())
             arrivals = []
-            for instance, inodes, worker in zip(instances, watched, workers, strict=True):
-                traffic, alone = Traffic(), per_process[instance.holders[0].pid] == 1
+            for app, epoll, inodes, worker in zip(owners, epolls, watched, workers, strict=True):
+                traffic, alone = Traffic(), per_process[epoll.holders[0].pid] == 1
                 for endpoints, _ in spaces:
                     endpoints.tally(traffic, inodes or (), alone)
                 count = None if inodes is None else len(inodes)
                 why = _TOO_MANY if inodes is None else obscured if inodes else None
-                arrivals.append(Arrival(instance, count, traffic, why, *worker))
+                arrivals.append(Arrival(app, epoll, count, traffic, why, *worker))
             return arrivals
 
         yield finish
 
 
-def _other_namespaces(host: LiveHost, instances: Sequence[Instance]) -> Iterator[LiveHost]:
+def _other_namespaces(host: LiveHost, epolls: Sequence[Epoll]) -> Iterator[LiveHost]:
     """The programs' own. The host's counts too, as it may have handed them their sockets."""
-    pids = {network_namespace(h.pid): h.pid for instance in instances for h in instance.holders}
+    pids = {network_namespace(h.pid): h.pid for epoll in epolls for h in epoll.holders}
     for namespace, pid in pids.items():
         if namespace not in (None, int(host.namespace.partition(".")[0])):
             with suppress(OSError):  # it has ended
                 yield LiveHost(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
 
 
-def _watched(instance: Instance) -> list[int] | None:
-    if any(descriptor_count(holder.pid) > _MOST_DESCRIPTORS for holder in instance.holders):
+def _watched(epoll: Epoll) -> list[int] | None:
+    if any(descriptor_count(holder.pid) > _MOST_DESCRIPTORS for holder in epoll.holders):
         return None
-    return watched_sockets(instance.holders[0].pid, instance.holders[0].fd)
+    return watched_sockets(epoll.holders[0].pid, epoll.holders[0].fd)
 
 
 def _workers(
-    instance: Instance, threads_of: Callable[[int], list[Thread]]
+    epoll: Epoll, threads_of: Callable[[int], list[Thread]]
 ) -> tuple[tuple[int, ...], CpuSet]:
-    waiting = [t for h in instance.holders for t in threads_of(h.pid) if t.waits_on == h.fd]
-    workers = waiting or [thread for h in instance.holders for thread in threads_of(h.pid)]
+    waiting = [t for h in epoll.holders for t in threads_of(h.pid) if t.waits_on == h.fd]
+    workers = waiting or [thread for h in epoll.holders for thread in threads_of(h.pid)]
     cpus = frozenset(cpu for mask in {thread.cpus for thread in workers} for cpu in mask)
     return tuple(thread.id for thread in waiting), cpus
 

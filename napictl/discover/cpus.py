@@ -1,8 +1,8 @@
 """CPUs: which are online, isolated, siblings or on one NUMA node."""
 
 from napictl.cpuset import CpuSet, read_list
-from napictl.discover.irqs import numbers_in
 from napictl.host.base import Host
+from napictl.host.irqs import numbers_in
 from napictl.model import Cpus
 
 _CPU = "/sys/devices/system/cpu"

@@ -6,18 +6,18 @@ from collections import defaultdict
 
 from napictl.cpuset import CpuSet, read_list, read_mask
 from napictl.discover.irqnames import NamedDevice, queue_irqs
-from napictl.discover.irqs import IrqReader, numbers_in, own_vectors
 from napictl.discover.links import pci_address
 from napictl.host.base import Entry, Host
-from napictl.model import Channels, Device, Irq, Kernel, Link, Napi, Queue, Values
-from napictl.settings import NAPI_SETTINGS
+from napictl.host.irqs import IrqReader, numbers_in, own_vectors
+from napictl.kinds.napi import read_device_wide, values_in
+from napictl.model import Device, Irq, Kernel, Link, Napi, Queue, Values
 
 _STEERING_FILES = {"rx": "rps_cpus", "tx": "xps_cpus"}
 QueueName = tuple[str, int]
 
 
 def read_device(host: Host, link: Link, kernel: Kernel, irq_reader: IrqReader) -> Device:
-    device_wide = _read_device_wide(host, link)
+    device_wide = read_device_wide(host, link.path)
     entries = {entry["id"]: entry for entry in host.netlink("napi", link.ifindex) or []}
     napis = [_read_napi(host, entries[napi_id], device_wide) for napi_id in sorted(entries)]
     linked = _read_queue_links(host, link, set(entries))
@@ -46,7 +46,7 @@ def read_device(host: Host, link: Link, kernel: Kernel, irq_reader: IrqReader) -
         napis=_with_queue_irqs(napis, queues),
         queues=queues,
         device_wide=device_wide,
-        channels=_read_channels(host, link),
+        path=link.path,
     )
 
 
@@ -55,23 +55,10 @@ def read_numa_node(host: Host, bus_path: str | None) -> int | None:
     return node if node is not None and node >= 0 else None
 
 
-def _read_device_wide(host: Host, link: Link) -> Values:
-    return {
-        s.name: s.from_kernel(host.read_int(f"{link.path}/{s.sysfs_file}")) if link.path else None
-        for s in NAPI_SETTINGS
-        if s.sysfs_file
-    }
-
-
 def _read_napi(host: Host, entry: Entry, device_wide: Values) -> Napi:
-    # Where the kernel has no per-NAPI value, the device-wide one is in force.
-    values = {
-        s.name: s.from_kernel(entry[s.name]) if s.name in entry else device_wide.get(s.name)
-        for s in NAPI_SETTINGS
-    }
     thread = entry.get("pid")
     cpus = _thread_cpus(host, thread) if thread else None
-    return Napi(entry["id"], entry.get("irq") or None, values, thread, cpus)
+    return Napi(entry["id"], entry.get("irq") or None, values_in(entry, device_wide), thread, cpus)
 
 
 def _thread_cpus(host: Host, pid: int) -> CpuSet | None:
@@ -150,13 +137,3 @@ def _with_queue_irqs(napis: list[Napi], queues: tuple[Queue, ...]) -> tuple[Napi
     """A NAPI without an IRQ link takes the IRQ of the RX queue that it serves."""
     irq_of = {queue.napi: queue.irq for queue in reversed(queues) if queue.irq}
     return tuple(n if n.irq else n._replace(irq=irq_of.get(n.id)) for n in napis)
-
-
-def _read_channels(host: Host, link: Link) -> Channels | None:
-    for entry in host.netlink("channels", link.ifindex) or []:
-        if entry.get("combined-max"):
-            return Channels(entry.get("combined-count", 0), entry["combined-max"])
-        if entry.get("rx-max") and entry.get("tx-max"):
-            rx, tx = entry.get("rx-count", 0), entry.get("tx-count", 0)
-            return Channels(rx if rx == tx else f"{rx}/{tx}", min(entry["rx-max"], entry["tx-max"]))
-    return None

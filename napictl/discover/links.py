@@ -9,8 +9,8 @@ from napictl.model import Link
 PCI_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 
 
-def read_links(host: Host) -> dict[int, Link]:
-    entries = host.netlink("link")
+def read_links(host: Host, ifindex: int | None = None) -> dict[int, Link]:
+    entries = host.netlink("link", ifindex)
     if entries is None:
         entries = _entries_from_sysfs(host)
     links = (_read_link(host, entry) for entry in sorted(entries, key=lambda e: e["ifindex"]))

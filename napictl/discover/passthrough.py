@@ -3,9 +3,9 @@
 import re
 
 from napictl.discover.devices import read_numa_node
-from napictl.discover.irqs import IrqReader, own_vectors
 from napictl.discover.links import driver_of
 from napictl.host.base import Host
+from napictl.host.irqs import IrqReader, own_vectors
 from napictl.model import Device, Irq, Kernel
 
 PCI_DEVICES = "/sys/bus/pci/devices"
@@ -32,6 +32,7 @@ def read_passed_through(
         numa_node=read_numa_node(host, path),
         kernel=kernel,
         irqs={irq.number: irq for _, irq in sorted(numbered.items())},
+        vectors=dict(sorted(numbered.items())),
     )
 
 
@@ -42,8 +43,3 @@ def _index(irq: Irq, address: str) -> int | None:
         if match and match[2] == address:
             return int(match[1] or 0)
     return None
-
-
-def numbered_vectors(device: Device) -> dict[int, Irq]:
-    """A passed-through device's vectors by the numbers that its guest knows."""
-    return {_index(irq, device.name) or 0: irq for irq in device.irqs.values()}

@@ -4,6 +4,7 @@ from napictl.discover.passthrough import PCI_DEVICES
 from napictl.discover.survey import Survey
 from napictl.host.base import Entry, Host
 from napictl.host.recorder import Recorder
+from napictl.kinds.registry import KINDS
 from napictl.model import Device
 
 _HOST_FILES = (
@@ -34,18 +35,21 @@ def record(host: Host, macs: bool) -> Entry:
             recorder.netlink("flow-hash", link.ifindex)
         _read_all(recorder, link.path, _LINK_FILES)
         _read_all(recorder, link.pci_path, _PCI_FILES)
-        _read_irqs(recorder, survey.device(link))
+        _read_device(survey, survey.device(link))
     for address in host.listdir(PCI_DEVICES):
         if Survey(host).passed_through(address) and (device := survey.passed_through(address)):
-            _read_irqs(recorder, device)
+            _read_device(survey, device)
     return recorder.document(macs)
 
 
-def _read_irqs(recorder: Recorder, device: Device) -> None:
+def _read_device(survey: Survey, device: Device) -> None:
+    for kind in (kind for kind in KINDS if kind.applies_to is Device):
+        for setting in kind.settings:
+            survey.places(device, setting.name)
     for number in device.irqs:
-        _read_all(recorder, f"/proc/irq/{number}", _IRQ_FILES)
+        _read_all(survey.host, f"/proc/irq/{number}", _IRQ_FILES)
 
 
-def _read_all(recorder: Recorder, folder: str | None, names: tuple[str, ...]) -> None:
+def _read_all(recorder: Host, folder: str | None, names: tuple[str, ...]) -> None:
     for name in names if folder else ():
         recorder.read(f"{folder}/{name}")

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from napictl.changes import Place
 from napictl.discover import passthrough
 from napictl.discover.cpus import read_cpus
 from napictl.discover.devices import read_device
-from napictl.discover.irqs import IrqReader
 from napictl.discover.links import PCI_ADDRESS, pci_address, read_links
 from napictl.discover.stacks import Stacks
 from napictl.errors import Failure, quoted, suggest
 from napictl.host.base import Entry, Host
-from napictl.model import App, Cpus, Device, Kernel, Link, Stack, Subject
-from napictl.settings import NAPI_SETTINGS, THREADED
-
-APP_KEYS = ("unit:", "pid:")
+from napictl.host.irqs import IrqReader
+from napictl.kinds.napi import probe_kernel
+from napictl.kinds.registry import kind_of
+from napictl.model import APP_KEYS, App, Cpus, Device, Kernel, Link, Stack, Subject
 
 
 class Selection(NamedTuple):
@@ -31,10 +31,24 @@ class Survey:
         self.irqs = IrqReader(host)
         self._devices: dict[int, Device] = {}
         self._apps: dict[str, App] = {}
+        self._places: dict[tuple[str, str], list[Place]] = {}
+        self._single_links: dict[str, Link] = {}
+        self._ifindexes: dict[str, int] = {}  # by key, as earlier surveys found them
+
+    def again(self) -> "Survey":
+        """For just after a write. It reads only the links that are asked for, and no more."""
+        later = Survey(self.host)
+        later._ifindexes = self._ifindexes
+        vars(later).update(
+            {k: v for k, v in vars(self).items() if k in ("kernel", "cpus", "services")}
+        )
+        return later
 
     @cached_property
     def links(self) -> dict[int, Link]:
-        return read_links(self.host)
+        links = read_links(self.host)
+        self._ifindexes.update((link.key, link.ifindex) for link in links.values())
+        return links
 
     @cached_property
     def stacks(self) -> Stacks:
@@ -50,15 +64,7 @@ class Survey:
 
     @cached_property
     def kernel(self) -> Kernel:
-        policy = self.host.netlink("napi-set-policy")
-        if policy:
-            limits = {entry["name"]: entry.get("max", 0) for entry in policy}
-            busy_poll = limits.get(THREADED.name, 0) >= THREADED.to_kernel("busy-poll")
-            return Kernel(True, frozenset(limits), busy_poll)
-        # Without a policy to read, what napi-get reports is what napi-set takes.
-        napis = self.host.netlink("napi")
-        reported = frozenset(s.name for s in NAPI_SETTINGS for n in napis or [] if s.name in n)
-        return Kernel(napis is not None, reported, None if THREADED.name in reported else False)
+        return probe_kernel(self.host)
 
     def device(self, link: Link) -> Device:
         if link.ifindex not in self._devices:
@@ -72,11 +78,8 @@ class Survey:
         """The link under its new name, if its sysfs folder moved while we read it."""
         if link.path and self.host.read_int(f"{link.path}/ifindex") == link.ifindex:
             return None
-        if [entry["name"] for entry in self.host.netlink("link", link.ifindex) or []] == [
-            link.name
-        ]:
-            return None
-        return read_links(self.host).get(link.ifindex)
+        present = read_links(self.host, link.ifindex).get(link.ifindex)
+        return present if present and present.name != link.name else None
 
     def passed_through(self, address: str) -> Device | None:
         return passthrough.read_passed_through(self.host, address, self.kernel, self.irqs)
@@ -94,8 +97,25 @@ class Survey:
             return self.app(key)
         if key.startswith(passthrough.KEY_PREFIX):
             return self.passed_through(key.removeprefix(passthrough.KEY_PREFIX))
-        link = self._links_by_key.get(key)
+        link = self._link_with(key)
         return link and self.device(link)
+
+    def _link_with(self, key: str) -> Link | None:
+        if "links" not in vars(self) and (ifindex := self._ifindexes.get(key)):
+            if key not in self._single_links:
+                self._single_links.update(
+                    (k.key, k) for k in read_links(self.host, ifindex).values()
+                )
+            if key in self._single_links:
+                return self._single_links[key]
+        return self._links_by_key.get(key)
+
+    def places(self, subject: Subject, setting: str) -> list[Place]:
+        """Only those whose present value is known: no other could be restored."""
+        if (subject.key, setting) not in self._places:
+            found = kind_of(setting).read(self.host, subject, setting)
+            self._places[subject.key, setting] = [p for p in found if p.value is not None]
+        return self._places[subject.key, setting]
 
     def covers(self, key: str) -> bool:
         """Whether a key may belong to this network namespace."""
@@ -111,8 +131,12 @@ class Survey:
     def _links_by_key(self) -> dict[str, Link]:
         return {link.key: link for link in self.links.values()}
 
+    @cached_property
+    def _links_by_name(self) -> dict[str, Link]:
+        return {name: link for link in self.links.values() for name in (link.name, *link.altnames)}
+
     def link_named(self, name: str) -> Link | None:
-        return next((k for k in self.links.values() if name == k.name or name in k.altnames), None)
+        return self._links_by_name.get(name)
 
     def receiving_links(self) -> list[Link]:
         """Every link that has a NAPI or, where the kernel doesn't say, may have one."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import TUNNEL_KINDS
-from napictl.doctor import placement, programs, settings, upkeep
+from napictl.doctor import drift, placement, programs, settings
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
@@ -25,11 +25,11 @@ CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     placement.isolated_cpus,
     placement.moves,
     settings.suspend_delay,
-    upkeep.profiles,
-    upkeep.drift,
-    upkeep.competitors,
-    upkeep.forgetful_drivers,
-    upkeep.gaps,
+    drift.profiles,
+    drift.drift,
+    drift.competitors,
+    drift.forgetful_drivers,
+    drift.gaps,
 )
 
 

@@ -5,13 +5,18 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from napictl.cpuset import format_list
-from napictl.model import Device, Napi
+from napictl.model import App, Device, Napi
 
 SUSPEND_PRESET = "suspend20"
 
 
 def napictl(verb: str, device: Device, options: str) -> str:
     return f"napictl {verb} {shlex.quote(device.name)} {options}"
+
+
+def selector(app: App) -> str:
+    kind, name = app.key.split(":", 1)
+    return shlex.join(("--unit", name) if kind == "unit" else ("--pid", name.partition(":")[0]))
 
 
 def set_napis(device: Device, napis: Sequence[Napi], options: str) -> str:

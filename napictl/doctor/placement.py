@@ -9,9 +9,9 @@ from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding, Severity
 from napictl.doctor.fixes import chain, napictl
 from napictl.errors import Failure
+from napictl.kinds.cpu_choice import choose_cpus
 from napictl.model import Device, Irq
-from napictl.plan.draft import Plan
-from napictl.plan.pinning import choose_cpus
+from napictl.plan import Plan
 
 
 def _destination(irq: Irq) -> CpuSet:
@@ -143,12 +143,12 @@ def distant_workers(facts: Facts) -> Iterator[Finding]:
 
 def _queues_apart(device: Device, facts: Facts) -> Iterator[_Apart]:
     for queue in device.rx.values():
-        fed = [p for p in facts.pollers if queue.napi in p.napis]
-        fed = [p for p in fed if p.busy_polls or facts.program_named]
-        workers = frozenset(cpu for poller in fed for cpu in poller.cpus)
+        fed = [a for a in facts.arrivals if queue.napi in a.napis]
+        fed = [a for a in fed if a.busy_polls or facts.app_named]
+        workers = frozenset(cpu for arrival in fed for cpu in arrival.cpus)
         irq = device.irqs.get(queue.irq or 0)
         if irq and workers and _destination(irq) and not _destination(irq) & workers:
-            yield _Apart(irq, queue.id, workers, any(poller.busy_polls for poller in fed))
+            yield _Apart(irq, queue.id, workers, any(arrival.busy_polls for arrival in fed))
 
 
 def _nodes(cpus: CpuSet, facts: Facts) -> set[int]:

@@ -5,25 +5,26 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from napictl.cpuset import format_list
-from napictl.doctor.facts import Facts, Poller, defers, suspend_timeout
+from napictl.discover.arrivals import Arrival
+from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import SUSPEND_PRESET, chain, napictl, place, set_napis
+from napictl.doctor.fixes import SUSPEND_PRESET, chain, napictl, place, selector, set_napis
 from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
-from napictl.model import Device, Napi
-from napictl.plan.compare import NEWER_KERNEL
-from napictl.settings import GRO_FLUSH, PREFER, SUSPEND, THREADED, USECS
+from napictl.kinds.epoll import PREFER, USECS
+from napictl.kinds.napi import GRO_FLUSH, SUSPEND, THREADED
+from napictl.model import NEWER_KERNEL, Device, Napi
 from napictl.units import format_duration
 
 
 def named_program(facts: Facts) -> Iterator[Finding]:
-    if fault := facts.program_fault:
+    if fault := facts.app_fault:
         yield Finding("app-without-epoll", "error", None, fault.message, fault.hint)
-    if not (facts.program_named and facts.pollers):
+    if not (facts.app_named and facts.arrivals):
         return
-    if not any(poller.napis for poller in facts.pollers):
-        yield from _without_traffic(facts.pollers)
-    elif not any(poller.busy_polls for poller in facts.pollers):
-        fed = [device for device in facts.devices if _feeding(device.napis, facts.pollers)]
+    if not any(arrival.napis for arrival in facts.arrivals):
+        yield from _without_traffic(facts.arrivals)
+    elif not any(arrival.busy_polls for arrival in facts.arrivals):
+        fed = [device for device in facts.devices if _feeding(device.napis, facts.arrivals)]
         suspending = any(suspend_timeout(napi) for device in fed for napi in device.napis)
         if fed and not suspending and SUSPEND.name in facts.kernel.per_napi:
             steps = [napictl("set", device, f"--preset {SUSPEND_PRESET}") for device in fed]
@@ -31,14 +32,14 @@ def named_program(facts: Facts) -> Iterator[Finding]:
                 "suspension-off",
                 "info",
                 None,
-                f"neither {_names(facts.pollers)} nor its queues are set up for IRQ suspension",
-                chain([*steps, _make_prefer(facts.pollers)]),
+                f"neither {_names(facts.arrivals)} nor its queues are set up for IRQ suspension",
+                chain([*steps, _make_prefer(facts.arrivals)]),
             )
 
 
-def _without_traffic(pollers: Sequence[Poller]) -> Iterator[Finding]:
-    samples = [poller.traffic for poller in pollers if poller.traffic]
-    if len(samples) < len(pollers):  # not-checked says why
+def _without_traffic(arrivals: Sequence[Arrival]) -> Iterator[Finding]:
+    samples = [arrival.traffic for arrival in arrivals if not arrival.obscured]
+    if len(samples) < len(arrivals):  # not-checked says why
         return
     if any(sample.untraced for sample in samples):
         why = "its flows could not be traced to an epoll instance"
@@ -50,18 +51,18 @@ def _without_traffic(pollers: Sequence[Poller]) -> Iterator[Finding]:
         "app-without-traffic",
         "info",
         None,
-        f"no NAPI is known to feed {_names(pollers)}, so its queues were not checked: {why}",
+        f"no NAPI is known to feed {_names(arrivals)}, so its queues were not checked: {why}",
         "run doctor again while clients send requests through a NIC, on lasting connections",
     )
 
 
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
-    if not facts.pollers_complete:
+    if not facts.arrivals_complete:
         return
-    blame = _blame_named if facts.program_named else _blame_any
+    blame = _blame_named if facts.app_named else _blame_any
     for device in facts.devices:
         napis = [napi for napi in device.napis if suspend_timeout(napi)]
-        if napis and (blamed := blame(facts.pollers, {napi.id for napi in napis})):
+        if napis and (blamed := blame(facts.arrivals, {napi.id for napi in napis})):
             lack, culprits = blamed
             yield Finding(
                 "suspend-without-app",
@@ -73,20 +74,20 @@ def missing_program_half(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def _blame_named(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Poller]] | None:
+def _blame_named(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Arrival]] | None:
     """Without traffic, any of its instances may turn out to be fed by these NAPIs."""
-    if any(poller.napis for poller in pollers):
-        culprits = [p for p in pollers if p.napis.keys() & ids and not p.prefers]
+    if any(arrival.napis for arrival in arrivals):
+        culprits = [a for a in arrivals if a.napis.keys() & ids and not a.prefers]
     else:
-        culprits = [] if any(poller.prefers for poller in pollers) else list(pollers)
+        culprits = [] if any(arrival.prefers for arrival in arrivals) else list(arrivals)
     return (f"{PREFER.name} is off in {_names(culprits)}", culprits) if culprits else None
 
 
-def _blame_any(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Poller]] | None:
+def _blame_any(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Arrival]] | None:
     """One preferring program is enough: sshd and its like need not."""
-    fed = [poller for poller in pollers if poller.napis.keys() & ids]
-    preferring = {p.program for p in pollers if p.prefers and _may_be_fed(p, ids)}
-    if forgotten := [p for p in fed if p.program in preferring and not p.prefers]:
+    fed = [arrival for arrival in arrivals if arrival.napis.keys() & ids]
+    preferring = {a.app.name for a in arrivals if a.prefers and _may_be_fed(a, ids)}
+    if forgotten := [a for a in fed if a.app.name in preferring and not a.prefers]:
         return f"{PREFER.name} is off in some workers of {_names(forgotten)}", forgotten
     if preferring:
         return None
@@ -96,44 +97,44 @@ def _blame_any(pollers: Sequence[Poller], ids: set[int]) -> tuple[str, list[Poll
     return lack, []
 
 
-def _may_be_fed(poller: Poller, ids: set[int]) -> bool:
-    unseen = poller.traffic and (poller.traffic.idle or poller.traffic.untraced)
-    return bool(poller.napis.keys() & ids or not poller.napis or unseen)
+def _may_be_fed(arrival: Arrival, ids: set[int]) -> bool:
+    unseen = arrival.traffic.idle or arrival.traffic.untraced
+    return bool(arrival.napis.keys() & ids or not arrival.napis or unseen)
 
 
-def _busiest(pollers: Sequence[Poller], ids: set[int]) -> list[Poller]:
+def _busiest(arrivals: Sequence[Arrival], ids: set[int]) -> list[Arrival]:
     sockets: Counter[str] = Counter()
-    for poller in pollers:
-        sockets[poller.program] += sum(count for n, count in poller.napis.items() if n in ids)
-    return [p for name, _ in sockets.most_common(1) for p in pollers if p.program == name]
+    for arrival in arrivals:
+        sockets[arrival.app.name] += sum(count for n, count in arrival.napis.items() if n in ids)
+    return [a for name, _ in sockets.most_common(1) for a in arrivals if a.app.name == name]
 
 
-def _make_prefer(pollers: Iterable[Poller]) -> str:
-    return chain(f"napictl app set {p.selector} --preset {SUSPEND_PRESET}" for p in pollers)
+def _make_prefer(arrivals: Iterable[Arrival]) -> str:
+    return chain(f"napictl app set {selector(a.app)} --preset {SUSPEND_PRESET}" for a in arrivals)
 
 
 def missing_device_half(facts: Facts) -> Iterator[Finding]:
     """With no time to poll, preferring serves suspension alone."""
-    pollers = [p for p in facts.pollers if p.prefers and not _spins(p, facts)]
+    arrivals = [a for a in facts.arrivals if a.prefers and not _spins(a, facts)]
     for device in facts.devices:
-        if napis := _feeding((n for n in device.napis if not suspend_timeout(n)), pollers):
+        if napis := _feeding((n for n in device.napis if not suspend_timeout(n)), arrivals):
             if not any(map(suspend_timeout, device.napis)):  # the next client may use any queue
                 napis = list(device.napis)
-            fed = [p for p in pollers if _feeding(napis, [p])]
+            fed = [a for a in arrivals if _feeding(napis, [a])]
             yield _no_timeout(facts, fed, device, napis)
     everywhere = [device for device in (*facts.devices, *facts.other_devices) if device.napis]
     if (
-        pollers
-        and not any(poller.napis for poller in pollers)
+        arrivals
+        and not any(arrival.napis for arrival in arrivals)
         and not any(suspend_timeout(napi) for device in everywhere for napi in device.napis)
     ):
         candidates = [device for device in facts.devices if device.napis]
         only = candidates[0] if len(candidates) == 1 else None
-        yield _no_timeout(facts, pollers, only, only.napis if only else ())
+        yield _no_timeout(facts, arrivals, only, only.napis if only else ())
 
 
 def _no_timeout(
-    facts: Facts, pollers: Sequence[Poller], device: Device | None, napis: Sequence[Napi]
+    facts: Facts, arrivals: Sequence[Arrival], device: Device | None, napis: Sequence[Napi]
 ) -> Finding:
     if SUSPEND.name not in facts.kernel.per_napi:
         fix = f"{NEWER_KERNEL}; or use the preset napibusy on both sides"
@@ -149,46 +150,46 @@ def _no_timeout(
         "app-without-suspend",
         "warning",
         device.name if device else None,
-        f"the device's half is missing: {PREFER.name} is on in {_names(pollers)}, but "
+        f"the device's half is missing: {PREFER.name} is on in {_names(arrivals)}, but "
         f"{SUSPEND.name} is 0 on {place(device, napis) if device else 'every device'}",
         fix,
     )
 
 
 def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
-    pollers = [poller for poller in facts.pollers if poller.prefers and _spins(poller, facts)]
+    arrivals = [arrival for arrival in facts.arrivals if arrival.prefers and _spins(arrival, facts)]
     for device in facts.devices:
         bare = (napi for napi in device.napis if not defers(napi) and not suspend_timeout(napi))
-        if napis := _feeding(bare, pollers):
+        if napis := _feeding(bare, arrivals):
             yield Finding(
                 "app-without-deferral",
                 "warning",
                 device.name,
-                f"{_names(p for p in pollers if _feeding(napis, [p]))} prefers busy polling, but "
+                f"{_names(a for a in arrivals if _feeding(napis, [a]))} prefers busy polling, but "
                 f"nothing defers IRQs on {place(device, napis)}, so they still interrupt it",
                 set_napis(device, napis, "--preset napibusy"),
             )
 
 
-def _spins(poller: Poller, facts: Facts) -> bool:
-    return bool(poller.values[USECS.name] or facts.busy_poll_sysctl)
+def _spins(arrival: Arrival, facts: Facts) -> bool:
+    return bool(arrival.epoll.values[USECS.name] or facts.busy_poll_sysctl)
 
 
 def several_napis(facts: Facts) -> Iterator[Finding]:
     examined = {napi.id for device in facts.devices for napi in device.napis}
     existing = examined | {napi.id for device in facts.other_devices for napi in device.napis}
     mixed = defaultdict(list)
-    for poller in facts.pollers:
-        napis = poller.napis.keys() & existing  # the others are in another namespace
-        if len(napis) > 1 and napis & examined and (poller.busy_polls or facts.program_named):
-            mixed[poller.program].append((poller, napis))
+    for arrival in facts.arrivals:
+        napis = arrival.napis.keys() & existing  # the others are in another namespace
+        if len(napis) > 1 and napis & examined and (arrival.busy_polls or facts.app_named):
+            mixed[arrival.app.name].append((arrival, napis))
     for program, found in mixed.items():
         widest = max((napis for _, napis in found), key=len)
         devices = [d.name for d in facts.devices if any(n.id in widest for n in d.napis)]
         instances = f"{len(found)} epoll instances" if found[1:] else "an epoll instance"
         yield Finding(
             "epoll-several-napis",
-            "warning" if any(poller.busy_polls for poller, _ in found) else "info",
+            "warning" if any(arrival.busy_polls for arrival, _ in found) else "info",
             devices[0] if len(devices) == 1 else None,
             f"several NAPIs feed {instances} of {program}, such as {format_list(widest)}; an "
             "instance polls only one, and the others wait for an interrupt or a timeout",
@@ -197,7 +198,7 @@ def several_napis(facts: Facts) -> Iterator[Finding]:
 
 
 def rps(facts: Facts) -> Iterator[Finding]:
-    polled = {napi for poller in facts.pollers if poller.busy_polls for napi in poller.napis}
+    polled = {napi for arrival in facts.arrivals if arrival.busy_polls for napi in arrival.napis}
     for device in facts.devices:
         ids: set[int | None] = {
             napi.id
@@ -221,9 +222,9 @@ def rps(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def _feeding(napis: Iterable[Napi], pollers: Sequence[Poller]) -> list[Napi]:
-    return [napi for napi in napis if any(napi.id in poller.napis for poller in pollers)]
+def _feeding(napis: Iterable[Napi], arrivals: Sequence[Arrival]) -> list[Napi]:
+    return [napi for napi in napis if any(napi.id in arrival.napis for arrival in arrivals)]
 
 
-def _names(pollers: Iterable[Poller]) -> str:
-    return ", ".join(dict.fromkeys(poller.program for poller in pollers))
+def _names(arrivals: Iterable[Arrival]) -> str:
+    return ", ".join(dict.fromkeys(arrival.app.name for arrival in arrivals))

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from napictl.advice import Concern, concerns
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import napictl, place, set_napis
-from napictl.model import Napi, Values
-from napictl.plan.compare import NEWER_KERNEL
-from napictl.settings import DEFER, GRO_FLUSH, SUSPEND
+from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND, Concern, concerns
+from napictl.model import NEWER_KERNEL, Napi, Values
 from napictl.units import MS, format_duration
 
 USUAL_SUSPEND_TIMEOUT = 20 * MS

@@ -1,7 +1,9 @@
-"""What discovery may ask of a host, live or recorded."""
+"""All that napictl may ask of a host, live or recorded, and all that it may do to one."""
 
 import posixpath
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 Entry = dict[str, Any]
@@ -36,6 +38,33 @@ class Host(ABC):
     @abstractmethod
     def services(self) -> list[Entry] | None:
         """The running programs that tune the same things (see services.py)."""
+
+    @abstractmethod
+    def processes(self, pids: Sequence[int]) -> list[Entry] | None:
+        """Those that run, with their epoll instances (see epoll.py); None if none is recorded."""
+
+    # A host that can be changed overrides the rest. Its writes raise OSError.
+
+    def write(self, path: str, text: str, ifindex: int | None = None) -> None:
+        """With `ifindex`, the path is relative to that device's folder in sysfs."""
+        raise NotImplementedError
+
+    def netlink_set(self, kind: str, entry: Entry) -> None:
+        raise NotImplementedError
+
+    def set_affinity(self, thread: int, cpus: Collection[int]) -> None:
+        raise NotImplementedError
+
+    def set_epoll(self, pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:
+        """The parameters that aren't named stay. An instance that has gone needs none."""
+        raise NotImplementedError
+
+    def rescan_irqbalance(self) -> None:
+        raise NotImplementedError
+
+    def entering(self, namespace: str) -> "AbstractContextManager[Host]":
+        """This host, as the network namespace that a transaction names sees it."""
+        return nullcontext(self)
 
     def read_int(self, path: str, base: int = 10) -> int | None:
         try:

@@ -20,11 +20,5 @@ def channels(generic: Netlink, ifindex: int | None) -> list[Entry]:
     return [{"ifindex": reply.pop("header")["dev-index"], **reply} for reply in replies]
 
 
-def set_channels(generic: Netlink, ifindex: int, count: int | str) -> None:
-    """Set the combined count, or both RX and TX on a device that has no combined channels."""
-    if channels(generic, ifindex)[0].get("combined-max"):
-        counts = {"combined-count": int(count)}
-    else:
-        rx, _, tx = str(count).partition("/")
-        counts = {"rx-count": int(rx), "tx-count": int(tx or rx)}
-    generic.call("ethtool", _SET, _CHANNELS, {"header": {"dev-index": ifindex}, **counts})
+def set_channels(generic: Netlink, entry: Entry) -> None:
+    generic.call("ethtool", _SET, _CHANNELS, {"header": {"dev-index": entry["ifindex"]}, **entry})

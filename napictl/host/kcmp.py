@@ -5,7 +5,8 @@ import os
 import sys
 from collections.abc import Iterable
 from functools import cmp_to_key
-from typing import NamedTuple
+
+from napictl.model import Descriptor
 
 _NUMBERS = {
     **dict.fromkeys(("aarch64", "loongarch64", "riscv64"), 272),
@@ -18,14 +19,6 @@ _KCMP_FILE = 0
 _ORDER = {0: 0, 1: -1, 2: 1}
 
 _libc = ctypes.CDLL(None)
-
-
-class Descriptor(NamedTuple):
-    """Sorts the oldest process first."""
-
-    started: int
-    pid: int
-    fd: int
 
 
 def same_files(descriptors: Iterable[Descriptor]) -> list[list[Descriptor]]:

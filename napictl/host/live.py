@@ -3,13 +3,14 @@
 import errno
 import os
 import stat
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Self
 
 from napictl.errors import Failure
-from napictl.host import netns
+from napictl.host import netns, writes
 from napictl.host.base import Entry, Host
-from napictl.host.netlink import Netlink
+from napictl.host.netlink import GENERIC, Netlink
 from napictl.host.queries import QUERIES
 
 _INTERFACES = "/sys/class/net/"
@@ -30,13 +31,11 @@ class LiveHost(Host):
     def named(cls, name: str | None) -> Self:
         return cls(None if name is None else netns.open_named(name))
 
-    @classmethod
-    def find(cls, namespace: str) -> Self | None:
-        """The host in the namespace that a journal entry names; None if that is gone."""
-        if namespace == netns.identity():
-            return cls()
-        fd = netns.find(namespace)
-        return None if fd is None else cls(fd)
+    def entering(self, namespace: str) -> AbstractContextManager[Host]:
+        """When a namespace ends, its NICs return to the initial one and its other links vanish."""
+        if namespace == self.namespace:
+            return nullcontext(self)
+        return LiveHost(None if namespace == netns.identity() else netns.find(namespace))
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +89,30 @@ class LiveHost(Host):
         from napictl.host.services import running_services
 
         return running_services(self)
+
+    def rescan_irqbalance(self) -> None:
+        from napictl.host.services import rescan_irqbalance
+
+        rescan_irqbalance(self)
+
+    def processes(self, pids: Sequence[int]) -> list[Entry]:
+        from napictl.host.epoll import read_processes
+
+        return read_processes(pids)
+
+    def set_epoll(self, pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:
+        from napictl.host.epoll import set_parameters
+
+        set_parameters(pid, started, fd, numbers)
+
+    def set_affinity(self, thread: int, cpus: Collection[int]) -> None:
+        os.sched_setaffinity(thread, cpus)
+
+    def write(self, path: str, text: str, ifindex: int | None = None) -> None:
+        writes.write_file(self, self.locate, path, text, ifindex)
+
+    def netlink_set(self, kind: str, entry: Entry) -> None:
+        writes.SETTERS[kind](self.socket(GENERIC), entry)
 
     def socket(self, protocol: int) -> Netlink:
         if protocol not in self._sockets:

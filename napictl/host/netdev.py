@@ -7,14 +7,19 @@ from napictl.host.netlink import Message, Netlink, split_attributes
 
 _QUEUE_GET, _NAPI_GET, _QSTATS_GET, _NAPI_SET = 10, 11, 12, 14
 _QUEUE_TYPES = ("rx", "tx")
-_SETTINGS = {5: "defer-hard-irqs", 6: "gro-flush-timeout", 7: "irq-suspend-timeout", 8: "threaded"}
+NAPI_ATTRIBUTES = {
+    5: "defer-hard-irqs",
+    6: "gro-flush-timeout",
+    7: "irq-suspend-timeout",
+    8: "threaded",
+}
 
 
 def _numbers(names: dict[int, str]) -> Message:
     return Message({number: (name, "uint") for number, name in names.items()})
 
 
-_NAPI = _numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **_SETTINGS})
+_NAPI = _numbers({1: "ifindex", 2: "id", 3: "irq", 4: "pid", **NAPI_ATTRIBUTES})
 _QUEUE = _numbers({1: "id", 2: "ifindex", 3: "type", 4: "napi-id"})
 _QSTATS = _numbers(
     {1: "ifindex", 2: "queue-type", 3: "queue-id", 4: "scope"}
@@ -54,13 +59,13 @@ def napi_set_policy(generic: Netlink, _ifindex: int | None) -> list[Entry]:
     for reply in replies:
         for _, policy in split_attributes(reply.get("policy", b"")):
             for number, limits in split_attributes(policy):
-                if number in _SETTINGS:
-                    entry: Entry = {"name": _SETTINGS[number]}
+                if number in NAPI_ATTRIBUTES:
+                    entry: Entry = {"name": NAPI_ATTRIBUTES[number]}
                     if maximum := dict(split_attributes(limits)).get(_POLICY_MAXIMUM):
                         entry["max"] = int.from_bytes(maximum, sys.byteorder)
                     entries.append(entry)
     return entries
 
 
-def set_napi(generic: Netlink, napi_id: int, values: dict[str, int]) -> None:
-    generic.call("netdev", _NAPI_SET, _NAPI, {"id": napi_id, **values})
+def set_napi(generic: Netlink, entry: Entry) -> None:
+    generic.call("netdev", _NAPI_SET, _NAPI, entry)

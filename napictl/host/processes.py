@@ -6,10 +6,11 @@ import re
 import select
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Self
+from typing import Self
 
 from napictl.errors import Failure
 from napictl.host.syscalls import pidfd_getfd
+from napictl.model import Process
 
 EPOLL = "anon_inode:[eventpoll]"
 _CAP_SYS_PTRACE = 19
@@ -30,38 +31,18 @@ class NoSupport(Failure):
         )
 
 
-class Identity(NamedTuple):
-    pid: int
-    started: int  # in clock ticks since boot; tells a reused PID
-    name: str
-    parent: int
-
-    def __str__(self) -> str:
-        return f"{self.name} (PID {self.pid})"
-
-
-def identify(pid: int) -> Identity | None:
+def identify(pid: int) -> Process | None:
     """None for a process that has ended, reaped or not, or that /proc hides."""
     head, _, tail = read_file(f"/proc/{pid}/stat").rpartition(") ")  # a name may hold anything
     fields = tail.split()
     if not head or fields[0] in "ZX":
         return None
-    return Identity(pid, int(fields[19]), head.partition("(")[2], int(fields[1]))
-
-
-def status(pid: int | str, key: str) -> str | None:
-    """One line of a process's or a thread's status file."""
-    found = re.search(rf"^{key}:\s*(.*)", read_file(f"/proc/{pid}/status"), re.M)
-    return found[1] if found else None
+    return Process(pid, int(fields[19]), head.partition("(")[2])
 
 
 def may_trace_all() -> bool:
-    return bool(int(status("self", "CapEff") or "0", 16) >> _CAP_SYS_PTRACE & 1)
-
-
-def all_pids() -> list[int]:
-    """Every process that /proc shows, but our own."""
-    return sorted({int(name) for name in os.listdir("/proc") if name.isdigit()} - {os.getpid()})
+    capabilities = re.search(r"^CapEff:\s*(.*)", read_file("/proc/self/status"), re.M)
+    return bool(capabilities and int(capabilities[1], 16) >> _CAP_SYS_PTRACE & 1)
 
 
 def network_namespace(pid: int) -> int | None:
@@ -72,11 +53,11 @@ def network_namespace(pid: int) -> int | None:
         return None
 
 
-class Process:
+class ProcessHandle:
     """A handle that stays with one process, even when its PID is given to another."""
 
-    def __init__(self, identity: Identity, pidfd: int) -> None:
-        self.identity = identity
+    def __init__(self, process: Process, pidfd: int) -> None:
+        self.process = process
         self._pidfd = pidfd
 
     @classmethod
@@ -89,12 +70,12 @@ class Process:
             return
         try:
             # In this order: if the handle's process outlives the read, it is the one read.
-            identity = identify(pid)
+            process = identify(pid)
             if _has_exited(pidfd):
-                identity = None
-            elif identity is None and not read_file(f"/proc/{pid}/stat") and not _has_exited(pidfd):
+                process = None
+            elif process is None and not read_file(f"/proc/{pid}/stat") and not _has_exited(pidfd):
                 raise _refusal(f"PID {pid}")
-            yield cls(identity, pidfd) if identity and started in (None, identity.started) else None
+            yield cls(process, pidfd) if process and started in (None, process.started) else None
         finally:
             os.close(pidfd)
 
@@ -102,7 +83,7 @@ class Process:
         """The descriptors whose link in /proc starts with `kind`."""
         found = []
         with self._reaching():
-            folder = os.open(f"/proc/{self.identity.pid}/fd", os.O_DIRECTORY)
+            folder = os.open(f"/proc/{self.process.pid}/fd", os.O_DIRECTORY)
             try:
                 for name in os.listdir(folder):
                     try:
@@ -132,7 +113,7 @@ class Process:
 
     def _copy_epoll(self, fd: int) -> int | None:
         """No call checks and copies at once, so the number may be reused in between."""
-        if os.readlink(f"/proc/{self.identity.pid}/fd/{fd}") != EPOLL:
+        if os.readlink(f"/proc/{self.process.pid}/fd/{fd}") != EPOLL:
             return None
         copy, kind = pidfd_getfd(self._pidfd, fd), None
         try:
@@ -148,11 +129,11 @@ class Process:
         try:
             yield
         except PermissionError:
-            if identify(self.identity.pid) and not _has_exited(self._pidfd):
-                raise _refusal(str(self.identity)) from None
+            if identify(self.process.pid) and not _has_exited(self._pidfd):
+                raise _refusal(str(self.process)) from None
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ESRCH, errno.EBADF):
-                raise _failure(str(self.identity), error) from None
+                raise _failure(str(self.process), error) from None
 
 
 def _open_pidfd(pid: int) -> int | None:

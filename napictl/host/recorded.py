@@ -4,11 +4,12 @@ import json
 import posixpath
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, BinaryIO, Self
 
 from napictl.errors import BadInput, quoted
 from napictl.host.base import Entry, Host
-from napictl.settings import NAPI_SETTINGS, THREADED
+from napictl.host.netdev import NAPI_ATTRIBUTES
 
 VERSION = 1
 MAX_BYTES = 64 << 20
@@ -22,7 +23,7 @@ _ENTRIES: dict[str, dict[str, type]] = {
     "link": {"ifindex!": int, "name!": str, "up": bool, "kind": str, "perm-address": str}
     | {"master": int, "link": int, "alt-ifnames": list},
     "napi": {"id!": int, "ifindex!": int, "irq": int, "pid": int}
-    | {setting.name: int for setting in NAPI_SETTINGS},
+    | dict.fromkeys(NAPI_ATTRIBUTES.values(), int),
     "queue": {"id!": int, "ifindex!": int, "type!": str, "napi-id": int},
     "napi-set-policy": {"name!": str, "max": int},
     "channels": {"ifindex!": int} | dict.fromkeys(_CHANNEL_KEYS, int),
@@ -32,6 +33,9 @@ _ENTRIES: dict[str, dict[str, type]] = {
     "routes": {"type": str, "oif": int, "ip-version": int, "peers": int},
     "flow-hash": {"ifindex!": int, "udp4": int, "udp6": int},
     "services": {"name!": str, "pid": int, "napictl-policy": bool},
+    "processes": {"pid!": int, "started!": int, "name!": str},
+    "epolls": {"fd!": int, "file!": int}
+    | {"prefer-busy-poll!": int, "busy-poll-usecs!": int, "busy-poll-budget!": int},
 }
 _TYPE_NAMES = {
     int: "a whole number of 0 or more",
@@ -51,6 +55,7 @@ class RecordedHost(Host):
         self._symlinks = _paths(document, "symlinks")
         self._modes = {path: int(mode, 8) for path, mode in _paths(document, "modes").items()}
         self._services = _entries("services", document.get("services"))
+        self._processes = _entries("processes", document.get("processes"))
         self._netlink: dict[str, dict[int | None, list[Entry]]] = {}
         for kind, listed in _object(document, "netlink").items():
             if (entries := _entries(kind, listed)) is not None:
@@ -106,6 +111,9 @@ class RecordedHost(Host):
 
     def services(self) -> list[Entry] | None:
         return self._services
+
+    def processes(self, pids: Sequence[int]) -> list[Entry] | None:
+        return self._processes and [entry for entry in self._processes if entry["pid"] in pids]
 
 
 def _decode(file: BinaryIO) -> Any:
@@ -166,6 +174,8 @@ def _entries(kind: str, listed: Any) -> list[Entry] | None:
     for number, entry in enumerate(entries, 1):
         if kind == "napi":
             _number_threaded(entry)
+        if kind == "processes":
+            entry["epolls"] = _entries("epolls", entry.get("epolls", []))
         if kind == "tunnel" and "routes" in entry:
             entry["routes"] = _entries("routes", entry["routes"])
         for marked, expected in _ENTRIES.get(kind, {}).items():
@@ -178,8 +188,8 @@ def _entries(kind: str, listed: Any) -> list[Entry] | None:
 def _number_threaded(entry: Entry) -> None:
     """The kernel's spec names these values, and a recording may use its names."""
     names = ("disabled", "enabled", "busy-poll")
-    if entry.get(THREADED.name) in names:
-        entry[THREADED.name] = names.index(entry[THREADED.name])
+    if entry.get("threaded") in names:
+        entry["threaded"] = names.index(entry["threaded"])
 
 
 def _is_a(value: Any, expected: type) -> bool:

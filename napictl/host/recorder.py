@@ -1,6 +1,7 @@
 """A host that writes down what is asked of it, which makes a snapshot."""
 
 import re
+from collections.abc import Sequence
 
 from napictl.host.base import Entry, Host
 from napictl.host.recorded import VERSION
@@ -44,6 +45,9 @@ class Recorder(Host):
     def services(self) -> list[Entry] | None:
         self._services = self._host.services()
         return self._services
+
+    def processes(self, pids: Sequence[int]) -> None:
+        """A snapshot goes into bug reports, so it says nothing of what the host runs."""
 
     def document(self, macs: bool) -> Entry:
         netlink = {

@@ -88,7 +88,7 @@ def _ask_irqbalance(pid: int, request: str) -> str:
 def _is_starting(pid: int) -> bool:
     from napictl.host.processes import identify
 
-    if (identity := identify(pid)) is None:
+    if (process := identify(pid)) is None:
         return False
-    started_s = identity.started / os.sysconf("SC_CLK_TCK")
+    started_s = process.started / os.sysconf("SC_CLK_TCK")
     return time.clock_gettime(time.CLOCK_BOOTTIME) - started_s < _START_S

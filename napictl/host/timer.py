@@ -19,7 +19,7 @@ def arm(token: str, deadline_ns: int) -> None:
         # A daemon-reload restarts OnActiveSec, and a container shifts OnBootSec; so give both.
         timer = [
             "systemd-run",
-            f"--unit={_unit(token)}",
+            f"--unit={_unit(token)}-{os.getpid()}",  # a command that joins adds its own
             "--description=Revert an unconfirmed napictl change",
             f"--on-boot={deadline_ns // 1000}us",
             f"--on-active={max(deadline_ns - time.monotonic_ns(), 1000) // 1000}us",
@@ -37,9 +37,9 @@ def arm(token: str, deadline_ns: int) -> None:
 
 
 def disarm(token: str) -> None:
-    """A detached process needs no word: it ends when it finds nothing pending."""
+    """A detached process needs no word: it ends when it finds no deadline."""
     if os.path.isdir(_SYSTEMD_IS_RUNNING):
-        _succeeds(["systemctl", "stop", "--no-block", f"{_unit(token)}.timer"])
+        _succeeds(["systemctl", "stop", "--no-block", f"{_unit(token)}*.timer"])
 
 
 def detach() -> None:

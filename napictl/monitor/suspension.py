@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from napictl.host.base import Host
+from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.model import Device, Napi
 from napictl.monitor.counters import _TICK, _busy_polled, _packets_by_name, _queue_packets
-from napictl.settings import DEFER, GRO_FLUSH, SUSPEND
 
 _TIMER_LIST = "/proc/timer_list"
 _NOW = re.compile(r"now at ([0-9]+)")

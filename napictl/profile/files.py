@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from napictl.errors import BadInput
+from napictl.profile.model import ProfileFile
 
 FOLDERS = ("/etc/napictl.d", "/run/napictl.d", "/usr/lib/napictl.d")
 MAX_BYTES = 1 << 20
@@ -16,7 +17,7 @@ MAX_DEPTH = 16
 _STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*"""
 
 
-def profile_paths(folders: Sequence[str] = FOLDERS, staged: str | None = None) -> list[str]:
+def profile_paths(folders: Sequence[str], staged: str | None = None) -> list[str]:
     """For one file name the first folder wins; a link to /dev/null masks the others.
 
     A staged file counts as if it were in the first folder.
@@ -48,7 +49,7 @@ def _is_profile_name(name: str) -> bool:
     return name.endswith(".toml") and not name.startswith(".")
 
 
-def read_text(path: str) -> str:
+def read_file(path: str) -> ProfileFile:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -64,7 +65,8 @@ def read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{line}: the text is not UTF-8", "save it as UTF-8") from None
-    return re.sub("\r\n?", "\n", text)
+    text = re.sub("\r\n?", "\n", text)
+    return ProfileFile(path, re.sub(_STRING_OR_COMMENT, lambda m: m[0] * (m[0][0] != "#"), text))
 
 
 def parse_toml(path: str, text: str) -> dict[str, Any]:

@@ -2,44 +2,47 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 from napictl.changes import Rule
-from napictl.cpuset import HIGHEST_INDEX, parse_list
+from napictl.cpuset import parse_list
 from napictl.errors import BadInput
-from napictl.presets import parse_preset
-from napictl.profile.files import parse_toml, profile_paths, read_text
-from napictl.profile.model import AppSection, DeviceSection, Match, Profile
+from napictl.kinds.registry import options
+from napictl.model import App, Device
+from napictl.presets import parse_preset, with_preset
+from napictl.profile import files
+from napictl.profile.model import AppSection, DeviceSection, Match, Profile, ProfileFile, parse_unit
 from napictl.profile.tables import Source, Table
-from napictl.rules import merged_values, parse_cpus, parse_unit
-from napictl.settings import CHANNELS, EPOLL_SETTINGS, NAPI_SETTINGS, Setting, Value
-from napictl.units import parse_count
+from napictl.settings import Setting
 
-T = TypeVar("T")
-
-_TUNING_KEYS = ("preset", *(setting.name for setting in NAPI_SETTINGS), "cpus", "xps")
-DEVICE_KEYS = ("match", "optional", *_TUNING_KEYS, "other-cpus", CHANNELS, "queue")
-QUEUE_KEYS = ("ids", *_TUNING_KEYS)
-APP_KEYS = ("unit", "preset", *(setting.name for setting in EPOLL_SETTINGS))
+_DEVICE, _APP = options(Device), options(App)
+_QUEUE = [setting for setting in _DEVICE if setting.per_queue]
+DEVICE_KEYS = ("match", "optional", "preset", *(setting.name for setting in _DEVICE), "queue")
+QUEUE_KEYS = ("ids", "preset", *(setting.name for setting in _QUEUE))
+APP_KEYS = ("unit", "preset", *(setting.name for setting in _APP))
 MATCH_KEYS = Match._fields
 
 
-def load_profile(files: Sequence[str] = (), staged: str | None = None) -> Profile:
+def load_profile(paths: Sequence[str] = (), staged: str | None = None) -> Profile:
     """Read the files in order; without any, the profile folders."""
-    paths = list(files) or profile_paths(staged=staged)
+    paths = paths or files.profile_paths(files.FOLDERS, staged and os.path.abspath(staged))
+    return parse_profile(tuple(map(files.read_file, paths)))
+
+
+@lru_cache(maxsize=8)
+def parse_profile(sources: tuple[ProfileFile, ...]) -> Profile:
     devices: list[DeviceSection] = []
     apps: list[AppSection] = []
     warnings: list[str] = []
-    for path in paths:
-        text = read_text(path)
+    for path, text in sources:
         source = Source(path, text)
-        top = Table(source, 0, parse_toml(path, text), ("device", "app"))
+        top = Table(source, 0, files.parse_toml(path, text), ("device", "app"))
         devices += map(_device_section, top.sections("device", DEVICE_KEYS))
         apps += map(_app_section, top.sections("app", APP_KEYS))
         warnings += source.warnings
-    return Profile(tuple(paths), tuple(devices), tuple(apps), tuple(warnings))
+    return Profile(sources, tuple(devices), tuple(apps), tuple(warnings))
 
 
 def _device_section(table: Table) -> DeviceSection:
@@ -50,45 +53,30 @@ def _device_section(table: Table) -> DeviceSection:
         pci=criteria.get("pci", _pci_glob),
         mac=criteria.get("mac", lambda value: _string(value).lower().replace("-", ":")),
     )
-    rules = [_tuning(table)._replace(other_cpus=table.get("other-cpus", _listed(parse_cpus)))]
+    rules = [_rule(table, _DEVICE)]
     for block in table.sections("device.queue", QUEUE_KEYS):
-        rules.append(
-            _tuning(block)._replace(queues=block.require("ids", _listed(parse_list), '"0"'))
-        )
-    optional, channels = table.get("optional", _boolean), table.get(CHANNELS, _channels)
-    return DeviceSection(table.place, match, bool(optional), channels, tuple(rules))
+        ids = block.require("ids", lambda value: parse_list(_list_text(value)), '"0"')
+        rules.append(_rule(block, _QUEUE)._replace(queues=ids))
+    return DeviceSection(table.place, match, bool(table.get("optional", _boolean)), tuple(rules))
 
 
 def _app_section(table: Table) -> AppSection:
     unit = table.require("unit", lambda value: parse_unit(_string(value)), '"memcached.service"')
-    return AppSection(
-        table.place, unit, Rule(_values(table, EPOLL_SETTINGS), origin=_origin(table))
-    )
+    return AppSection(table.place, unit, _rule(table, _APP))
 
 
-def _origin(table: Table) -> str:
-    return os.path.abspath(table.source.path)
-
-
-def _tuning(table: Table) -> Rule:
-    return Rule(
-        values=_values(table, NAPI_SETTINGS),
-        cpus=table.get("cpus", _listed(parse_cpus)),
-        xps=table.get("xps", _boolean),
-        origin=_origin(table),
-    )
-
-
-def _values(table: Table, settings: Sequence[Setting]) -> dict[str, Value]:
+def _rule(table: Table, settings: Sequence[Setting]) -> Rule:
     preset = table.get("preset", lambda value: parse_preset(_string(value)))
-    explicit = {s.name: table.get(s.name, partial(_setting, table, s)) for s in settings}
-    return merged_values(settings, preset, explicit)
+    explicit = {s.name: table.get(s.name, partial(_value, table, s)) for s in settings}
+    return Rule(with_preset(settings, preset, explicit), origin=os.path.abspath(table.source.path))
 
 
-def _setting(table: Table, setting: Setting, value: Any) -> Value:
+def _value(table: Table, setting: Setting, value: Any) -> Any:
+    if setting.syntax == "switch":
+        return _boolean(value)
     if setting.choices and isinstance(value, bool):
         return setting.choices[value]
-    text = _string(value) if setting.choices else _number_or_string(value)
+    text = {"choice": _string, "cpus": _list_text}.get(setting.syntax, _number_or_string)(value)
     parsed = setting.parse(text)
     if doubt := setting.doubt(text):
         table.warn(setting.name, doubt)
@@ -117,27 +105,15 @@ def _number_or_string(value: Any) -> str:
     return value
 
 
-def _listed(parse: Callable[[str], T]) -> Callable[[Any], T]:
+def _list_text(value: Any) -> str:
     """A list may be a string, a number or an array of those."""
-
-    def convert(value: Any) -> T:
-        items = value if isinstance(value, list) else [value]
-        return parse(",".join(map(_number_or_string, items)))
-
-    return convert
+    return ",".join(map(_number_or_string, value if isinstance(value, list) else [value]))
 
 
 def _boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise BadInput(f"this takes true or false, not {_shown(value)}", "write it without quotes")
     return value
-
-
-def _channels(value: Any) -> int:
-    count = parse_count(_number_or_string(value))
-    if not 1 <= count <= HIGHEST_INDEX:
-        raise BadInput(f"a NIC cannot have {count} channels", "'ethtool -l IFACE' gives its limit")
-    return count
 
 
 def _criteria(value: Any) -> dict[str, Any]:

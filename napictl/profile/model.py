@@ -1,8 +1,10 @@
 """A profile, once it is read and checked."""
 
+import re
 from typing import NamedTuple
 
 from napictl.changes import Rule
+from napictl.errors import BadInput, quoted
 
 
 class Match(NamedTuple):
@@ -21,7 +23,6 @@ class DeviceSection(NamedTuple):
     place: str
     match: Match
     optional: bool
-    channels: int | None
     rules: tuple[Rule, ...]  # its own, then its queue blocks
 
 
@@ -31,8 +32,21 @@ class AppSection(NamedTuple):
     rule: Rule
 
 
+class ProfileFile(NamedTuple):
+    path: str
+    text: str  # without its comments, as the journal keeps it for anybody to read
+
+
 class Profile(NamedTuple):
-    files: tuple[str, ...] = ()
+    files: tuple[ProfileFile, ...] = ()
     devices: tuple[DeviceSection, ...] = ()
     apps: tuple[AppSection, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+def parse_unit(text: str) -> str:
+    """A unit's full name; as for systemctl, the type is .service unless it says otherwise."""
+    name = text.strip()
+    if not re.fullmatch(r"[A-Za-z0-9:_\\][A-Za-z0-9:_.@\\-]{0,246}", name):
+        raise BadInput(f"{quoted(text)} is not a unit's name", "write one like memcached.service")
+    return name if name.endswith((".service", ".scope", ".slice")) else f"{name}.service"

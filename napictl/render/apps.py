@@ -3,27 +3,30 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from napictl.cpuset import format_cpus, format_list
-from napictl.discover.apps import Program
 from napictl.discover.arrivals import WINDOW_S, Arrival, Source
 from napictl.host.packets import LOOPBACK, NO_NAPI
+from napictl.kinds.epoll import EPOLL_SETTINGS
+from napictl.kinds.napi import NAPI_SETTINGS
+from napictl.model import App
+from napictl.render.devices import VALUE_COLUMNS, value_cells
 from napictl.render.documents import Document, values_document
 from napictl.render.output import Line
-from napictl.render.table import UNKNOWN, counted, short_list, table
-from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS, SUSPEND, format_value
+from napictl.render.table import UNKNOWN, short_list, table
+from napictl.units import counted
 
 Sources = Mapping[int, Source]
 
 
-def program_lines(program: Program, arrivals: Sequence[Arrival], sources: Sources) -> list[Line]:
-    title = f"{program.name}: {counted(len(arrivals), 'epoll instance')}"
-    if len(program.processes) > 1:
-        title += f" in {len(program.processes)} processes"
+def app_lines(app: App, arrivals: Sequence[Arrival], sources: Sources) -> list[Line]:
+    title = f"{app.name}: {counted(len(arrivals), 'epoll instance')}"
+    if len(app.processes) > 1:
+        title += f" in {len(app.processes)} processes"
     settings = (setting.column for setting in EPOLL_SETTINGS)
     instances = table(
         ["PID", "FD", *settings, "THREAD", "CPUS", "SOCKETS", "NAPIS"], map(_row, arrivals)
     )
     napis = table(
-        ["NAPI", "DEVICE", "QUEUE", "IRQ", "ON", SUSPEND.column],
+        ["NAPI", "DEVICE", "QUEUE", "IRQ", "ON", *VALUE_COLUMNS],
         [_source_row(source) for _, source in sorted(sources.items())],
     )
     notes = [Line(note, "dim") for note in _notes(arrivals, sources)]
@@ -31,12 +34,12 @@ def program_lines(program: Program, arrivals: Sequence[Arrival], sources: Source
 
 
 def _row(arrival: Arrival) -> list[str]:
-    (first, *_), values = arrival.instance
+    (first, *_), values = arrival.epoll
     threads = arrival.threads
     return [
         str(first.pid),
         str(first.fd),
-        *(format_value(setting.name, values[setting.name]) for setting in EPOLL_SETTINGS),
+        *(setting.format(values[setting.name]) for setting in EPOLL_SETTINGS),
         counted(len(threads), "thread") if threads[1:] else format_list(threads) or UNKNOWN,
         short_list(arrival.cpus) if arrival.cpus else UNKNOWN,
         "unknown" if arrival.sockets is None else str(arrival.sockets),
@@ -45,19 +48,19 @@ def _row(arrival: Arrival) -> list[str]:
 
 
 def _source_row(source: Source) -> list[str]:
-    irq, timeout = source.irq, source.napi.values.get(SUSPEND.name)
+    irq = source.irq
     return [
         str(source.napi.id),
         source.device.name,
         f"rx {format_list(source.queues)}" if source.queues else UNKNOWN,
         str(irq.number) if irq else UNKNOWN,
         (irq and format_cpus(irq.effective_cpus)) or UNKNOWN,
-        UNKNOWN if timeout is None else SUSPEND.format(timeout),
+        *value_cells(source.napi),
     ]
 
 
 def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
-    for first, *others in (arrival.instance.holders for arrival in arrivals):
+    for first, *others in (arrival.epoll.holders for arrival in arrivals):
         if others:
             places = [f"PID {holder.pid} fd {holder.fd}" for holder in others]
             more = f" and {len(places) - 3} more" if places[3:] else ""
@@ -80,16 +83,16 @@ def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
         yield f"NAPI {short_list(foreign)} is gone, or in another network namespace (--netns)."
 
 
-def program_document(program: Program, arrivals: Sequence[Arrival], sources: Sources) -> Document:
+def app_document(app: App, arrivals: Sequence[Arrival], sources: Sources) -> Document:
     return {
-        "app": program.name,
-        "processes": [{"pid": process.pid, "name": process.name} for process in program.processes],
+        "app": app.name,
+        "processes": [{"pid": process.pid, "name": process.name} for process in app.processes],
         "epolls": [_epoll(arrival, sources) for arrival in arrivals],
     }
 
 
 def _epoll(arrival: Arrival, sources: Sources) -> Document:
-    (first, *others), values = arrival.instance
+    (first, *others), values = arrival.epoll
     napis = [_napi(n, count, sources.get(n)) for n, count in arrival.traffic.napis.items()]
     return {
         "pid": first.pid,

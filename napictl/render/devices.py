@@ -1,17 +1,21 @@
 """`show` for a person."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
-from napictl.discover.passthrough import numbered_vectors
+from napictl.kinds.napi import NAPI_SETTINGS
 from napictl.model import Device, Irq, Napi, Queue, Stack
 from napictl.presets import matching_presets
 from napictl.render.output import Line, width
-from napictl.render.table import UNKNOWN, counted, keeps_step, runs, series, short_list, table
-from napictl.settings import NAPI_SETTINGS
+from napictl.render.table import UNKNOWN, keeps_step, runs, series, short_list, table
+from napictl.settings import Setting, Value
+from napictl.units import counted
 
+VALUE_COLUMNS = [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
 _LONGEST_CPU_LIST = 15
+
+Described = tuple[Device, Mapping[Setting, Value | None]]  # with its device-wide settings
 
 
 class View(NamedTuple):
@@ -55,21 +59,25 @@ def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
     return lines
 
 
-def show_lines(devices: Sequence[Device], stacks: Sequence[Stack], view: View) -> list[Line]:
+def show_lines(devices: Sequence[Described], stacks: Sequence[Stack], view: View) -> list[Line]:
     lines = stack_lines(stacks)
-    for device in devices:
+    for described in devices:
         lines += [Line("")] if lines else []
-        lines += _device_lines(device, view)
+        lines += _device_lines(described, view)
     return lines
 
 
-def _device_lines(device: Device, view: View) -> Iterator[Line]:
+def _device_lines(described: Described, view: View) -> Iterator[Line]:
+    device, settings = described
     yield Line(_heading(device), "bold cyan")
     lead = f"{device.name}: " if view.name_each_row else "  "
     if not device.why_idle:
         yield from _queue_table(device, view)
     if view.wide and not device.passed_through:
         yield from _vector_table(device, view)
+    for setting, value in settings.items() if view.unfold else ():
+        if value is not None:
+            yield Line(f"{lead}{setting.name} {setting.format(value)}")
     for remark in _remarks(device):
         yield Line(lead + remark, "" if device.why_idle else "dim")
 
@@ -112,7 +120,7 @@ def _remarks(device: Device) -> Iterator[str]:
 
 def _rows(device: Device) -> list[_Row]:
     if device.passed_through:
-        return [_Row("vector", n, irq=irq) for n, irq in numbered_vectors(device).items()]
+        return [_Row("vector", n, irq=irq) for n, irq in device.vectors.items()]
     napis = {napi.id: napi for napi in device.napis}
 
     def row(kind: str, queue: Queue, rx: Queue | None, tx: Queue | None) -> _Row:
@@ -141,7 +149,6 @@ def _queue_table(device: Device, view: View) -> list[Line]:
     rows = _rows(device)
     places = ["VECTOR" if device.passed_through else "QUEUE", "NAPI", "IRQ", "CPUS", "ON"]
     places += ["RPS", "XPS", "THREAD-CPUS"] if view.wide else []
-    values = [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
 
     def folded(
         items: list[_Row], continues: Callable[[list[_Row], _Row], bool]
@@ -149,17 +156,17 @@ def _queue_table(device: Device, view: View) -> list[Line]:
         return runs(items, lambda run, row: not view.unfold and continues(run, row))
 
     cells = [
-        _place_cells(run, view) + _value_cells(run[0])
+        _place_cells(run, view) + value_cells(run[0].napi)
         for run in folded(rows, lambda run, row: _continues(run, row, view))
     ]
-    lines = _named_table(device, view, places + values, cells)
+    lines = _named_table(device, view, places + VALUE_COLUMNS, cells)
     if view.name_each_row or all(len(line.text) <= width() for line in lines):
         return lines
     alike = folded([row for row in rows if row.napi], _same_values)
-    value_cells = [[_label(run, by_napi=True), *_value_cells(run[0])] for run in alike]
+    values = [[_label(run, by_napi=True), *value_cells(run[0].napi)] for run in alike]
     return [
         *_named_table(device, view, places, [row[: len(places)] for row in cells]),
-        *_named_table(device, view, [places[0], *values], value_cells),
+        *_named_table(device, view, [places[0], *VALUE_COLUMNS], values),
     ]
 
 
@@ -224,8 +231,8 @@ def _cpus(sets: list[CpuSet | None], view: View, as_union: bool = False) -> str:
     return text
 
 
-def _value_cells(row: _Row) -> list[str]:
-    values = row.napi.values if row.napi else {}
+def value_cells(napi: Napi | None) -> list[str]:
+    values = napi.values if napi else {}
     cells = [UNKNOWN if (v := values.get(s.name)) is None else s.format(v) for s in NAPI_SETTINGS]
     return [*cells, "/".join(matching_presets(values)) or UNKNOWN]
 

@@ -1,19 +1,19 @@
 """The JSON that scripts read. Every key here is public; napictl(8) defines them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from napictl.changes import Change, Wish
+from napictl.changes import Change, Wanted
 from napictl.cpuset import format_cpus
-from napictl.discover.survey import APP_KEYS
-from napictl.model import Device, Irq, Napi, Queue, Stack, Values
+from napictl.kinds.napi import NAPI_SETTINGS, SYSFS_FILES
+from napictl.model import APP_KEYS, Device, Irq, Napi, Queue, Stack, Values
 from napictl.presets import matching_presets
-from napictl.settings import NAPI_SETTINGS, Setting
+from napictl.settings import Setting, Value
 
 Document = dict[str, Any]
 
 
-def values_document(settings: Sequence[Setting], values: Values) -> Document:
+def values_document(settings: Iterable[Setting], values: Values) -> Document:
     return {setting.json_key: values.get(setting.name) for setting in settings}
 
 
@@ -21,8 +21,7 @@ def stack_document(stack: Stack) -> Document:
     return {"name": stack.name, "paths": stack.paths, "dead_ends": stack.dead_ends}
 
 
-def device_document(device: Device) -> Document:
-    in_sysfs = [setting for setting in NAPI_SETTINGS if setting.sysfs_file]
+def device_document(device: Device, settings: Mapping[Setting, Value | None]) -> Document:
     return {
         "name": device.name,
         "ifindex": device.ifindex,
@@ -30,9 +29,9 @@ def device_document(device: Device) -> Document:
         "pci": device.pci,
         "up": device.up,
         "numa_node": device.numa_node,
-        "channels": device.channels.current if device.channels else None,
+        **{setting.json_key: value for setting, value in settings.items()},
         "idle_reason": device.why_idle.reason if device.why_idle else None,
-        "device_wide": values_document(in_sysfs, device.device_wide),
+        "device_wide": values_document(SYSFS_FILES, device.device_wide),
         "napis": [_napi(napi) for napi in device.napis],
         "queues": [_queue(queue, device.irqs.get(queue.irq or 0)) for queue in device.queues],
         "other_irqs": [
@@ -80,7 +79,7 @@ def _subject(key: str, name: str) -> Document:
 
 def change_document(change: Change) -> Document:
     places = ("queue", "queue_type", "napi", "irq", "pid", "fd")
-    details = {key: getattr(change.target, key) for key in places} | {"origin": change.origin}
+    details = {key: getattr(change.address, key) for key in places} | {"origin": change.origin}
     return {
         **_subject(change.subject, change.name),
         **{key: value for key, value in details.items() if value is not None},
@@ -90,12 +89,12 @@ def change_document(change: Change) -> Document:
     }
 
 
-def wish_document(wish: Wish) -> Document:
+def override_document(item: Wanted) -> Document:
     return {
-        **_subject(wish.subject, wish.name),
-        "kind": wish.rank.name.lower(),
-        "scope": wish.slot,
-        "setting": wish.setting,
-        "value": wish.value,
-        "origin": wish.origin,
+        **_subject(item.subject, item.name),
+        "kind": "hold" if item.hold else "override",
+        "scope": item.slot,
+        "setting": item.setting,
+        "value": item.value,
+        "origin": item.origin,
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from napictl.doctor.finding import Finding
 from napictl.render.output import Line, printable, width
-from napictl.render.table import counted
+from napictl.units import counted
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 _COMFORTABLE_WIDTH = 100

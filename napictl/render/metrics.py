@@ -6,15 +6,15 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from napictl import __version__
-from napictl.changes import Rank
 from napictl.cpuset import format_cpus, format_list
-from napictl.journal.daemon import DaemonState
+from napictl.engine.drift import Drift
+from napictl.kinds.napi import NAPI_SETTINGS
 from napictl.model import Device, Values
 from napictl.monitor.counters import Sample
-from napictl.monitor.health import Health, Stored
-from napictl.plan.draft import Plan
+from napictl.plan import Plan
 from napictl.render.documents import Document
-from napictl.settings import NAPI_SETTINGS, Setting
+from napictl.settings import Setting
+from napictl.state.daemon import DaemonStatus
 from napictl.units import SECOND
 
 
@@ -70,9 +70,11 @@ class Family(NamedTuple):
     samples: list[tuple[dict[str, str], float]]
 
 
-def families(sample: Sample, health: Health, netns: str | None) -> list[Family]:
+def families(
+    sample: Sample, drift: Drift, daemon: DaemonStatus | None, netns: str | None
+) -> list[Family]:
     samples = defaultdict(list)
-    for metric, value, labels in _all_series(sample, health):
+    for metric, value, labels in _all_series(sample, drift, daemon):
         if value is not None:
             # The collector merges its files, so two namespaces must not give the same series.
             given = {"netns": netns, **labels}
@@ -113,7 +115,7 @@ def _braced(labels: Mapping[str, str]) -> str:
     return f"{{{pairs}}}" if pairs else ""
 
 
-def _all_series(sample: Sample, health: Health) -> Iterator[Series]:
+def _all_series(sample: Sample, drift: Drift, daemon: DaemonStatus | None) -> Iterator[Series]:
     yield Series("info", 1, {"version": __version__})
     for device, packets, queue_packets, interrupts in sample.devices:
         named = {"device": device.name}
@@ -124,12 +126,12 @@ def _all_series(sample: Sample, health: Health) -> Iterator[Series]:
         yield from _napi_series(device)
         yield from _irq_series(device, interrupts)
     yield Series("busy_polled_packets_total", sample.busy_polled)
-    yield Series("profiles_valid", int(health.profiles_valid))
-    yield Series("journal_readable", int(health.stored is not None))
-    yield Series("daemon_running", int(health.daemon is not None))
-    yield from _drift_series(health.plan) if health.plan else ()
-    yield from _journal_series(health.stored) if health.stored else ()
-    yield from _daemon_series(health.daemon) if health.daemon else ()
+    yield Series("profiles_valid", int(not drift.profile_error))
+    yield Series("journal_readable", int(not drift.journal_error))
+    yield Series("daemon_running", int(daemon is not None))
+    yield from () if drift.profile_error or drift.journal_error else _drift_series(drift.plan)
+    yield from () if drift.journal_error else _journal_series(drift)
+    yield from _daemon_series(daemon) if daemon else ()
 
 
 def _napi_series(device: Device) -> Iterator[Series]:
@@ -176,16 +178,16 @@ def _drift_series(plan: Plan) -> Iterator[Series]:
         yield Series("obstacles", len(reasons), {"state": state})
 
 
-def _journal_series(stored: Stored) -> Iterator[Series]:
-    ranks = Counter(wish.rank for wish in stored.intent.wishes)
-    for rank in (Rank.OVERRIDE, Rank.HOLD):
-        yield Series("overrides", ranks[rank], {"kind": rank.name.lower()})
-    yield Series("revert_pending", int(stored.pending is not None))
-    if stored.pending:
-        yield Series("revert_remaining_seconds", stored.pending.remaining_ns / SECOND)
+def _journal_series(drift: Drift) -> Iterator[Series]:
+    holds = Counter(item.hold for item in drift.state.outranking)
+    yield Series("overrides", holds[False], {"kind": "override"})
+    yield Series("overrides", holds[True], {"kind": "hold"})
+    yield Series("revert_pending", int(drift.deadline is not None))
+    if drift.deadline:
+        yield Series("revert_remaining_seconds", drift.deadline.remaining_ns / SECOND)
 
 
-def _daemon_series(daemon: DaemonState) -> Iterator[Series]:
+def _daemon_series(daemon: DaemonStatus) -> Iterator[Series]:
     backoffs = dict.fromkeys((backoff.name, backoff.setting) for backoff in daemon.backoffs)
     yield Series("daemon_repairs_total", daemon.repairs)
     yield Series("daemon_problems", len(daemon.problems))

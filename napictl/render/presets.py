@@ -2,20 +2,17 @@
 
 from typing import Any
 
-from napictl.presets import PRESETS
+from napictl.presets import PRESET_SETTINGS, PRESETS
 from napictl.render.output import Line
 from napictl.render.table import table
-from napictl.settings import DEFER, EPOLL_SETTINGS, GRO_FLUSH, SUSPEND
-
-_SETTINGS = (DEFER, GRO_FLUSH, SUSPEND, *EPOLL_SETTINGS)
 
 
 def preset_lines() -> list[Line]:
     rows = [
-        [name, *(s.format(values[s.name]) if s.name in values else "Xus" for s in _SETTINGS)]
+        [name, *(s.format(values[s.name]) if s.name in values else "Xus" for s in PRESET_SETTINGS)]
         for name, values, _ in PRESETS
     ]
-    lines = [*table(["PRESET", *(setting.column for setting in _SETTINGS)], rows), Line("")]
+    lines = [*table(["PRESET", *(setting.column for setting in PRESET_SETTINGS)], rows), Line("")]
     for preset in PRESETS:
         lines += [Line(preset.name, "bold"), Line(f"  {preset.advice}")]
     return [
@@ -28,6 +25,10 @@ def preset_lines() -> list[Line]:
 
 def preset_documents() -> list[dict[str, Any]]:
     return [
-        {"name": name, **{s.json_key: values.get(s.name) for s in _SETTINGS}, "advice": advice}
+        {
+            "name": name,
+            **{s.json_key: values.get(s.name) for s in PRESET_SETTINGS},
+            "advice": advice,
+        }
         for name, values, advice in PRESETS
     ]

@@ -4,26 +4,25 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from napictl.changes import Wish
-from napictl.journal.daemon import DaemonState
-from napictl.journal.records import Pending, Transaction
-from napictl.plan.restore import own_changes
-from napictl.render.changes import wish_rows
-from napictl.render.documents import Document, wish_document
+from napictl.changes import writes_among
+from napictl.render.changes import override_rows
+from napictl.render.documents import Document, override_document
 from napictl.render.output import Line
 from napictl.render.table import table
-from napictl.transactions.deadline import seconds_left
+from napictl.state.daemon import DaemonStatus
+from napictl.state.transaction import Deadline, Transaction
+from napictl.state.wanted import State
 
 
 class Status(NamedTuple):
-    daemon: DaemonState | None
-    wishes: list[Wish]
-    pending: Pending | None
+    daemon: DaemonStatus | None
+    state: State
+    deadline: Deadline | None
     transactions: list[Transaction]  # newest first
 
 
 def status_lines(status: Status) -> Iterator[Line]:
-    daemon, wishes, pending, transactions = status
+    daemon, state, deadline, transactions = status
     yield Line(
         f"Daemon: running as PID {daemon.pid}; {daemon.summary}"
         if daemon
@@ -31,24 +30,29 @@ def status_lines(status: Status) -> Iterator[Line]:
     )
     for problem in daemon.problems if daemon else ():
         yield Line(f"  {problem}", "yellow")
-    if pending:
+    if deadline:
+        later = " and later" * any(t.id > deadline.transaction for t in transactions)
         yield Line(
-            f"Pending revert: transaction {pending.transaction}, in {seconds_left(pending)}s; "
-            "'napictl confirm' keeps it",
+            f"Pending revert: transaction {deadline.transaction}{later}, "
+            f"in {deadline.seconds_left}s; 'napictl confirm' keeps it",
             "bold yellow",
         )
     else:
         yield Line("Pending revert: none")
-    yield Line("Overrides and holds:" + " none" * (not wishes))
+    if state.held:
+        yield Line(f"Kept out until 'napictl apply': {', '.join(state.held_files())}", "yellow")
+    yield Line("Overrides and holds:" + " none" * (not state.outranking))
     yield from table(
-        ["KIND", "TARGET", "WHERE", "SETTING", "VALUE", "FROM"], wish_rows(wishes), "  "
+        ["KIND", "TARGET", "WHERE", "SETTING", "VALUE", "FROM"],
+        override_rows(state.outranking),
+        "  ",
     )
     yield Line("Transactions, newest first:" if transactions else "Transactions: none")
     rows = [
         [
             str(t.id),
             time.strftime("%b %d %H:%M:%S", time.localtime(t.time)),
-            str(len(own_changes(t.records))),
+            str(len(writes_among(t.records))),
             t.command + " (unfinished)" * (not t.finished),
         ]
         for t in transactions
@@ -56,8 +60,8 @@ def status_lines(status: Status) -> Iterator[Line]:
     yield from table(["ID", "TIME", "CHANGES", "COMMAND"], rows, "  ")
 
 
-def pending_document(pending: Pending | None) -> Document | None:
-    return pending and {"transaction": pending.transaction, "remaining_ns": pending.remaining_ns}
+def deadline_document(deadline: Deadline | None) -> Document | None:
+    return deadline and {"transaction": deadline.transaction, "remaining_ns": deadline.remaining_ns}
 
 
 def status_document(status: Status) -> Document:
@@ -69,14 +73,15 @@ def status_document(status: Status) -> Document:
             "summary": daemon.summary if daemon else None,
             "problems": list(daemon.problems) if daemon else [],
         },
-        "overrides": [wish_document(wish) for wish in status.wishes],
-        "pending_revert": pending_document(status.pending),
+        "overrides": [override_document(item) for item in status.state.outranking],
+        "held_profiles": status.state.held_files(),
+        "pending_revert": deadline_document(status.deadline),
         "transactions": [
             {
                 "id": t.id,
                 "time": t.time,
                 "command": t.command,
-                "change_count": len(own_changes(t.records)),
+                "change_count": len(writes_among(t.records)),
                 "finished": t.finished,
             }
             for t in status.transactions

@@ -84,7 +84,3 @@ def short_list(ids: Iterable[int]) -> str:
     ):
         return min(plain, f"{ordered[0]}-{ordered[-1]}:1/{ordered[1] - ordered[0]}", key=len)
     return plain or "none"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

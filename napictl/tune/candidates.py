@@ -7,13 +7,15 @@ from typing import NamedTuple
 from napictl.changes import Change, Rule
 from napictl.cpuset import IdList
 from napictl.discover.survey import Survey
+from napictl.engine.commands import overriding, usable_devices
+from napictl.engine.compare import Proposal
 from napictl.errors import BadInput, Failure
-from napictl.journal.intent import Intent
+from napictl.kinds.epoll import EPOLL_SETTINGS, PREFER, USECS
+from napictl.kinds.napi import GRO_FLUSH, NAPI_SETTINGS, SUSPEND
 from napictl.model import Device, Stack
-from napictl.plan.commands import Job, planner_for, usable_devices
-from napictl.plan.draft import Notice, Planner
+from napictl.plan import Job, Notice
 from napictl.presets import Preset, parse_preset
-from napictl.settings import EPOLL_SETTINGS, GRO_FLUSH, NAPI_SETTINGS, PREFER, SUSPEND, USECS
+from napictl.state.wanted import State
 from napictl.tune.results import Candidate
 
 # Plainest first, as a tie goes to the earlier. fullbusy takes whole CPUs, so it must be named.
@@ -32,11 +34,11 @@ class Setup(NamedTuple):
     changes: list[Sequence[Change]]  # for each candidate, from the starting state
     notices: list[Notice]
 
-    def planner(self, candidate: Candidate, survey: Survey, intent: Intent) -> Planner:
+    def request(self, candidate: Candidate, survey: Survey, state: State) -> Proposal:
         jobs: list[Job] = [(Rule(candidate.only(NAPI_SETTINGS), self.queues), self.devices)]
         if self.app:
             jobs.append((Rule(candidate.only(EPOLL_SETTINGS)), [survey.app(self.app)]))
-        return planner_for(jobs, intent, self.stacks)
+        return overriding(jobs, state, self.stacks)
 
 
 def set_up(
@@ -48,7 +50,7 @@ def set_up(
     scale: int,
 ) -> Setup:
     """Plan every preset. A named one must be possible; a default one may be left out."""
-    devices, stacks, skipped = usable_devices(survey, names, Rule(queues=queues))
+    (devices, stacks, _), skipped = usable_devices(survey, names, Rule(queues=queues))
     notices = [Notice("warning", message) for message in skipped]
     if not app:
         notices += _without_app(presets)
@@ -56,7 +58,7 @@ def set_up(
     defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not _polls(p)]
     for candidate in _candidates(presets or defaults, scale, bool(app)):
         try:
-            plan = setup.planner(candidate, survey, Intent())(survey)
+            plan = setup.request(candidate, survey, State()).planner(survey)
         except Failure as error:
             if presets or not setup.candidates:  # what stops base stops all
                 raise

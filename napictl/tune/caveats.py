@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from napictl.settings import PREFER
+from napictl.kinds.epoll import PREFER
 from napictl.tune.decision import LATENCIES, THROUGHPUT
 from napictl.tune.results import Result, Run, measured
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from napictl import signals
 from napictl.discover.survey import Survey
+from napictl.engine.commit import Outcome, Terms, commit
+from napictl.engine.deadline import revert
+from napictl.engine.undo import take_back
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
-from napictl.journal.intent import Intent
-from napictl.journal.records import Transaction
-from napictl.journal.store import Journal
 from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
-from napictl.transactions.commit import Outcome, Terms, commit
-from napictl.transactions.undo import revert
+from napictl.state.journal import Journal
+from napictl.state.wanted import State
 from napictl.tune import load
 from napictl.tune.candidates import Setup
 from napictl.tune.parsers import parse_output
@@ -81,7 +81,7 @@ def run_experiment(
 def _measure(
     survey: Survey, setup: Setup, candidate: Candidate, method: Method, stop: signals.Pipe
 ) -> Run:
-    planner = setup.planner(candidate, survey, Intent())
+    planner = setup.request(candidate, survey, State()).planner
     keys = {device.key for device in setup.devices}
     sampler = Sampler(survey, [survey.device(k) for k in survey.links.values() if k.key in keys])
     with load.watchdog() as watchdog:
@@ -103,8 +103,9 @@ def _applied(
     So the daemon honours it, other writes are refused meanwhile, and its deadline outlives us.
     """
     names = " ".join(device.name for device in setup.devices)
-    terms = Terms(f"napictl tune {names} (trying {candidate.label})", timeout_ns + _GRACE_NS)
-    outcome = commit(host, journal, partial(setup.planner, candidate), terms)
+    command = f"napictl tune {names} (trying {candidate.label})"
+    terms = Terms(command, timeout_ns + _GRACE_NS, shares_deadline=False)
+    outcome = commit(host, journal, partial(setup.request, candidate), terms)
     if outcome.transaction is None:  # these very values were overrides already
         yield outcome
         return
@@ -112,18 +113,15 @@ def _applied(
         yield outcome
     finally:
         with journal.lock(patience_s=math.inf):
-            ours = _still_ours(journal, outcome.transaction, terms)
-            disturbed = not ours or journal.transaction_ids()[-1] != ours.id
-            if ours:
-                revert(journal, ours)
+            # After an `undo`, another transaction gets the same number.
+            top, deadline = journal.transactions(outcome.transaction), journal.deadline()
+            disturbed = [transaction.command for transaction in top] != [command]
+            if deadline and deadline == outcome.deadline:
+                revert(host, journal, deadline)
+            elif not disturbed:  # somebody confirmed it
+                take_back(host, journal, top, top[0], None)
     if disturbed:
         raise Failure(
             "another napictl command, or the deadline, changed the settings during the run",
             "see 'napictl status', and run the command again",
         )
-
-
-def _still_ours(journal: Journal, number: int, terms: Terms) -> Transaction | None:
-    """After an `undo`, the next transaction gets the same number."""
-    transaction = journal.transaction(number)
-    return transaction if transaction and transaction.command == terms.command else None

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napictl.discover.survey import Survey
+from napictl.engine.export import matches_for
 from napictl.errors import BadInput, Failure
+from napictl.kinds.epoll import EPOLL_SETTINGS
+from napictl.kinds.napi import NAPI_SETTINGS
 from napictl.presets import parse_preset
-from napictl.render.profile import Keys, Section, describe_devices, key_lines, profile_text
-from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS, Setting
+from napictl.render.profile import Keys, toml_table
+from napictl.settings import Setting
 from napictl.tune.candidates import Setup
 from napictl.tune.results import Candidate
 
@@ -50,12 +53,10 @@ def save(path: Path, text: str) -> None:
 
 def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> str:
     keys, sections = _keys(choice, NAPI_SETTINGS), []
-    for described in describe_devices(survey, setup.devices):
-        if setup.queues is None:
-            sections.append(profile_text([Section(described.match, keys, {}, [])]))
-        else:
-            block = _table("device.queue", {"ids": setup.queues.text, **keys})
-            sections += [profile_text([Section(described.match, {}, {}, [])]), block]
+    for match, _ in matches_for(survey, setup.devices):
+        sections.append(toml_table("device", {"match": match, **({} if setup.queues else keys)}))
+        if setup.queues:
+            sections.append(toml_table("device.queue", {"ids": setup.queues.text, **keys}))
     if setup.app:
         sections.append(_app(setup.app, _keys(choice, EPOLL_SETTINGS)))
     return "\n".join([f"{_SIGNATURE} --goal {goal}.\n", *sections])
@@ -71,11 +72,7 @@ def _keys(choice: Candidate, settings: Sequence[Setting]) -> Keys:
 def _app(key: str, keys: Keys) -> str:
     kind, _, name = key.partition(":")
     if kind == "unit":
-        return _table("app", {"unit": name, **keys})
-    example = _table("app", {"unit": "NAME.service", **keys}).splitlines(keepends=True)
+        return toml_table("app", {"unit": name, **keys})
+    example = toml_table("app", {"unit": "NAME.service", **keys}).splitlines(keepends=True)
     advice = "A profile cannot name a PID. Give the program's unit, and remove these marks:\n"
     return "".join(f"# {line}" for line in (advice, *example))
-
-
-def _table(name: str, keys: Keys) -> str:
-    return "".join(f"{line}\n" for line in (f"[[{name}]]", *key_lines(keys)))

@@ -5,18 +5,19 @@ import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from napictl.kinds.epoll import EPOLL_SETTINGS
+from napictl.kinds.napi import NAPI_SETTINGS
 from napictl.render.changes import change_lines
 from napictl.render.devices import stack_lines
 from napictl.render.documents import Document, change_document, stack_document, values_document
 from napictl.render.output import Line
-from napictl.render.table import UNKNOWN, counted, table
-from napictl.settings import EPOLL_SETTINGS, NAPI_SETTINGS
+from napictl.render.table import UNKNOWN, table
 from napictl.tune.candidates import Setup
 from napictl.tune.decision import MOST_FAILURES, Decision
 from napictl.tune.experiment import Method
 from napictl.tune.results import Candidate, Result, measured
 from napictl.tune.stats import ROUNDS_FOR_RANKS
-from napictl.units import MS, SECOND, US, format_duration
+from napictl.units import MS, SECOND, US, counted, format_duration
 
 _WRAP = 79
 _NAMES = {

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from napictl.changes import Target
 from napictl.discover import arrivals
+from napictl.discover.apps import status
 from napictl.host import kcmp, processes, watched
 from napictl.host.epoll import set_parameters
+from napictl.host.live import LiveHost
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.faults import before_each_write, count_writes, fail
@@ -33,7 +34,7 @@ def epolls(*options):
 
 
 def target(puppet, fd):
-    return Target(pid=puppet.pid, started=processes.identify(puppet.pid).started, fd=fd)
+    return puppet.pid, processes.identify(puppet.pid).started, fd
 
 
 def test_set_reaches_every_instance_and_undo_restores_each(puppet, monkeypatch):
@@ -158,10 +159,10 @@ def test_a_profile_waits_for_a_stopped_unit_and_reaches_new_workers(puppets, wri
 
 def test_another_process_with_the_same_pid_is_left_alone(puppet):
     fd = puppet("epoll()")
-    now = target(puppet, fd)
-    set_parameters(now._replace(started=now.started - 1), {"busy-poll-usecs": 5})
+    pid, started, _ = target(puppet, fd)
+    set_parameters(pid, started - 1, fd, {"busy-poll-usecs": 5})
     assert puppet(f"get({fd})") == OFF
-    set_parameters(now, {"busy-poll-usecs": 5})
+    set_parameters(pid, started, fd, {"busy-poll-usecs": 5})
     assert puppet(f"get({fd})") == (5, 0, 0)
 
 
@@ -176,7 +177,7 @@ def test_a_descriptor_that_turns_into_a_socket_is_dropped_untouched(puppet, monk
     monkeypatch.setattr(fcntl, "ioctl", lambda *arguments: calls.append(arguments))
     ours = os.listdir("/proc/self/fd")
     for _ in range(2):  # the second time, it isn't even borrowed
-        set_parameters(target(puppet, fd), {"busy-poll-usecs": 5})
+        set_parameters(*target(puppet, fd), {"busy-poll-usecs": 5})
     assert (calls, os.listdir("/proc/self/fd")) == ([fd], ours)
 
 
@@ -208,9 +209,9 @@ def test_undo_after_the_process_has_ended(puppet):
 def test_a_stopped_process_can_be_set_and_stays_stopped(puppet):
     fd = puppet("epoll()")
     os.kill(puppet.pid, signal.SIGSTOP)
-    eventually(lambda: processes.status(puppet.pid, "State").startswith("T"))
+    eventually(lambda: status(LiveHost(), puppet.pid, "State").startswith("T"))
     app_set(puppet)
-    assert processes.status(puppet.pid, "State").startswith("T")
+    assert status(LiveHost(), puppet.pid, "State").startswith("T")
     os.kill(puppet.pid, signal.SIGCONT)
     assert puppet(f"get({fd})") == PREFERRING
 
@@ -228,7 +229,7 @@ def test_show_names_the_napis_that_the_sockets_report(puppet, client):
     }
     assert {(n["device"], n["irq_suspend_timeout_ns"]) for n in shown["napis"]} == {("v0", 2e7)}
     rows = [line.split() for line in napictl("app", "show", "--pid", puppet.pid).out.splitlines()]
-    assert [str(reported[0]), "v0", "20ms"] in rows
+    assert [str(reported[0]), "v0", "100", "20us", "20ms", "off", "suspend20"] in rows
 
 
 def test_show_leaves_sockets_as_they_are_and_keeps_no_descriptor(puppet, client):
@@ -332,7 +333,7 @@ def test_refusals_name_their_cause(puppet, verb, monkeypatch):
     list_as_unit(UNIT, puppet.pid)
     assert "did you mean demo.service" in refusal("--unit", "dmeo")
     puppet.process.kill()
-    eventually(lambda: processes.status(puppet.pid, "State").startswith("Z"))
+    eventually(lambda: status(LiveHost(), puppet.pid, "State").startswith("Z"))
     assert f"no process {puppet.pid}" in refusal("--pid", puppet.pid)
     assert "demo.service is not running" in refusal("--unit", "demo")
 

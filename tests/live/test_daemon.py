@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from napictl.journal.daemon import BackOff
+from napictl.state.daemon import BackOff
 from tests.support import rawnetlink
 from tests.support.daemons import (
     NEVER,

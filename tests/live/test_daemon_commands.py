@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from napictl.journal.store import Journal
+from napictl.state.journal import Journal
 from tests.support.daemons import (
     add_canary,
     overwrite,
@@ -51,7 +51,7 @@ def make_overdue():
     """As if the timer had been lost: it ends when it finds another token."""
     journal = Journal()
     with journal.lock():
-        journal.save_pending(journal.pending()._replace(token="lost", deadline_ns=1))
+        journal.save_deadline(journal.deadline()._replace(token="lost", deadline_ns=1))
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_an_override_needs_no_profile(daemon):
     napictl("set", "w0", "--preset", "defer50")
     stays("w0", [DEFER50] * 4)
     sh("ip link del w0")
-    eventually(lambda: not Journal().intent().wishes)
+    eventually(lambda: not napictl("status", "--json").json["overrides"])
 
 
 def test_a_reset_returns_to_the_values_from_before_the_daemon(v0, daemon):
@@ -98,7 +98,7 @@ def test_an_apply_is_followed_and_its_undoing_is_too(v0, daemon, write_profile):
 def test_what_a_deadline_reverted_stays_reverted(v0, daemon, write_profile):
     write_profile(section(v0, 'preset = "defer50"'))
     assert napictl("apply", "--revert-after", "1", "--json").json["changes"]
-    eventually(lambda: not Journal().transaction_ids())
+    eventually(lambda: not Journal().numbers())
     stays(v0, [SUSPEND20] * 4)
     daemon.stop()
     with running_daemon():
@@ -142,7 +142,7 @@ def test_it_does_not_finish_an_apply_that_was_killed(v0, daemon, write_profile):
     with running_daemon():
         problem("'napictl apply' was interrupted")
         two_rounds()
-        assert timings(v0) == [DEFER50] * 2 + [SUSPEND20] * 2
+        assert timings(v0) == [SUSPEND20] * 4
         napictl("undo")
         stays(v0, [SUSPEND20] * 4)
         assert state().problems == ()
@@ -156,8 +156,7 @@ def test_a_killed_set_gives_way_to_the_profile(v0, daemon):
 def test_it_does_not_bring_back_what_a_killed_undo_restored(v0, daemon):
     napictl("set", v0, "--preset", "defer50")
     killed_midway("undo")
-    two_rounds()
-    assert sorted(timings(v0)) == [SUSPEND20] * 2 + [DEFER50] * 2
+    stays(v0, [SUSPEND20] * 4)
     napictl("undo")
     stays(v0, [SUSPEND20] * 4)
 
@@ -169,7 +168,8 @@ def test_a_damaged_journal_stops_the_repairs_until_it_is_mended(v0, daemon):
         overwrite(v0)
     problem("intent.json is damaged")
     assert timings(v0) != [SUSPEND20] * 4  # an override might have said otherwise
-    intent.unlink()
+    napictl("undo", "--discard")
+    daemon.reload()
     stays(v0, [SUSPEND20] * 4)
 
 

@@ -1,39 +1,17 @@
 """Single rounds in this process, where a write can be made to fail."""
 
-import math
 import socket
 import time
 
 import pytest
 
 from napictl.daemon import backoff
-from napictl.daemon.keeper import Keeper
-from napictl.daemon.reports import Report
 from napictl.host.live import LiveHost
-from napictl.journal.store import Journal
-from napictl.profile.load import load_profile
 from tests.support.daemons import section
 from tests.support.faults import before_each_write, fail
 from tests.support.namespaces import add_veth, flap, sh
 from tests.support.rawnetlink import BASE, SUSPEND20, timings
-
-
-class Rounds:
-    def __init__(self, host):
-        self.log, self.events = [], {}
-        self._keeper = Keeper(host, Journal(), self, self.log.append, dry_run=False)
-
-    def heartbeat(self):
-        pass
-
-    def last_event(self, ifindex):
-        return self.events.get(ifindex, -math.inf)
-
-    def run(self):
-        report = Report()
-        with Journal().lock():
-            self._keeper.keep(load_profile(), report)
-        return [entry.message for entry in report.problems]
+from tests.support.rounds import Rounds
 
 
 @pytest.fixture
@@ -92,6 +70,7 @@ def test_refused_channels_are_tried_once_and_cost_no_other_value(
     rounds, monkeypatch, write_profile
 ):
     write_profile(section("v0", 'preset = "suspend20"\nchannels = 2'))
+    rounds.profiles.reload()
     writes = before_each_write(monkeypatch, lambda n: "channels" in writes[n][1] and fail())
     for _ in range(2):
         assert "v0 has 4 channels, not 2" in rounds.run()[0]
@@ -102,6 +81,7 @@ def test_refused_channels_are_tried_once_and_cost_no_other_value(
 
 def test_channels_refused_while_down_are_tried_again_once_up(rounds, monkeypatch, write_profile):
     write_profile(section("v0", 'preset = "suspend20"\nchannels = 2'))
+    rounds.profiles.reload()
     sh("ip link set v0 down")
     writes = before_each_write(monkeypatch, lambda n: n == 0 and fail())
     rounds.run()

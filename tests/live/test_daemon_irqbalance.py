@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from napictl.host import services
-from napictl.journal.records import Pin
-from napictl.journal.store import Journal
+from napictl.kinds.irq import PINS_FILE
+from napictl.state.journal import Journal
 from tests.support.namespaces import mount
 from tests.support.running import ROOT
 
@@ -42,8 +42,8 @@ def pins(namespaces):
     mount("tmpfs", "/sys/kernel/irq")
     port = f"port:/sys/devices/pci0000:3a/{OURS}:0"
     with Journal().lock():
-        Journal().save_pins(
-            [Pin(40, "eth0-rx-0", port), Pin(41, "vfio-msix[0]", "vfio:0000:5e:00.0")]
+        Journal().replace(
+            PINS_FILE, f"40\teth0-rx-0\t{port}\n41\tvfio-msix[0]\tvfio:0000:5e:00.0\n"
         )
 
 

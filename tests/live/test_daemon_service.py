@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from napictl.journal.store import Journal
+from napictl.state.journal import Journal
 from tests.support.daemons import NEVER, overwrite, problem, running_daemon, section, state
 from tests.support.namespaces import mount
 from tests.support.rawnetlink import SUSPEND20, timings

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from napictl.journal.daemon import LOCK_FILE, STATE_FILE
-from napictl.journal.store import FOLDER
+from napictl.state.daemon import LOCK_FILE, STATUS_FILE
+from napictl.state.folder import FOLDER
 from tests.support import rawnetlink
 from tests.support.namespaces import add_veth, sh
 from tests.support.prometheus import Scrape
@@ -35,7 +35,7 @@ def daemon_that_backs_off():
     FOLDER.mkdir(exist_ok=True)
     backoffs = [["v0", "defer-hard-irqs"], ["v0", "defer-hard-irqs"], ["v0", "threaded"]]
     state = {"pid": 1, "summary": "", "problems": ["x"], "backoffs": backoffs, "repairs": 7}
-    (FOLDER / STATE_FILE).write_text(json.dumps(state))
+    (FOLDER / STATUS_FILE).write_text(json.dumps(state))
     with open(FOLDER / LOCK_FILE, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

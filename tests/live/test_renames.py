@@ -3,10 +3,10 @@
 import socket
 from pathlib import Path
 
-from napictl.changes import Target
+from napictl.changes import Address
 from napictl.discover.survey import Survey
 from napictl.host.live import LiveHost
-from napictl.host.writes import write
+from napictl.kinds.xps import XpsCpus
 from tests.support.namespaces import sh
 
 
@@ -20,10 +20,10 @@ def xps(name):
 
 
 def test_a_sysfs_write_follows_the_ifindex(v0):
-    target = Target(socket.if_nametoindex(v0), queue_type="tx", queue=1)
+    target = Address(socket.if_nametoindex(v0), queue_type="tx", queue=1)
     swap_names()
     with LiveHost() as host:
-        write(host, v0, target, {"xps-cpus": "0"})
+        XpsCpus().write(host, target, {"xps-cpus": "0"})
     assert (xps("v1"), xps("v0")) == (1, 0)
 
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from napictl.journal.store import Journal
+from napictl.state.journal import Journal
 from tests.support import rawnetlink
 from tests.support.faults import before_each_write, count_writes, fail
 from tests.support.namespaces import add_veth, flap, mount, sh
@@ -54,7 +54,7 @@ def test_a_failure_at_each_write_of_an_apply_with_channels(v0, write_profile, mo
 def test_the_rollback_runs_in_reverse(v0, monkeypatch):
     log = before_each_write(monkeypatch, lambda n: n == 3 and fail())
     napictl(*SET, expect=1)
-    order = [target.napi for target, _ in log]
+    order = [address.napi for address, _ in log]
     assert order[4:] == order[2::-1]
 
 
@@ -169,7 +169,8 @@ def test_undo_works_on_a_full_run(v0):
 
 def test_a_signal_after_the_commit_does_not_claim_a_rollback(v0, monkeypatch):
     monkeypatch.setattr(
-        "napictl.cli.session.explain", lambda _: os.kill(os.getpid(), signal.SIGTERM)
+        "napictl.render.plans.outranking_notes",
+        lambda _: os.kill(os.getpid(), signal.SIGTERM) or [],
     )
     assert len(napictl(*SET, "--json").json["changes"]) == 12
     assert timings(v0) == [SUSPEND20] * 4

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from napictl.discover.apps import read_processes
+from napictl.discover.apps import read_process
 from napictl.discover.arrivals import sampling
 from napictl.host import packets
 from napictl.host.live import LiveHost
@@ -29,8 +29,7 @@ UDP = "keep(socket.socket({}, socket.SOCK_DGRAM))"
 
 def sample(server, meanwhile=lambda: None):
     """The traffic of each of its instances."""
-    _, instances = read_processes([(server.pid, None)])
-    with LiveHost() as host, sampling(host, instances, seconds=1) as finish:
+    with LiveHost() as host, sampling(host, [read_process(host, server.pid)], seconds=1) as finish:
         meanwhile()
         return [arrival.traffic for arrival in finish()]
 

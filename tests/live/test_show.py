@@ -1,13 +1,12 @@
 import errno
 import json
 import os
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from napictl.host import codec, netdev
+from napictl.host import netdev
 from napictl.host.netlink import GENERIC, Netlink
 from napictl.host.queries import QUERIES
 from tests.support import rawnetlink
@@ -98,9 +97,4 @@ def test_a_failed_dump_is_an_error_and_not_an_empty_list():
 def test_the_kernels_own_words_are_passed_on(v0):
     napi_id = rawnetlink.napis(v0)[0]["id"]
     with pytest.raises(OSError, match="integer out of range"):
-        netdev.set_napi(Netlink(GENERIC), napi_id, {"defer-hard-irqs": 2**31})
-
-
-def test_ctrl_c_inside_pyroute2_is_no_traceback(v0, monkeypatch):
-    monkeypatch.setattr(codec.nlmsg, "decode_nlas", lambda *_: os.kill(os.getpid(), signal.SIGINT))
-    assert napictl("show", expect=1).err.startswith("error: interrupted by SIGINT")
+        netdev.set_napi(Netlink(GENERIC), {"id": napi_id, "defer-hard-irqs": 2**31})

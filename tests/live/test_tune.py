@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from napictl.journal.store import Journal
+from napictl.state.journal import Journal
 from tests.support.faults import count_writes
 from tests.support.namespaces import mount, sh
 from tests.support.rawnetlink import BASE, SUSPEND20, napi_set, napis, timings
@@ -220,10 +220,10 @@ def test_settings_that_do_not_hold_are_pointed_out(v0):
 
 def test_values_that_are_overrides_already_stay_so(v0):
     napictl("set", v0, "--preset", "defer20")
-    before = Journal().intent()
+    before = Journal().state()
     napictl("tune", v0, *TWO, "--rounds", 1, "--", "true")
-    assert (timings(v0), Journal().transaction_ids()) == ([DEFER20] * 4, [1])
-    assert not before.differences(Journal().intent())
+    assert (timings(v0), Journal().numbers()) == ([DEFER20] * 4, [1])
+    assert before == Journal().state()
 
 
 def test_a_terminal_gets_a_progress_bar(v0):
@@ -294,4 +294,4 @@ def test_bad_input_writes_nothing(v0, monkeypatch, arguments, code, message):
         file.write("[[device]]\n")
     writes = count_writes(monkeypatch)
     assert message in napictl("tune", *arguments.split(), expect=code).err
-    assert (writes, Journal().transaction_ids()) == ([], [])
+    assert (writes, Journal().numbers()) == ([], [])

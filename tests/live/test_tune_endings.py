@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from napictl.journal.daemon import daemon_state
-from napictl.journal.store import Journal
-from napictl.settings import EPOLL_SETTINGS
+from napictl.kinds.epoll import EPOLL_SETTINGS
+from napictl.state.daemon import daemon_status
+from napictl.state.journal import Journal
 from tests.support.faults import before_each_write, fail
 from tests.support.rawnetlink import SUSPEND20, napi_set, napis, timings
 from tests.support.running import COMMAND, eventually, napictl, spawn
@@ -41,9 +41,9 @@ class Scene:
         return (
             timings("v0"),
             [[epoll[setting.json_key] for setting in EPOLL_SETTINGS] for epoll in epolls],
-            journal.intent(),
-            journal.transaction_ids(),
-            journal.pending(),
+            journal.state(),
+            journal.numbers(),
+            journal.deadline(),
         )
 
     def assert_restored(self):
@@ -148,12 +148,12 @@ def test_sigkill_ends_the_load_and_the_deadline_reverts(scene):
     journal = Journal()
     with scene.under_load() as tune:
         tune.kill()
-    pending = journal.pending()
+    pending = journal.deadline()
     assert timings("v0") == [SUSPEND20] * 4
     assert 0 < pending.remaining_ns <= 130e9
     with journal.lock():  # the real timer is watching; spare the test its two minutes
-        journal.save_pending(pending._replace(deadline_ns=time.monotonic_ns()))
-    eventually(lambda: not journal.transaction_ids())
+        journal.save_deadline(pending._replace(deadline_ns=time.monotonic_ns()))
+    eventually(lambda: not journal.numbers())
     scene.assert_restored()
 
 
@@ -173,7 +173,7 @@ def test_a_failing_restore_says_what_is_left(scene, monkeypatch):
 def test_the_program_dies(scene):
     report = napictl(*scene.arguments, "--rounds", 2, "--", "sh", "-c", kill(scene.pid), expect=1)
     assert "is not running" in report.err
-    assert (timings("v0"), Journal().transaction_ids()) == (scene.before[0], [])
+    assert (timings("v0"), Journal().numbers()) == (scene.before[0], [])
 
 
 def kill(pid):
@@ -215,7 +215,7 @@ def test_the_daemon_honours_a_run_and_carries_on_afterwards(scene, write_profile
     write_profile('[[device]]\nmatch = { name = "v0" }\npreset = "defer50"\n')
     with spawn("daemon") as daemon:
         try:
-            eventually(lambda: daemon.poll() is not None or daemon_state(Journal()))
+            eventually(lambda: daemon.poll() is not None or daemon_status(Journal()))
             assert daemon.poll() is None
             eventually(lambda: timings("v0") == [(100, 50_000, 0)] * 4)
             with scene.under_load() as tune:
@@ -226,6 +226,6 @@ def test_the_daemon_honours_a_run_and_carries_on_afterwards(scene, write_profile
                 assert timings("v0") == [SUSPEND20] * 4
                 assert finish(tune)[0] == 0
             assert timings("v0") == [(100, 50_000, 0)] * 4
-            assert Journal().intent().outranking() == []
+            assert Journal().state().outranking == ()
         finally:
             daemon.kill()

@@ -7,8 +7,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from napictl.journal.daemon import daemon_state
-from napictl.journal.store import Journal
+from napictl.state.daemon import daemon_status
+from napictl.state.journal import Journal
 from tests.support.namespaces import add_veth, flap
 from tests.support.rawnetlink import timings
 from tests.support.running import eventually, spawn
@@ -28,7 +28,7 @@ def overwrite(name, nanoseconds=7000):
 
 
 def state():
-    return daemon_state(Journal())
+    return daemon_status(Journal())
 
 
 def problem(text):

@@ -1,20 +1,21 @@
-"""Faults, injected just above the kernel's write calls."""
+"""Faults, injected just above each kind's write."""
 
 import errno
 
-from napictl.host import writes
+from napictl.kinds.registry import KINDS
 
 
 def before_each_write(monkeypatch, act):
     """Call act(n) before the n-th write, counting from 0; it may raise OSError. Returns the log."""
-    real, log = writes._write, []
+    log = []
+    for kind in KINDS:
 
-    def write(host, target, values):
-        log.append((target, dict(values)))
-        act(len(log) - 1)
-        real(host, target, values)
+        def write(host, address, values, real=kind.write):
+            log.append((address, dict(values)))
+            act(len(log) - 1)
+            real(host, address, values)
 
-    monkeypatch.setattr(writes, "_write", write)
+        monkeypatch.setattr(kind, "write", write)
     return log
 
 

@@ -51,14 +51,6 @@ def test_a_full_disk_is_reported():
     assert done.stderr.startswith("error: cannot write the output: No space")
 
 
-def test_the_codec_loads_alone_and_leaves_pyroute2_importable():
-    script = (
-        "import sys, napictl.host.codec; assert 'asyncio' not in sys.modules;"
-        "import pyroute2; assert pyroute2.IPRoute and pyroute2.netlink.nlmsg"
-    )
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-
 @pytest.mark.parametrize(("script", "code"), [("presets >&-", 0), ("show --from - <&- 2>&-", 2)])
 def test_closed_streams_are_no_crash(script, code):
     command = ["sh", "-c", f'"$0" -m napictl {script}', sys.executable]

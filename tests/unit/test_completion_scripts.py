@@ -30,4 +30,10 @@ def test_completing_an_interface_loads_nothing_slow(line):
     assert "lo" in done.stdout.splitlines()
     loaded = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"pyroute2", "rich", "napictl.host", "napictl.render", "napictl.plan"}
+    assert not loaded & {
+        "pyroute2",
+        "rich",
+        "napictl.host.live",
+        "napictl.render",
+        "napictl.engine",
+    }

@@ -2,11 +2,10 @@
 
 import pytest
 
-from napictl.changes import Change, Target
-from napictl.daemon.backoff import Rivals, Setbacks
+from napictl.changes import Address, Change, Place
+from napictl.daemon.backoff import Overwrites, Retries
 from napictl.daemon.schedule import Schedule
 from napictl.errors import Failure
-from napictl.model import App, Epoll
 
 BUDGET = "busy-poll-budget"
 
@@ -55,37 +54,39 @@ def test_a_long_round_earns_a_rest_of_at_most_the_interval(length, urgent, due):
 
 
 def program(budget):
-    return App("unit:a.service", "a.service", True, (Epoll(1, 1, 3, {BUDGET: budget}),))
+    return {("unit:a.service", BUDGET): [Place(Address(pid=1, started=1, fd=3), (), budget)]}
 
 
 def repair_of(fd):
-    return Change("unit:a.service", "a.service", BUDGET, "", Target(pid=1, started=1, fd=fd), 8, 64)
+    return Change(
+        "unit:a.service", "a.service", BUDGET, "", Address(pid=1, started=1, fd=fd), 8, 64
+    )
 
 
-def withholds(rivals, now, held=64, fd=3):
-    rivals.expire(now)
-    return bool(rivals.judge([repair_of(fd)], program(held), now).withheld)
+def withholds(overwrites, now, held=64, fd=3):
+    overwrites.expire(now)
+    return bool(overwrites.judge([repair_of(fd)], program(held), now).withheld)
 
 
 def test_the_fifth_overwrite_starts_a_pause_that_doubles_up_to_an_hour():
-    rivals = Rivals()
-    assert [withholds(rivals, now) for now in (0, 20, 40, 60, 80)] == [False] * 4 + [True]
+    overwrites = Overwrites()
+    assert [withholds(overwrites, now) for now in (0, 20, 40, 60, 80)] == [False] * 4 + [True]
     start = 80
     for pause in (60, 120, 240, 480, 960, 1920, 3600, 3600):
-        assert withholds(rivals, start + pause - 1, held=8)
-        assert not withholds(rivals, start + pause, held=8)
+        assert withholds(overwrites, start + pause - 1, held=8)
+        assert not withholds(overwrites, start + pause, held=8)
         start += pause + 10
-        assert withholds(rivals, start)
+        assert withholds(overwrites, start)
 
 
 def test_a_rival_that_has_stopped_is_forgotten():
-    rivals = Rivals()
-    assert [withholds(rivals, now) for now in range(5)][-1]
-    assert not withholds(rivals, 4 + 60 + 181)
+    overwrites = Overwrites()
+    assert [withholds(overwrites, now) for now in range(5)][-1]
+    assert not withholds(overwrites, 4 + 60 + 181)
 
 
 def test_rare_overwrites_new_places_and_new_wishes_never_add_up():
-    rare, new_place, new_wish = Rivals(), Rivals(), Rivals()
+    rare, new_place, new_wish = Overwrites(), Overwrites(), Overwrites()
     for count in range(20):
         assert not withholds(rare, count * 50)
         assert not withholds(new_place, count, fd=4)
@@ -93,20 +94,20 @@ def test_rare_overwrites_new_places_and_new_wishes_never_add_up():
 
 
 def test_a_new_worker_is_served_during_a_pause():
-    rivals = Rivals()
+    overwrites = Overwrites()
     for now in range(5):
-        withholds(rivals, now)
-    assert rivals.judge([repair_of(3), repair_of(4)], program(8), 10).withheld == [repair_of(3)]
+        withholds(overwrites, now)
+    assert overwrites.judge([repair_of(3), repair_of(4)], program(8), 10).withheld == [repair_of(3)]
 
 
 def test_retries_slow_down_to_five_minutes_and_a_success_resets_them():
-    setbacks, task, error = Setbacks(), ("key", ()), Failure("no", "")
+    retries, task, error = Retries(), ("key", "values"), Failure("no", "")
     delays = []
     for _ in range(11):
-        setbacks.failed(task, error, 0)
-        delays.append(setbacks.next_retry())
+        retries.failed(task, error, 0)
+        delays.append(retries.next_retry())
     assert delays == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
-    assert (setbacks.waiting(task, 299), setbacks.waiting(task, 300)) == (error, None)
-    setbacks.keep_only([])
-    setbacks.failed(task, error, 0)
-    assert setbacks.next_retry() == 1
+    assert (retries.waiting(task, 299), retries.waiting(task, 300)) == (error, None)
+    retries.keep_only([])
+    retries.failed(task, error, 0)
+    assert retries.next_retry() == 1

@@ -5,9 +5,10 @@ from itertools import count
 
 import pytest
 
-from napictl.changes import Change, Target
+from napictl.changes import Address, Change
 from napictl.host.recorded import RecordedHost
-from napictl.transactions.delivery import delivery_notices
+from napictl.kinds.irq import IrqCpus
+from napictl.plan import Plan
 from tests.support.hosts import SyntheticHost
 
 
@@ -15,7 +16,7 @@ from tests.support.hosts import SyntheticHost
     ("effective", "interrupts", "expected"),
     [
         ("2", 5, []),
-        ("0", 0, [("note", "pending: IRQ 102 will move")]),
+        ("0", 0, [("note", "IRQ 102 is quiet")]),
         ("0", 5, [("warning", "eth0: the move of IRQ 102 failed")]),
     ],
 )
@@ -29,7 +30,8 @@ def test_pending_is_told_from_failed(tmp_path, effective, interrupts, expected):
             return f"{next(counter)},0" if path.endswith("per_cpu_count") else super().read(path)
 
     host = Firing(json.loads(machine.save(tmp_path).read_text()))
-    change = Change("key", "eth0", "irq-cpus", "rx-0", Target(irq=irq), "0-7", "2")
-    notices = list(delivery_notices(host, [change]))
+    change = Change("key", "eth0", "irq-cpus", "rx-0", Address(irq=irq), "0-7", "2")
+    IrqCpus().confirm(plan := Plan(), host, [change])
+    notices = plan.notices
     assert [level for level, _ in notices] == [level for level, _ in expected]
     assert all(n.message.startswith(start) for n, (_, start) in zip(notices, expected, strict=True))

@@ -2,19 +2,22 @@
 
 import re
 import shlex
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from napictl.changes import Change, Target
+from napictl.changes import Address, Change
+from napictl.discover.arrivals import Arrival
 from napictl.discover.survey import Survey
+from napictl.discover.traffic import Traffic
 from napictl.doctor.examine import check
-from napictl.doctor.facts import Poller
 from napictl.doctor.finding import Finding
 from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
-from napictl.journal.daemon import BackOff, DaemonState
+from napictl.model import App, Epoll
 from napictl.render.findings import finding_lines
+from napictl.state.daemon import BackOff, DaemonStatus
 from tests.support.findings import faults, findings
 from tests.support.hosts import SyntheticHost
 from tests.support.running import HOSTS, ROOT, napictl
@@ -59,8 +62,16 @@ class Case:
 
     def workers(self, *cpus, values=PREFERRING):
         """One for each queue, in order."""
-        self.facts["pollers"] = [
-            Poller("demo", "--unit demo", values, {8193 + queue: 1}, frozenset(allowed))
+        self.facts["arrivals"] = [
+            Arrival(
+                App("unit:demo", "demo"),
+                Epoll((), values),
+                1,
+                Traffic(Counter([8193 + queue])),
+                None,
+                (),
+                frozenset(allowed),
+            )
             for queue, allowed in enumerate(cpus)
         ]
 
@@ -165,7 +176,7 @@ def test_the_place_of_a_worker_that_does_not_poll_is_no_fault(tmp_path):
     case = Case(tmp_path, nodes=2)
     case.workers({7}, values=PREFERRING | {"prefer-busy-poll": "off"})
     assert "worker-on-other-node" not in case.findings()
-    case.facts["program_named"] = True
+    case.facts["app_named"] = True
     assert case.findings()["worker-on-other-node"].severity == "info"
 
 
@@ -194,7 +205,7 @@ def test_tuned_is_a_fault_once_a_pin_has_moved(tmp_path):
     case.facts["pinned"] = frozenset(case.irqs)
     assert case.findings()["tuned-competes"].severity == "info"
     [device] = Survey(RecordedHost.load(str(case.host.save(tmp_path)))).receiving().devices
-    case.facts["drift"] = [Change(device.key, "eth0", "irq-cpus", "rx-0", Target(), "0", "1")]
+    case.facts["drift"] = [Change(device.key, "eth0", "irq-cpus", "rx-0", Address(), "0", "1")]
     assert case.findings()["tuned-competes"].severity == "warning"
 
 
@@ -202,7 +213,7 @@ def test_tuned_is_a_fault_once_a_pin_has_moved(tmp_path):
     ("driver", "tuned", "daemon", "raised"),
     [
         ("i40e", True, None, True),
-        ("i40e", True, DaemonState(1, ""), False),
+        ("i40e", True, DaemonStatus(1, ""), False),
         ("i40e", False, None, False),
         ("ice", True, None, False),
     ],
@@ -216,7 +227,7 @@ def test_a_forgetful_driver_needs_the_daemon(tmp_path, driver, tuned, daemon, ra
 @pytest.mark.parametrize(("name", "raised"), [("eth0", True), ("eth1", False)])
 def test_the_daemon_s_back_off_is_reported_for_examined_devices(tmp_path, name, raised):
     case = Case(tmp_path)
-    case.facts["daemon"] = DaemonState(1, "", backoffs=(BackOff(name, "irq-cpus"),))
+    case.facts["daemon"] = DaemonStatus(1, "", backoffs=(BackOff(name, "irq-cpus"),))
     assert ("daemon-backing-off" in case.findings()) == raised
 
 
@@ -230,7 +241,7 @@ def test_messages_wrap_but_a_fix_stays_on_one_line():
 
 
 def test_the_docs_list_exactly_the_findings_that_exist():
-    sources = [*(ROOT / "napictl/doctor").glob("*.py"), ROOT / "napictl/advice.py"]
+    sources = [*(ROOT / "napictl/doctor").glob("*.py"), ROOT / "napictl/kinds/napi.py"]
     text = "".join(path.read_text() for path in sources)
     first_arguments = re.findall(r"(?<!class )\b(?:Finding|Concern)\(\s*([^,]+),", text)
     ids = {name for argument in first_arguments for name in re.findall('"(.+?)"', argument)}

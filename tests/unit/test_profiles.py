@@ -37,7 +37,7 @@ def file(tmp_path):
     ],
 )
 def test_profiles_as_people_save_them(file, saved):
-    assert load_profile([file(saved)]) == load_profile([file(CLEAN)])
+    assert load_profile([file(saved)])[1:] == load_profile([file(CLEAN)])[1:]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_profiles_as_people_save_them(file, saved):
         (HEAD + "defer-hard-irqs = true", 3, "true is no whole number"),
         (HEAD + "channels = true", 3, "true is no whole number"),
         (HEAD + "cpus = true", 3, "true is no whole number"),
-        (HEAD + "channels = 0", 3, "cannot have 0"),
+        (HEAD + "channels = 0", 3, "lowest value is 1"),
         (HEAD + "defer-hard-irqs = -1", 3, "0 or more"),
         (HEAD + "gro-flush-timeout = 0.5", 3, "0.5ms"),
         (HEAD + "gro-flush-timeout = 20us", 3, "need quotes"),

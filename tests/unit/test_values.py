@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from napictl.cpuset import format_list, format_mask, parse_list, read_list, read_mask
 from napictl.errors import BadInput
+from napictl.kinds.napi import GRO_FLUSH, NAPI_SETTINGS
 from napictl.presets import matching_presets, parse_preset
-from napictl.settings import GRO_FLUSH, NAPI_SETTINGS
 from napictl.units import format_duration, parse_count, parse_timeout, parse_wait
 
 seeded = settings(

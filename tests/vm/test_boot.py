@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from napictl.journal.store import Journal
+from napictl.state.journal import Journal
 from tests.lab.guest.nics import NICS
 from tests.support import rawnetlink
 from tests.support.daemons import overwrite, problem, state
@@ -201,7 +201,7 @@ def test_a_transient_timer_reverts_after_the_session_is_killed_and_it_stays_so()
     sh(f"systemd-run --unit=session --collect sh -c '{script}'")
     eventually(Path("/run/applied").exists)
     sh("systemctl kill --signal=KILL session")
-    eventually(lambda: not Journal().transaction_ids())
+    eventually(lambda: not Journal().numbers())
     eventually(lambda: "reverted, as nobody" in sh("journalctl -b -u napictl-revert-*"))
     sh("systemctl start napictl")
     flap(LATE.name)

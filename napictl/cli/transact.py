@@ -1,0 +1,57 @@
+"""What every verb that writes does with its request: carry it out or rehearse it, and report."""
+
+import shlex
+
+import click
+
+from napictl import signals
+from napictl.cli.sources import open_host, wanted_state
+from napictl.engine.commit import Outcome, Terms, commit, rehearse
+from napictl.engine.compare import Request
+from napictl.errors import BadInput
+from napictl.render.output import say
+from napictl.render.plans import print_plan
+from napictl.render.status import deadline_document
+from napictl.state.journal import Journal
+
+
+def transact(
+    request: Request,
+    *,
+    dry_run: bool,
+    netns: str | None,
+    snapshot: str | None,
+    as_json: bool,
+    revert_after: int | None = None,
+) -> None:
+    if snapshot is not None and not dry_run:
+        raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
+    with open_host(netns, snapshot) as host:
+        if dry_run:
+            _report(rehearse(host, request, wanted_state(snapshot)), dry_run, as_json)
+            return
+        command = shlex.join(["napictl", *click.get_current_context().obj.arguments])
+        # Up to the last line of the report, as exit code 1 would claim that nothing changed.
+        with signals.deferred() as arrived:
+            outcome = commit(host, Journal(), request, Terms(command, revert_after), arrived)
+            if revert_after and not outcome.deadline:
+                outcome.plan.note("there is nothing to revert, and so nothing to confirm")
+            _report(outcome, dry_run, as_json)
+
+
+def _report(outcome: Outcome, dry_run: bool, as_json: bool) -> None:
+    deadline = outcome.deadline
+    extra = {
+        "dry_run": dry_run,
+        "transaction": outcome.transaction,
+        "pending_revert": deadline_document(deadline),
+    }
+    print_plan(outcome.plan, outcome.changes, as_json, extra)
+    if dry_run:
+        say("note", "dry run: nothing was changed")
+    if deadline:
+        joined = f", with all since transaction {deadline.transaction}"
+        when = (
+            f"in {deadline.seconds_left}s{joined * (deadline.transaction != outcome.transaction)}"
+        )
+        say("note", f"this is reverted {when}, unless you run 'napictl confirm'")

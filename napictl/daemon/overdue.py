@@ -1,0 +1,30 @@
+"""The revert of a deadline whose timer was lost."""
+
+from napictl.daemon.reports import Entry, Log, Report
+from napictl.discover.survey import Survey
+from napictl.engine.deadline import revert
+from napictl.errors import Failure
+from napictl.host.base import Host
+from napictl.state.journal import Journal
+
+
+def revert_overdue(host: Host, journal: Journal, report: Report, log: Log) -> None:
+    """Needs the lock. Stands in for a lost timer, where the sandbox lets us do all of its job."""
+    deadline = journal.deadline()
+    if not deadline or deadline.remaining_ns:
+        return
+    try:
+        survey = Survey(host)
+        for transaction in journal.transactions(deadline.transaction):
+            if transaction.namespace != host.namespace:
+                raise Failure("it was made in another network namespace", "")
+            for key in {record.subject for record in transaction.records}:
+                survey.subject(key)  # raises for an app that is out of our reach
+        undone = revert(host, journal, deadline)
+    except Failure as error:
+        message = f"the daemon cannot revert transaction {deadline.transaction}: {error.message}"
+        report.complain("overdue", Failure(message, "if its timer doesn't, run 'napictl undo'"))
+        return
+    if undone and (undone.changes or not journal.deadline()):  # a read-only journal still has it
+        message = f"reverted, as nobody confirmed it: {undone.transaction.command}"
+        log(Entry("warning", "revert", message, changes=undone.changes))

@@ -1,0 +1,240 @@
+"""A round: compare the host with the wanted state, and repair it one subject at a time."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from napictl.changes import Change, grouped, topic
+from napictl.daemon.appearances import Appearances
+from napictl.daemon.backoff import Overwrites, Readings, Retries, Task
+from napictl.daemon.reports import Entry, Log, Report, described, explained
+from napictl.daemon.schedule import SETTLING_S
+from napictl.discover.survey import Survey
+from napictl.engine.compare import advised, compare, still_there
+from napictl.engine.execute import Execution
+from napictl.engine.originals import Originals
+from napictl.engine.profiles import StatePlanner
+from napictl.engine.restore import undo_records
+from napictl.errors import Failure
+from napictl.host.base import Host
+from napictl.kinds.registry import KINDS, kind_of
+from napictl.model import Device, Subject
+from napictl.plan import Plan
+from napictl.profile.model import Profile
+from napictl.state.daemon import BackOff, known_links, save_known_links
+from napictl.state.folder import CannotStore
+from napictl.state.journal import Journal
+from napictl.state.wanted import State
+
+_MAX_ADVICE = 1000
+
+
+class Loop(Protocol):
+    def heartbeat(self) -> None: ...
+
+    def last_event(self, ifindex: int) -> float:
+        """When the kernel last announced a change of this link, on the monotonic clock."""
+
+    def is_wanted_elsewhere(self) -> bool:
+        """Whether the round must end now, as a revert is due."""
+
+
+@dataclass
+class _Round:
+    report: Report
+    originals: Originals
+    began: float
+    readings: Readings = field(default_factory=dict)
+    failed: set[Task] = field(default_factory=set)
+
+
+class Reconciler:
+    def __init__(self, host: Host, journal: Journal, loop: Loop, log: Log, dry_run: bool) -> None:
+        self.repairs = 0
+        self._host = host
+        self._journal = journal
+        self._loop = loop
+        self._log = log
+        self._dry_run = dry_run
+        self._known_links = known_links(journal)
+        self._appearances = Appearances(self._known_links)
+        self._last = _Round(Report(), Originals(journal), -math.inf)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """The wanted state has changed, so whatever was given up on gets another try."""
+        self._overwrites, self.retries = Overwrites(), Retries()
+        self._advised: set[str] = set()
+        self._state_changed = True
+
+    def run(self, state: State, profile: Profile | None, report: Report) -> None:
+        """Needs the lock, unless it is a dry run."""
+        current = _Round(report, Originals(self._journal), time.monotonic())
+        self._overwrites.expire(current.began)
+        report.subjects = {}
+
+        def look() -> tuple[Survey, StatePlanner]:
+            return (survey := Survey(self._host)), StatePlanner(survey, state, profile)
+
+        survey, planner = look()
+        # Each group stands or falls alone: a CPU that is offline must not cost a NIC its timeouts.
+        for group, kinds in grouped(
+            sorted(KINDS, key=lambda k: k.stage), lambda k: k.group
+        ).items():
+            repairs, plan = self.repairs, planner(survey, group)
+            if kinds[0].resets and self._reset_new_devices(current, survey, plan):
+                survey, planner = look()
+                plan = planner(survey, group)
+            report.note_plan(plan, reporting_changes=kinds[0].resets)
+            if not kinds[0].resets:
+                self._keep_group(current, survey, plan, group)
+                if self.repairs != repairs:
+                    survey, planner = look()
+        self.retries.keep_only(current.failed)
+        self._last, self._state_changed = current, False
+
+    def _reset_new_devices(self, current: _Round, survey: Survey, plan: Plan) -> bool:
+        """Returns whether any device may have been reset."""
+        new = {device.key for device in self._appearances.take(survey, plan, self._state_changed)}
+        known = self._appearances.known
+        if (
+            known != self._known_links
+            and not self._dry_run
+            and save_known_links(self._journal, known)
+        ):
+            self._known_links = known
+        for subject, part in self._parts(current, survey, plan, new):
+            try:
+                self._repair(current, survey, subject, part, lambda _: True)
+            except Failure as error:
+                self._log(Entry("warning", "failure", explained(error), subject.name))
+        return bool(new)
+
+    def _keep_group(self, current: _Round, survey: Survey, plan: Plan, group: str) -> None:
+        wanted = [*plan.wanted, *plan.overrides]
+        for kind in (k for k in KINDS if k.group == group and k.published and not self._dry_run):
+            try:  # before any write, so that irqbalance never takes back a new pin
+                kind.publish(self._journal, survey, wanted, None)
+            except CannotStore as error:
+                current.report.complain("failure", error)
+        for key, setting in set(map(topic, wanted)):
+            current.readings[key, setting] = survey.places(plan.subjects[key], setting)
+        for subject, part in self._parts(current, survey, plan, {c.subject for c in plan.changes}):
+            self._keep(current, survey, subject, part, (subject.key, group))
+
+    def _parts(
+        self, current: _Round, survey: Survey, plan: Plan, keys: set[str]
+    ) -> Iterator[tuple[Subject, Plan]]:
+        """What is wanted of each of these subjects, for as long as the round may go on."""
+        if keys and not self._dry_run:
+            with suppress(CannotStore):  # all at once, or the file would be rewritten for each
+                changes = [change for change in plan.changes if change.subject in keys]
+                current.originals.note(survey, undo_records(survey, changes))
+        wanted, overrides = (
+            grouped(items, lambda w: w.subject) for items in (plan.wanted, plan.overrides)
+        )
+        # As `apply` would refuse these their profile, they get their overrides alone.
+        blocked = {obstacle.subject for obstacle in plan.obstacles if not obstacle.pending}
+        for key, subject in plan.subjects.items():
+            if key in keys and not self._loop.is_wanted_elsewhere():
+                yield (
+                    subject,
+                    Plan(wanted=[] if key in blocked else wanted[key], overrides=overrides[key]),
+                )
+
+    def _keep(
+        self, current: _Round, survey: Survey, subject: Subject, part: Plan, task: Task
+    ) -> None:
+        # A link that restarts loses values through nobody's fault, and may have lost its faults.
+        restarted = self._last_event(subject) > self._last.began - SETTLING_S
+        error = None if restarted else self.retries.waiting(task, current.began)
+        if error is None:
+            try:
+                changes = _planned(survey, subject, part).changes
+                withheld = set() if restarted else self._withhold(current, subject, changes)
+                self._repair(current, survey, subject, part, lambda change: change not in withheld)
+                return
+            except Failure as failure:
+                if self._last_event(subject) > current.began:
+                    return  # it changed under our hands, and another round is due
+                error = failure
+                self.retries.failed(task, error, time.monotonic())
+        current.failed.add(task)
+        current.report.complain("failure", error, subject.name)
+
+    def _last_event(self, subject: Subject) -> float:
+        if isinstance(subject, Device) and subject.ifindex:
+            return self._loop.last_event(subject.ifindex)
+        return -math.inf
+
+    def _withhold(self, current: _Round, subject: Subject, changes: list[Change]) -> set[Change]:
+        if self._dry_run:
+            return set()
+        verdict = self._overwrites.judge(changes, self._last.readings, current.began)
+        if any(kind_of(setting).published for setting in verdict.overwritten):
+            self._host.rescan_irqbalance()  # it may have missed the news of the pin
+        for setting in dict.fromkeys(change.setting for change in verdict.withheld):
+            current.report.backoffs.append(BackOff(subject.name, setting))
+            error = Failure(
+                f"{subject.name}: something else keeps overwriting {setting}, "
+                "so the daemon leaves it alone for a while",
+                "'napictl doctor' looks for the usual writers, and 'napictl apply' ends the pause",
+            )
+            current.report.complain("back-off", error, subject.name)
+        return set(verdict.withheld)
+
+    def _repair(
+        self,
+        current: _Round,
+        survey: Survey,
+        subject: Subject,
+        part: Plan,
+        is_allowed: Callable[[Change], bool],
+    ) -> None:
+        """All or nothing, like a transaction, but with nothing for `undo` to take back."""
+
+        def planner(survey: Survey) -> Plan:
+            plan = _planned(survey, subject, part)
+            return replace(plan, changes=list(filter(is_allowed, plan.changes)))
+
+        if not (plan := planner(survey)).changes:
+            return
+        self._advise(advised(plan, survey), subject)
+        if self._dry_run:
+            message = f"{subject.name}: would set {described(plan.changes)}"
+            entry = Entry("info", "dry-run", message, subject.name, tuple(plan.changes))
+            current.report.problems.append(entry)
+            return
+        done = Execution(planner, survey, plan)
+        try:
+            done.run(
+                lambda: current.originals.note(done.survey, done.records), self._loop.heartbeat
+            )
+        except Exception as error:
+            left = done.written
+            with suppress(Failure):
+                left = done.roll_back().left
+            if left and isinstance(error, Failure):
+                error.message += ", and the rollback is incomplete"
+            raise
+        self.repairs += 1
+        for key, setting in set(map(topic, done.written)):
+            current.readings[key, setting] = done.survey.places(done.plan.subjects[key], setting)
+        message = f"{subject.name}: set {described(done.written)}"
+        self._log(Entry("info", "repair", message, subject.name, done.written))
+
+    def _advise(self, plan: Plan, subject: Subject) -> None:
+        if len(self._advised) > _MAX_ADVICE:  # names come and go
+            self._advised.clear()
+        for level, message in plan.notices:
+            if level == "warning" and message not in self._advised:
+                self._advised.add(message)
+                self._log(Entry("warning", "advice", message, subject.name))
+
+
+def _planned(survey: Survey, subject: Subject, part: Plan) -> Plan:
+    subjects = {subject.key: still_there(survey, subject)}
+    return compare(Plan(subjects, part.wanted, part.overrides), survey)

@@ -1,0 +1,121 @@
+"""Checks that what was asked for is in force, and will stay so."""
+
+import shlex
+from collections.abc import Iterator
+
+from napictl.changes import grouped
+from napictl.discover.drivers import keeps_settings, rewrites_affinity
+from napictl.doctor.facts import Facts, suspend_timeout
+from napictl.doctor.finding import Finding
+from napictl.kinds.irq import IRQBALANCE_FIX
+from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
+from napictl.kinds.registry import kind_of
+from napictl.model import APP_KEYS, Device
+
+
+def profiles(facts: Facts) -> Iterator[Finding]:
+    if error := facts.profile_error:
+        yield Finding("profile-invalid", "error", None, error.message, error.hint)
+    for message, hint in dict.fromkeys((error.message, error.hint) for error in facts.obstacles):
+        message = f"a profile cannot be applied: {message}"
+        yield Finding("profile-blocked", "error", None, message, hint)
+    for error in facts.unfinished:
+        yield Finding("transaction-unfinished", "warning", None, error.message, error.hint)
+    for message in facts.unmatched:
+        hint = "mend its match, or add 'optional = true'"
+        yield Finding("profile-unmatched", "warning", None, message, hint)
+
+
+def drift(facts: Facts) -> Iterator[Finding]:
+    for key, changes in grouped(facts.drift, lambda change: change.subject).items():
+        name, is_app = changes[0].name, key.startswith(APP_KEYS)
+        settings = dict.fromkeys(change.setting for change in changes)
+        origins = dict.fromkeys(change.origin or "override" for change in changes)
+        yield Finding(
+            "drift",
+            "warning",
+            None if is_app else name,
+            f"{f'{name} differs' if is_app else 'it differs'} from what was asked for "
+            f"({', '.join(origins)}) in {', '.join(settings)}"
+            + ("; fixing that resets the NIC" * any(kind_of(s).resets for s in settings)),
+            "napictl apply" if is_app else f"napictl apply --device {shlex.quote(name)}",
+        )
+    for name, setting in facts.daemon.backoffs if facts.daemon else ():
+        if name in {change.name for change in facts.drift} | {d.name for d in facts.devices}:
+            yield Finding(
+                "daemon-backing-off",
+                "warning",
+                name if any(device.name == name for device in facts.devices) else None,
+                f"the daemon has paused its repairs of {setting} on {name}, as they don't last",
+                "stop whatever else writes it; 'journalctl -u napictl' has the history",
+            )
+
+
+def competitors(facts: Facts) -> Iterator[Finding]:
+    irqbalance = [service for service in facts.services if service["name"] == "irqbalance"]
+    unruly = any(not service.get("napictl-policy") for service in irqbalance)
+    tuned = any(service["name"] == "tuned" for service in facts.services)
+    for device in facts.devices:
+        pinned = bool(facts.pinned & device.irqs.keys())
+        if unruly and pinned:
+            yield Finding(
+                "irqbalance-competes",
+                "warning",
+                device.name,
+                "irqbalance runs without napictl's policy script, and will move the pinned IRQs",
+                IRQBALANCE_FIX,
+            )
+        elif irqbalance and device.irqs and not pinned and any(map(suspend_timeout, device.napis)):
+            yield Finding(
+                "irqbalance-competes",
+                "info",
+                device.name,
+                "irqbalance may move its IRQs away from the workers, as they are not pinned",
+                "give each queue its worker's CPU with 'napictl pin'",
+            )
+        if tuned and (pinned or _has_own_values(device)):
+            moved = any(
+                c.subject == device.key and kind_of(c.setting).group == "cpus" for c in facts.drift
+            )
+            yield Finding(
+                "tuned-competes",
+                "warning" if moved else "info",
+                device.name,
+                "tuned is running, and its profile may rewrite IRQ affinities, channels and sysfs "
+                "values" + ("; some pins have moved" if moved else ""),
+                "take this device out of the profile that 'tuned-adm active' names, or stop tuned",
+            )
+
+
+def forgetful_drivers(facts: Facts) -> Iterator[Finding]:
+    for device in () if facts.daemon or facts.recorded else facts.devices:
+        lost = []
+        if keeps_settings(device.driver) is not True and _has_own_values(device):
+            lost.append("NAPI values")
+        if rewrites_affinity(device.driver) and facts.pinned & device.irqs.keys():
+            lost.append("pins")
+        if lost:
+            certain = "pins" in lost or keeps_settings(device.driver) is False
+            yield Finding(
+                "settings-not-kept",
+                "info",
+                device.name,
+                f"{device.driver or 'its driver'} {'forgets' if certain else 'may forget'} the "
+                f"{' and '.join(lost)} when the link restarts or its channels change, and no "
+                "daemon is running to put them back",
+                "systemctl enable --now napictl",
+            )
+
+
+def _has_own_values(device: Device) -> bool:
+    """Whether a NAPI differs from the default that a new one would get."""
+    return any(
+        (napi.values.get(setting.name) or 0) != (device.device_wide.get(setting.name) or 0)
+        for napi in device.napis
+        for setting in (DEFER, GRO_FLUSH, SUSPEND)
+    )
+
+
+def gaps(facts: Facts) -> Iterator[Finding]:
+    for what, why, hint in dict.fromkeys(facts.gaps):
+        yield Finding("not-checked", "info", None, f"could not check {what}: {why}", hint)

@@ -1,0 +1,99 @@
+"""The requests of `apply`, and its `--wait`."""
+
+import time
+from collections.abc import Sequence
+
+from napictl.changes import grouped, topic
+from napictl.discover.survey import Survey
+from napictl.engine.compare import Proposal, Request, advised
+from napictl.engine.matching import matching_devices
+from napictl.engine.profiles import StatePlanner
+from napictl.errors import Failure
+from napictl.host.base import Host
+from napictl.plan import Plan
+from napictl.profile.model import Profile
+from napictl.state.wanted import State, profile_name
+from napictl.units import format_duration
+
+# Polled, because nothing announces a NAPI, and many drivers create theirs after the link's event.
+_POLL_S = 0.1
+
+
+def apply(
+    profile: Profile,
+    names: Sequence[str] = (),
+    as_overrides: bool = False,
+    clear_overrides: bool = False,
+    staged: str | None = None,
+) -> Request:
+    """Put the folders' `profile` in force or, `as_overrides`, the values of other files."""
+
+    def request(survey: Survey, before: State) -> Proposal:
+        namespace = survey.host.namespace
+        only = {device.key for device in survey.select(names).devices} if names else None
+        in_scope = survey.covers if only is None else only.__contains__
+        state = before.without(
+            lambda w: in_scope(w.subject) and (clear_overrides or (w.hold and not as_overrides))
+        )
+        if not as_overrides:
+            state = state.applying(namespace, profile.files, only)
+        plan_state = StatePlanner(survey, State() if as_overrides else state, profile, only)
+        cleared = [w for w in before.overrides if clear_overrides and in_scope(w.subject)]
+
+        def planner(survey: Survey) -> Plan:
+            plan = advised(plan_state(survey), survey)
+            covered = set(map(topic, plan.wanted))
+            lost = (w for w in cleared if not w.hold and topic(w) not in covered)
+            for name, items in grouped(lost, lambda item: item.name).items():
+                settings = ", ".join(dict.fromkeys(item.setting for item in items))
+                plan.warn(
+                    f"{name}: no profile covers {settings}; the values stay for now, "
+                    "but nothing brings them back after a restart"
+                )
+            return plan
+
+        def after(plan: Plan) -> State:
+            if as_overrides:
+                return state.overriding(plan.wanted)
+            return (
+                state.holding([profile_name(namespace, staged)], plan.wanted) if staged else state
+            )
+
+        return Proposal(planner, after)
+
+    return request
+
+
+def wait_for_devices(host: Host, profile: Profile, names: Sequence[str], patience_ns: int) -> None:
+    """Wait for all matching devices to work. At the end, one for each section will do."""
+    give_up = time.monotonic_ns() + patience_ns
+    while True:
+        lacking, idle = _missing(Survey(host), profile, names)
+        if not (lacking or idle) or time.monotonic_ns() >= give_up:
+            break
+        time.sleep(_POLL_S)
+    if lacking:
+        raise Failure(
+            f"after waiting {format_duration(patience_ns)}, {lacking[0]}",
+            "wait longer, fix the match, or mark the section optional = true",
+        )
+
+
+def _missing(survey: Survey, profile: Profile, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Required sections with no working device, and idle devices."""
+    lacking, idle = [], []
+    for section in [None] if names else [s for s in profile.devices if not s.optional]:
+        try:
+            devices = (
+                matching_devices(survey, section.match) if section else survey.select(names)
+            )[0]
+        except Failure as error:
+            lacking.append(error.message)
+            continue
+        reasons = [f"{d.name} {d.why_idle.reason}" for d in devices if d.why_idle]
+        idle += reasons
+        if section and not devices:
+            lacking.append(f"{section.place} ({section.match}) matches no device")
+        elif len(reasons) == len(devices):
+            lacking += reasons
+    return lacking, idle

@@ -1,0 +1,119 @@
+"""The requests of `set`, `pin`, `app set` and `reset`. What they ask for must be possible now."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from napictl.changes import EVERY_SLOT, Rule, Wanted, condensed
+from napictl.cpuset import format_list
+from napictl.discover.survey import Selection, Survey
+from napictl.engine.compare import Proposal, Request, add_jobs, advised, compare, still_there
+from napictl.errors import Failure
+from napictl.kinds.registry import inputs
+from napictl.model import NEWER_KERNEL, Device, Stack, Subject
+from napictl.plan import Job, Plan
+from napictl.state.transaction import lasting
+from napictl.state.wanted import State
+
+
+def set_devices(names: Sequence[str], rule: Rule) -> Request:
+    def request(survey: Survey, state: State) -> Proposal:
+        (devices, stacks, _), skipped = usable_devices(survey, names, rule)
+        return overriding([(rule, devices)], state, stacks, skipped)
+
+    return request
+
+
+def set_app(key: str, rule: Rule) -> Request:
+    def request(survey: Survey, state: State) -> Proposal:
+        from napictl.discover.apps import why_no_epoll
+
+        if refusal := why_no_epoll(survey.host, survey.app(key)):
+            raise refusal
+        return overriding([(rule, [survey.app(key)])], state)
+
+    return request
+
+
+def overriding(
+    jobs: Sequence[Job], state: State, stacks: Sequence[Stack] = (), warnings: Iterable[str] = ()
+) -> Proposal:
+    def planner(survey: Survey) -> Plan:
+        plan = Plan(stacks=list(stacks))
+        for warning in warnings:
+            plan.warn(warning)
+        add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
+        compare(plan, survey).raise_if_blocked(even_if_pending=True)
+        return advised(plan, survey)
+
+    return Proposal(planner, lambda plan: state.overriding(plan.wanted))
+
+
+def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Selection, list[str]]:
+    """The named devices; of a stack's ports, those that can take the rule, if any can."""
+    selection = survey.select(names)
+    reasons = {
+        device.key: f"left out: {device.name} {reason}"
+        for device in selection.devices
+        if device.key not in selection.named and (reason := _unfit(device, rule))
+    }
+    if len(reasons) == len(selection.devices):
+        reasons = {}
+    devices = tuple(device for device in selection.devices if device.key not in reasons)
+    if rule.napis is not None:
+        _require_napis(survey, rule, devices)
+    return selection._replace(devices=devices), list(reasons.values())
+
+
+def _unfit(device: Device, rule: Rule) -> str | None:
+    if idle := device.why_idle:
+        return idle.reason
+    return next(filter(None, (source.unfit(rule, device) for source in inputs())), None)
+
+
+def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> None:
+    """Each id that --napi names must belong to one of the devices."""
+    if not survey.kernel.per_napi:
+        raise Failure("this kernel cannot set a single NAPI", f"drop --napi, or {NEWER_KERNEL}")
+    present = {napi.id for device in devices for napi in device.napis}
+    named = {napi for device in devices for napi in device.named_napis(rule.napis)}
+    if named - present or not named:
+        names = " ".join(device.name for device in devices)
+        raise Failure(
+            f"{names}: there is no NAPI {format_list(named - present) or 'in that list'}",
+            f"ids change when a link restarts; 'napictl show {names}' lists the present ones",
+        )
+
+
+def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> Request:
+    """The originals become holds: above the daemon's profiles, until the next plain `apply`."""
+
+    def request(survey: Survey, state: State) -> Proposal:
+        originals = read_originals()  # only now, under the lock
+        stacks: Sequence[Stack] = ()
+        subjects: Sequence[Subject]
+        if names:
+            subjects, stacks, _ = survey.select(names)
+        else:
+            known = dict.fromkeys(item.subject for item in (*originals, *state.overrides))
+            subjects = [subject for key in known if (subject := survey.subject(key))]
+        keys = {subject.key for subject in subjects}
+        # The last one wins, and where several slots name one place, the first is the original.
+        newest_first = (item for item in reversed(originals) if item.subject in keys)
+        wanted = condensed(sorted(newest_first, key=lambda item: item.slot != EVERY_SLOT))
+
+        def planner(survey: Survey) -> Plan:
+            plan = Plan({s.key: still_there(survey, s) for s in subjects}, stacks=list(stacks))
+            plan.overrides = wanted
+            compare(plan, survey)
+            plan.wanted, plan.overrides = wanted, []
+            for subject in (plan.subjects[key] for key in dict.fromkeys(w.subject for w in wanted)):
+                if isinstance(subject, Device) and subject.why_idle and survey.kernel.per_napi:
+                    plan.warn(
+                        f"{subject.name} {subject.why_idle.reason}; "
+                        "reset it again once it has some, unless the daemon runs"
+                    )
+            return plan
+
+        after = state.without(lambda item: item.subject in keys).overriding(lasting(wanted), True)
+        return Proposal(planner, lambda _: after, tuple(sorted(keys)))
+
+    return request

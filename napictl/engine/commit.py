@@ -1,0 +1,219 @@
+"""One transaction: lock, plan, record, write, read back; on any failure, roll back."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from napictl import signals
+from napictl.changes import EVERY_SLOT, Change, Incomplete, grouped, topic, writes_among
+from napictl.discover.survey import Survey
+from napictl.engine.compare import Planner, Proposal, Request
+from napictl.engine.deadline import revert, revert_if_overdue
+from napictl.engine.execute import Execution
+from napictl.engine.originals import Originals
+from napictl.engine.undo import end_deadline, publish_difference
+from napictl.errors import Failure
+from napictl.host.base import Host
+from napictl.kinds.registry import kind_of
+from napictl.plan import Plan
+from napictl.state.folder import CannotStore
+from napictl.state.journal import Journal
+from napictl.state.transaction import Deadline, Transaction
+from napictl.state.wanted import State
+
+
+class Terms(NamedTuple):
+    command: str  # as `status` shows it
+    revert_after_ns: int | None = None
+    shares_deadline: bool = True  # with other commands, before or after
+
+
+class Outcome(NamedTuple):
+    plan: Plan  # the first one, with the notices of all
+    changes: list[Change]
+    survey: Survey  # after the changes
+    transaction: int | None = None
+    deadline: Deadline | None = None
+
+
+def rehearse(host: Host, request: Request, state: State) -> Outcome:
+    survey = Survey(host)
+    plan = _checked(request(survey, state).planner)(survey)
+    return Outcome(plan, plan.changes, survey)
+
+
+def commit(
+    host: Host,
+    journal: Journal,
+    request: Request,
+    terms: Terms,
+    arrived: signals.Deferred | None = None,
+) -> Outcome:
+    """A caller that defers signals itself, to finish its report, passes them as `arrived`."""
+    arrived = arrived or signals.Deferred()
+    with journal.lock(check=arrived.check):
+        overdue = revert_if_overdue(host, journal)
+        if overdue and (stuck := journal.deadline()):
+            journal.save_deadline(stuck)  # raises why the revert could not be noted
+        survey = Survey(host)
+        before = journal.state().without(lambda item: survey.has_ended(item.subject))
+        change = _Commit(journal, survey, before, request(survey, before), terms)
+        if overdue:
+            change.plan.warn(f"first reverted, as overdue: {overdue.transaction.command}")
+        with signals.deferred(arrived):
+            return change.run(arrived)
+
+
+def _checked(planner: Planner) -> Planner:
+    def plan_or_raise(survey: Survey) -> Plan:
+        plan = planner(survey)
+        plan.raise_if_blocked()
+        return plan
+
+    return plan_or_raise
+
+
+class _Commit:
+    def __init__(
+        self, journal: Journal, survey: Survey, before: State, proposal: Proposal, terms: Terms
+    ) -> None:
+        self._journal = journal
+        self._proposal = proposal
+        self._terms = terms
+        self._transaction = Transaction(
+            id=max(journal.numbers(), default=0) + 1,
+            command=terms.command,
+            time=int(time.time()),
+            namespace=survey.host.namespace,
+            before=before,
+            resets=proposal.resets,
+        )
+        self._deadline = self._earlier_deadline = journal.deadline()
+        self._joined = journal.transactions(self._deadline.transaction) if self._deadline else []
+        self._require_room_under_deadline()
+        planner = _checked(proposal.planner)
+        self.plan = planner(survey)
+        self._execution = Execution(planner, survey, self.plan)
+        self._originals = Originals(journal)
+        self._stored: State | None = None
+
+    def _require_room_under_deadline(self) -> None:
+        deadline, terms = self._deadline, self._terms
+        if not deadline or self._proposal.resets:
+            return
+        hint = "first keep it with 'napictl confirm', or take it back with 'napictl undo'"
+        here = all(t.namespace == self._transaction.namespace for t in self._joined)
+        if here and deadline.joinable and terms.shares_deadline:
+            if terms.revert_after_ns:
+                return
+            hint += "; with --revert-after, this command joins it"
+        raise Failure(
+            f"transaction {deadline.transaction} is unconfirmed, "
+            f"and will be reverted in {deadline.seconds_left}s",
+            hint,
+        )
+
+    def run(self, arrived: signals.Deferred) -> Outcome:
+        execution, plan, transaction = self._execution, self.plan, self._transaction
+        transaction.fixes = self._fixes()
+        if (
+            plan.changes
+            or transaction.fixes
+            or not self._after().wants_the_same(transaction.before)
+        ):
+            try:
+                execution.run(self._record, arrived.check)
+                if self._stored != self._after():
+                    self._record()
+            except Exception as error:
+                self._roll_back(error)
+                raise
+            self._journal.finish(transaction.id)
+        else:
+            self._journal.touch()  # so that the daemon tries again what it had given up
+            return Outcome(plan, [], execution.survey, deadline=self._shown_deadline())
+        plan.notices += [n for n in execution.plan.notices if n not in plan.notices]
+        plan.obstacles = execution.plan.obstacles
+        for kind, changes in grouped(execution.written, lambda c: kind_of(c.setting)).items():
+            kind.confirm(plan, execution.survey.host, changes)
+        number = self._end_needless_deadline()
+        return Outcome(plan, execution.written, execution.survey, number, self._shown_deadline())
+
+    def _shown_deadline(self) -> Deadline | None:
+        return self._deadline if self._terms.revert_after_ns else None
+
+    def _after(self) -> State:
+        return replace(self._proposal.state(self._execution.plan), transaction=self._transaction.id)
+
+    def _fixes(self) -> tuple[tuple[str, ...], ...]:
+        """What unfinished transactions left half set, and this one sets anew."""
+        wanted = {(*topic(item), item.slot) for item in self.plan.wanted}
+        unfinished = self._journal.unfinished(locked_by_us=True)
+        touched = grouped((r for t in unfinished for r in writes_among(t.records)), topic)
+        return tuple(
+            key
+            for key, records in touched.items()
+            if (*key, EVERY_SLOT) in wanted or all((*key, r.slot) in wanted for r in records)
+        )
+
+    def _record(self) -> None:
+        journal, execution, transaction = self._journal, self._execution, self._transaction
+        after = self._after()
+        transaction.records = execution.records
+        transaction.profiles = after.changed_profiles(transaction.before)
+        journal.begin(transaction)
+        self._originals.note(execution.survey, execution.records)
+        if self._stored is None and self._terms.revert_after_ns:
+            self._arm(time.monotonic_ns() + self._terms.revert_after_ns)
+        if after != self._stored:
+            journal.save_state(after)
+        self._stored = after
+        # Before the writes, so that irqbalance never takes back a new pin.
+        publish_difference(journal, execution.survey, transaction, after)
+
+    def _arm(self, due_ns: int) -> None:
+        """A command that joins never puts the deadline off."""
+        from napictl.host import timer
+
+        fresh = Deadline(
+            self._transaction.id, os.urandom(6).hex(), due_ns, self._terms.shares_deadline
+        )
+        deadline = self._deadline or fresh
+        self._deadline = deadline._replace(deadline_ns=min(due_ns, deadline.deadline_ns))
+        self._journal.save_deadline(self._deadline)
+        timer.arm(self._deadline.token, self._deadline.deadline_ns)
+
+    def _end_needless_deadline(self) -> int:
+        """Once all that is unconfirmed has been reset, there is nothing to wait for."""
+        if self._deadline and self._proposal.resets:
+            unconfirmed = {record.subject for t in self._joined for record in t.records}
+            if unconfirmed <= {key for t in (*self._joined, self._transaction) for key in t.resets}:
+                revert(self._execution.survey.host, self._journal, self._deadline)
+        return max(self._journal.numbers(), default=self._transaction.id)
+
+    def _roll_back(self, cause: Exception) -> None:
+        journal, transaction = self._journal, self._transaction
+        message = cause.message if isinstance(cause, Failure) else repr(cause)
+        try:
+            restored = self._execution.roll_back()
+            left, reasons = restored.left, restored.reasons
+            with suppress(CannotStore):
+                publish_difference(journal, restored.survey, transaction, self._after(), back=True)
+        except Failure as error:  # the host can't even be read
+            left, reasons = self._execution.written, [error.message]
+        if left:  # the record stays for `undo`, and so does its deadline
+            raise Incomplete(
+                "; ".join([message, "the rollback is incomplete", *reasons[:1]]),
+                "fix the cause, then run 'napictl undo'",
+                left,
+            ) from None
+        with suppress(CannotStore):
+            journal.pop([transaction.id], transaction.before)
+            if self._deadline and not self._earlier_deadline:
+                end_deadline(journal, self._deadline)
+            elif self._deadline != self._earlier_deadline:
+                journal.save_deadline(self._earlier_deadline)
+        if isinstance(cause, Failure) and self._execution.written:
+            cause.message += "; all changes were rolled back"

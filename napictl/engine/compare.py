@@ -1,0 +1,86 @@
+"""From rules to wanted values, and from those to the changes that differ from what is there."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from napictl.changes import EVERY_SLOT, Change, Place, Wanted, grouped, winners
+from napictl.discover.survey import Survey
+from napictl.errors import Failure
+from napictl.kinds.registry import KINDS, inputs, kind_of, unclaimed
+from napictl.model import Subject
+from napictl.plan import Job, Plan
+from napictl.state.wanted import State
+
+# It is asked again after each stage of writes. It holds its subjects by key, so a rename midway
+# doesn't disturb it.
+Planner = Callable[[Survey], Plan]
+
+
+class Proposal(NamedTuple):
+    planner: Planner
+    state: Callable[[Plan], State]  # what is wanted once the plan is carried out
+    resets: tuple[str, ...] = ()  # the subjects of a `reset`
+
+
+# A command. It resolves names once, under the lock.
+Request = Callable[[Survey, State], Proposal]
+
+
+def still_there(survey: Survey, subject: Subject) -> Subject:
+    if present := survey.subject(subject.key):
+        return present
+    raise Failure(f"{subject.name} vanished", "run the command again once it is back")
+
+
+def add_jobs(plan: Plan, survey: Survey, jobs: Sequence[Job], group: str | None = None) -> None:
+    known = {option.name for source in inputs() for option in source.options}
+    for rule, subjects in jobs:
+        plan.subjects.update((subject.key, subject) for subject in subjects)
+        for name in rule.options.keys() - known:
+            raise unclaimed(name)
+    for source in inputs():
+        if group in (None, source.group):
+            source.want(plan, survey, jobs)
+
+
+def compare(plan: Plan, survey: Survey) -> Plan:
+    """Fill in the changes, or why they can't be made."""
+    asked, overrides = (
+        grouped(items, lambda w: w.subject) for items in (plan.wanted, plan.overrides)
+    )
+    for key, subject in plan.subjects.items():
+        fresh, kept = (grouped(items[key], lambda w: w.setting) for items in (asked, overrides))
+        for kind, settings in grouped({**fresh, **kept}, kind_of).items():
+            changes: list[Change] = []
+            for setting in settings:
+                places = survey.places(subject, setting)
+                if surviving := _surviving(fresh[setting]):
+                    kind.check(plan, subject, surviving, places)
+                changes += _differences(subject, places, fresh[setting] + kept[setting])
+            kind.review(plan, survey, subject, by_address(changes))
+    return plan
+
+
+def advised(plan: Plan, survey: Survey) -> Plan:
+    for kind in KINDS:
+        kind.advise(plan, survey)
+    return plan
+
+
+def by_address(changes: Iterable[Change]) -> list[Change]:
+    """One address's changes next to each other, so that they are written in one step."""
+    groups = grouped(changes, lambda change: (change.subject, change.address))
+    return [change for group in groups.values() for change in group]
+
+
+def _surviving(wanted: list[Wanted]) -> list[Wanted]:
+    """A value for every slot ends all before it."""
+    last = max((i for i, item in enumerate(wanted) if item.slot == EVERY_SLOT), default=0)
+    return [item for item in wanted[last:] if item.value is not None]
+
+
+def _differences(subject: Subject, places: list[Place], wanted: list[Wanted]) -> Iterable[Change]:
+    for (address, slots, old), (_, _, setting, _, new, origin, _) in winners(places, wanted):
+        assert old is not None and new is not None
+        if not kind_of(setting).accepts(setting, new, old):
+            yield Change(subject.key, subject.name, setting, slots[0], address, old, new, origin)

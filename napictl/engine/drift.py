@@ -1,0 +1,55 @@
+"""How the host differs from the profile folders and the overrides, for those that only look."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from napictl.discover.survey import Survey
+from napictl.engine.compare import advised
+from napictl.engine.profiles import StatePlanner
+from napictl.errors import Failure
+from napictl.plan import Plan
+from napictl.profile.load import load_profile
+from napictl.profile.model import Profile
+from napictl.state.journal import Journal
+from napictl.state.transaction import Deadline
+from napictl.state.wanted import State
+
+
+def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Sequence[str]) -> Plan:
+    """What the daemon would change after a reload."""
+    if folders:
+        state = state.adopting(survey.host.namespace, folders.files)
+    only = {device.key for device in survey.select(names).devices} if names else None
+    planner = StatePlanner(survey, state, only=only)
+    plan = advised(planner(survey), survey)
+    plan.overrides[:0] = [item for item in state.held_values if planner.in_scope(item.subject)]
+    for name in state.held_files(survey.host.namespace):
+        plan.note(f"{name} was taken back or staged, so only 'napictl apply' reads it again")
+    return plan
+
+
+class Drift(NamedTuple):
+    plan: Plan
+    state: State
+    deadline: Deadline | None
+    unfinished: list[Failure]
+    profile_error: Failure | None  # then the plan is for the profiles in force
+    journal_error: Failure | None  # then it is without overrides
+
+
+def read_drift(survey: Survey, journal: Journal, names: Sequence[str] = ()) -> Drift:
+    """A broken part is reported and takes no other with it: looking matters most then."""
+    folders, state, profile_error, journal_error = None, State(), None, None
+    deadline, unfinished = None, []
+    try:
+        folders = load_profile()
+    except Failure as error:
+        profile_error = error
+    try:
+        state = journal.state().without(lambda item: survey.has_ended(item.subject))
+        deadline = journal.deadline()
+        unfinished = journal.unfinished_complaints()
+    except Failure as error:
+        journal_error = error
+    plan = plan_drift(survey, state, folders, names)
+    return Drift(plan, state, deadline, unfinished, profile_error, journal_error)

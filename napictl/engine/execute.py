@@ -1,0 +1,145 @@
+"""Write, read back, roll back. Every change goes through here."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from napictl.changes import EVERY_SLOT, Change, topic
+from napictl.discover.survey import Survey
+from napictl.engine.compare import Planner
+from napictl.engine.restore import Restoration, born_of_resets, plan_restoration, undo_records
+from napictl.errors import Failure
+from napictl.host.base import Host
+from napictl.kinds.registry import kind_of, setting_of
+from napictl.plan import Plan
+
+_SETTLE_PATIENCE_S = 10.0
+
+Slot = tuple[str, str, str]  # with its subject and setting
+
+
+class Restored(NamedTuple):
+    changes: list[Change]
+    left: list[Change]  # from the value that should be there to the one that is
+    reasons: list[str]
+    gone: dict[str, list[Change]]
+    survey: Survey
+
+
+class Execution:
+    """Carries out a plan in stages, and plans again after each, as places come and go."""
+
+    def __init__(self, planner: Planner, survey: Survey, plan: Plan) -> None:
+        self.survey = survey
+        self.plan = plan
+        self.written: list[Change] = []
+        self.records: list[Change] = []
+        self._planner = planner
+        self._unwritten: set[Slot] = set()
+
+    def run(self, before_stage: Callable[[], None], check: Callable[[], None]) -> None:
+        """`before_stage` must store `records`. `check` raises to stop between two writes."""
+        attempted: set[Slot] = set()
+        while stage := _next_stage(self.plan.changes, attempted):
+            self._unwritten = set(map(_slot, stage))
+            self.records += undo_records(self.survey, stage)
+            before_stage()
+            for batch in _batches(stage):
+                check()
+                self._unwritten -= set(map(_slot, batch))
+                _write(self.survey.host, batch)
+                self.written += batch
+            self.survey = _survey_after(stage, self.survey)
+            _verify(self.survey, stage)
+            self.plan = self._planner(self.survey)
+        check()
+
+    def roll_back(self) -> Restored:
+        skipped = self._unwritten | {(key, name, EVERY_SLOT) for key, name, _ in self._unwritten}
+        records = [r for r in self.records if r.new is None or _slot(r) not in skipped]
+        return restore(self.survey.again(), records)
+
+
+def restore(survey: Survey, records: Sequence[Change]) -> Restored:
+    """Put back all that can be, whatever fails, and read back what is left."""
+    done, errors = [], []
+    way = Restoration([], [], [], {})
+    # A driver may remember the values of queues that a reset takes away, so those come first.
+    for part in filter(None, (born_of_resets(records), records)):
+        attempted: set[Slot] = set()
+        while stage := _next_stage((way := plan_restoration(survey, part)).changes, attempted):
+            for batch in _batches(stage):
+                try:
+                    _write(survey.host, batch)
+                    done += batch
+                except Failure as error:
+                    errors.append(error.message)
+            survey = _survey_after(stage, survey)
+    left = [c._replace(old=c.new, new=c.old) for c in way.changes if c.new is not None]
+    reasons = list(dict.fromkeys([*errors, *way.reasons]))
+    return Restored(done, left + way.unreachable, reasons, way.gone, survey)
+
+
+def _slot(change: Change) -> Slot:
+    return change.subject, change.setting, change.slot
+
+
+def _next_stage(changes: list[Change], attempted: set[Slot]) -> list[Change]:
+    """Adds what it returns to `attempted`."""
+    waiting = [change for change in changes if _slot(change) not in attempted]
+    lowest = min((kind_of(change.setting).stage for change in waiting), default=0)
+    stage = [change for change in waiting if kind_of(change.setting).stage == lowest]
+    if resetting := next((c for c in stage if kind_of(c.setting).resets), None):
+        stage = [change for change in stage if change.subject == resetting.subject]
+    attempted.update(map(_slot, stage))
+    return stage
+
+
+def _batches(stage: list[Change]) -> Iterator[list[Change]]:
+    runs = groupby(stage, lambda change: (change.subject, change.address, kind_of(change.setting)))
+    return (list(batch) for _, batch in runs)
+
+
+def _write(host: Host, batch: list[Change]) -> None:
+    kind = kind_of(batch[0].setting)
+    values = {change.setting: change.new for change in batch if change.new is not None}
+    try:
+        kind.write(host, batch[0].address, values)
+    except OSError as error:
+        raise kind.explain(error, batch[0], ", ".join(values)) from None
+
+
+def _survey_after(stage: list[Change], before: Survey) -> Survey:
+    give_up = time.monotonic() + _SETTLE_PATIENCE_S
+    written = {(change.subject, kind_of(change.setting)) for change in stage}
+    while True:
+        survey = before.again()
+        pairs = ((kind, before.subject(key), survey.subject(key)) for key, kind in written)
+        settled = all(kind.has_settled(old, new) for kind, old, new in pairs if old and new)
+        if settled or time.monotonic() > give_up:
+            return survey
+        time.sleep(0.1)
+
+
+def _verify(survey: Survey, stage: list[Change]) -> None:
+    found = {
+        (key, setting, place.address): place.value
+        for key, setting in set(map(topic, stage))
+        if (subject := survey.subject(key))
+        for place in survey.places(subject, setting)
+    }
+    for change in stage:
+        kind, value = kind_of(change.setting), found.get((*topic(change), change.address))
+        if value is None and not kind.transient:
+            raise Failure(
+                f"{change.name} was removed or restarted while it was being changed",
+                "run the command again once it has settled",
+            )
+        assert change.new is not None
+        if value is not None and not kind.accepts(change.setting, change.new, value):
+            wanted, got = map(setting_of(change.setting).format, (change.new, value))
+            raise Failure(
+                f"{change.name}: {change.setting} was set to {wanted}, but reads back as {got}",
+                "something else is writing it too; 'napictl doctor' looks for the usual ones",
+            )

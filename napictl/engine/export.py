@@ -1,0 +1,73 @@
+"""The present state as the sections of a profile."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from napictl.changes import EVERY_SLOT
+from napictl.discover.survey import Survey
+from napictl.kinds.base import Section
+from napictl.kinds.registry import inputs
+from napictl.model import APP_KEYS, Device
+from napictl.profile.load import parse_profile
+from napictl.settings import Value
+from napictl.state.wanted import ALL_DEVICES, State
+
+Match = dict[str, str]
+
+
+class Export(NamedTuple):
+    devices: list[tuple[Match, Section]]
+    apps: list[dict[str, Value]]
+    omissions: list[str]  # besides those of the devices
+
+
+def export(survey: Survey, devices: Sequence[Device], state: State) -> Export:
+    sections = []
+    for match, device in matches_for(survey, devices):
+        section = Section({}, defaultdict(dict), [])
+        if idle := device.why_idle:
+            section.omissions.append(f"{device.name} {idle.reason}")
+        for source in inputs():
+            source.export(section, survey, device)
+        sections.append((match, section))
+    return Export(sections, *_apps(survey, state))
+
+
+def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[Match, Device]]:
+    """A VF's name changes when it returns, so it goes by the synthetic NIC in front of it."""
+    fronts = {
+        lower.key: link
+        for link in survey.links.values()
+        if link.bus_path and link.kind is None
+        for lower in survey.stacks.lowers(link)
+    }
+    hidden = {fronts[device.key].key for device in devices if device.key in fronts}
+    return [
+        (_match(device, fronts.get(device.key, device).name), device)
+        for device in devices
+        if device.key not in hidden
+    ]
+
+
+def _match(device: Device, name: str) -> Match:
+    literal = "".join(f"[{c}]" if c in "*?[" else c for c in name)
+    return {"pci": name} if device.passed_through else {"name": literal}
+
+
+def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[str]]:
+    """What is wanted of each unit, which a restart may have taken from its processes."""
+    units: dict[str, dict[str, Value]] = defaultdict(dict)
+    for section in parse_profile(state.files_in_force(survey.host.namespace)[ALL_DEVICES]).apps:
+        units[section.unit] |= section.rule.options
+    omissions = []
+    for item in (item for item in state.overrides if item.subject.startswith(APP_KEYS)):
+        kind, _, unit = item.subject.partition(":")
+        if item.hold:  # it was reset
+            units[unit].pop(item.setting, None)
+        elif kind == "unit" and item.slot == EVERY_SLOT and item.value is not None:
+            units[unit][item.setting] = item.value
+        elif not survey.has_ended(item.subject):
+            omissions.append(f"{item.name} was set by its PID, and a profile can name only a unit")
+    apps = [{"unit": unit, **values} for unit, values in units.items() if values]
+    return apps, list(dict.fromkeys(omissions))

@@ -1,0 +1,46 @@
+"""The values from before napictl first changed them. Every writer notes them, the daemon too."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from napictl.changes import EVERY_SLOT, Change, Wanted, grouped, old_values, slots_of, topic
+from napictl.discover.survey import Survey
+from napictl.kinds.registry import kind_of
+from napictl.state.journal import Journal
+
+
+class Originals:
+    """Good for as long as the lock is held."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    @cached_property
+    def _known(self) -> dict[tuple[str, str], set[str]]:
+        stored = grouped(self._journal.originals(), topic)
+        return {key: {item.slot for item in items} for key, items in stored.items()}
+
+    def note(self, survey: Survey, records: Sequence[Change]) -> None:
+        if new := list(filter(self._is_new, old_values(records))):
+            stored = _lasting(self._journal.originals(), survey, set(map(topic, new)))
+            self._journal.save_originals([*stored, *new])
+            del self._known
+
+    def _is_new(self, item: Wanted) -> bool:
+        """After a first change, a value found everywhere may be one of ours."""
+        slots = self._known.get(topic(item))
+        return not slots or not ({item.slot, EVERY_SLOT} & slots or item.slot == EVERY_SLOT)
+
+
+def _lasting(stored: list[Wanted], survey: Survey, at_hand: set[tuple[str, str]]) -> list[Wanted]:
+    """Without removed links and exited workers, which would pile up for ever."""
+    living = {
+        (key, setting): {EVERY_SLOT, *slots_of(survey.places(subject, setting))}
+        for key, setting in at_hand
+        if kind_of(setting).transient and (subject := survey.subject(key))
+    }
+    return [
+        item
+        for item in stored
+        if not survey.has_ended(item.subject) and item.slot in living.get(topic(item), (item.slot,))
+    ]

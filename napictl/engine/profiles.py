@@ -1,0 +1,133 @@
+"""What the wanted state asks of a host now. What is absent may come later."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from napictl.changes import Wanted, grouped
+from napictl.discover.stacks import NoPorts
+from napictl.discover.survey import Survey
+from napictl.engine.compare import add_jobs, compare, still_there
+from napictl.engine.matching import matching_devices
+from napictl.errors import Failure
+from napictl.kinds.registry import KINDS, inputs, kind_of
+from napictl.model import Device
+from napictl.plan import Job, Obstacle, Plan
+from napictl.profile.load import parse_profile
+from napictl.profile.model import DeviceSection, Profile
+from napictl.state.journal import Journal
+from napictl.state.wanted import ALL_DEVICES, State
+
+
+@dataclass
+class _Matches:
+    """One profile's sections, with the subjects that they mean."""
+
+    serves: Callable[[str], bool]
+    jobs: list[Job] = field(default_factory=list)
+    findings: Plan = field(default_factory=Plan)  # its stacks, obstacles and unmatched sections
+
+
+class StatePlanner:
+    """Its plans carry their obstacles; the caller decides which are fatal."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        state: State,
+        profile: Profile | None = None,
+        only: set[str] | None = None,
+        apps: bool = True,
+    ) -> None:
+        """`profile` replaces those in force, and `only` narrows it to these devices' keys."""
+        self._whole = only is None
+        self.in_scope: Callable[[str], bool] = survey.covers if only is None else only.__contains__
+        self._overrides = [item for item in state.overrides if self.in_scope(item.subject)]
+        stored = {} if profile else state.files_in_force(survey.host.namespace)
+        in_force = {key: parse_profile(files) for key, files in stored.items()}
+        in_force.setdefault(ALL_DEVICES, profile or Profile())
+        self._matches = []
+        for keys in grouped(in_force, lambda key: in_force[key].files).values():
+            matches = _Matches(self._serving(set(keys), in_force))
+            for section in in_force[keys[0]].devices:
+                _match_devices(matches, survey, section)
+            for app in in_force[keys[0]].apps if apps and self._whole and not keys[0] else ():
+                try:
+                    matches.jobs.append((app.rule, [survey.app(f"unit:{app.unit}")]))
+                except Failure as error:
+                    matches.findings.obstacles.append(Obstacle(f"unit:{app.unit}", error))
+            self._matches.append(matches)
+
+    def _serving(self, keys: set[str], in_force: Mapping[str, Profile]) -> Callable[[str], bool]:
+        return lambda key: self.in_scope(key) and (key if key in in_force else ALL_DEVICES) in keys
+
+    def __call__(self, survey: Survey, group: str | None = None) -> Plan:
+        return compare(self.wanted(survey, group), survey)
+
+    def wanted(self, survey: Survey, group: str | None = None) -> Plan:
+        """A plan without its changes; with `group`, for that group of kinds alone."""
+        plan = Plan()
+        if self._whole:
+            plan.stacks = self._matches[0].findings.stacks
+            plan.unmatched = self._matches[0].findings.unmatched
+        for matches in self._matches:
+            # Every port is planned, served or not, as each takes its share of a CPU list.
+            part, serves = Plan(obstacles=list(matches.findings.obstacles)), matches.serves
+            jobs = [
+                (rule, [still_there(survey, s) if serves(s.key) else s for s in subjects])
+                for rule, subjects in matches.jobs
+            ]
+            add_jobs(part, survey, jobs, group)
+            plan.subjects |= {key: subject for key, subject in part.subjects.items() if serves(key)}
+            plan.wanted += [item for item in part.wanted if serves(item.subject)]
+            plan.obstacles += [obstacle for obstacle in part.obstacles if serves(obstacle.subject)]
+            plan.notices += [notice for notice in part.notices if notice not in plan.notices]
+        overrides = [w for w in self._overrides if group in (None, kind_of(w.setting).group)]
+        _add_overrides(plan, survey, overrides)
+        return plan
+
+
+def _match_devices(matches: _Matches, survey: Survey, section: DeviceSection) -> None:
+    findings, why = matches.findings, ""
+    try:
+        devices, stacks = matching_devices(survey, section.match)
+    except NoPorts as error:
+        devices, stacks, why = [], [], f": {error.message}"
+    except Failure as error:
+        findings.obstacles.append(Obstacle(section.place, error))
+        return
+    if not devices and not section.optional:
+        findings.unmatched.append(f"{section.place} ({section.match}) matches no device{why}")
+    findings.stacks += [stack for stack in stacks if stack not in findings.stacks]
+    for rule in section.rules:
+        matches.jobs += _jobs_beneath_stack((rule, devices)) if stacks else [(rule, devices)]
+
+
+def _jobs_beneath_stack(job: Job) -> list[Job]:
+    """A bridge's veth and tap ports take its NAPI values, but have nothing to pin."""
+    rule, ports = job
+    jobs: list[Job] = []
+    for source in inputs():
+        own = {s.name: rule.options[s.name] for s in source.options if s.name in rule.options}
+        fit = [d for d in ports if isinstance(d, Device) and not source.unfit(rule, d)]
+        jobs.append((rule._replace(options=own), fit or ports))
+    return jobs
+
+
+def _add_overrides(plan: Plan, survey: Survey, overrides: Sequence[Wanted]) -> None:
+    for key, items in grouped(overrides, lambda item: item.subject).items():
+        try:
+            subject = survey.subject(key)
+        except Failure as error:
+            plan.obstacles.append(Obstacle(key, error, pending=True))
+            continue
+        if subject:
+            plan.subjects[key] = subject
+            plan.overrides += [item._replace(name=subject.name) for item in items]
+
+
+def publish(journal: Journal, survey: Survey, state: State, only: set[str] | None) -> None:
+    """Tell other programs, as irqbalance, what the state wants."""
+    planner = StatePlanner(survey, state, only=only, apps=False)
+    for kind in (kind for kind in KINDS if kind.published):
+        plan = planner.wanted(survey, kind.group)
+        kind.publish(journal, survey, [*plan.wanted, *plan.overrides], only)

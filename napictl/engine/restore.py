@@ -1,0 +1,127 @@
+"""Undo records, and the way back from them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from napictl.changes import (
+    EVERY_SLOT,
+    Address,
+    Change,
+    Place,
+    grouped,
+    slots_of,
+    topic,
+    writes_among,
+)
+from napictl.discover.survey import Survey
+from napictl.engine.compare import by_address
+from napictl.errors import Failure
+from napictl.kinds.registry import KINDS, kind_of
+from napictl.model import App, Device, Subject
+
+_TO_COME = Address()
+
+
+class Restoration(NamedTuple):
+    changes: list[Change]
+    unreachable: list[Change]  # records that can be neither checked nor written at present
+    reasons: list[str]
+    gone: dict[str, list[Change]]  # the records of subjects that no longer exist, by name
+
+
+def undo_records(survey: Survey, changes: Sequence[Change]) -> list[Change]:
+    """The changes, and what else it takes to reverse them."""
+    records: list[Change] = []
+    for key, own in grouped(changes, lambda change: change.subject).items():
+        subject = survey.subject(key)
+        assert subject
+        records += _wiped(survey, subject, own)
+        for setting, group in grouped(own, lambda change: change.setting).items():
+            places = survey.places(subject, setting)
+            if kind_of(setting).transient:  # a shared place may outlive the holder that names it
+                aliases = {place.slots[0]: place.slots[1:] for place in places}
+                records += [
+                    c._replace(slot=s, address=_TO_COME) for c in group for s in aliases[c.slot]
+                ]
+            # A uniform change of everything can also be taken back from NAPIs and workers to come.
+            uniform = len({(change.old, change.new) for change in group}) == 1
+            if uniform and group[0].slot != EVERY_SLOT and len(group) == len(places):
+                records.append(group[0]._replace(slot=EVERY_SLOT, address=_TO_COME))
+    return [*records, *changes]
+
+
+def _wiped(survey: Survey, subject: Subject, changes: list[Change]) -> Iterator[Change]:
+    changed = {kind_of(change.setting) for change in changes}
+    reset = any(kind.resets for kind in changed)
+    for kind in (kind for kind in KINDS if isinstance(subject, kind.applies_to)):
+        everything = reset and not kind.resets
+        if everything or (addresses := set(kind.wiped_by(survey, subject, changes))):
+            for setting in (setting.name for setting in kind.settings):
+                for address, (slot, *_), value in survey.places(subject, setting):
+                    if value is not None and (everything or address in addresses):
+                        yield Change(subject.key, subject.name, setting, slot, address, value, None)
+
+
+def born_of_resets(records: Sequence[Change]) -> list[Change]:
+    """The writes to places that a reset among these records created."""
+    reset = {record.subject for record in records if kind_of(record.setting).resets}
+    saved = {(*topic(record), record.slot) for record in records if record.new is None}
+    return [
+        record
+        for record in writes_among(records)
+        if record.subject in reset
+        and kind_of(record.setting).lingers
+        and (*topic(record), record.slot) not in saved
+    ]
+
+
+def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
+    way = Restoration([], [], [], {})
+    passing = set(born_of_resets(records))
+    for (key, setting), group in grouped(records, topic).items():
+        try:
+            subject = survey.subject(key)
+        except Failure as error:
+            way.unreachable.extend(writes_among(group))
+            way.reasons.append(error.message)
+            continue
+        if subject is None or (isinstance(subject, App) and not subject.processes):
+            way.gone.setdefault(group[0].name, []).extend(group)
+            continue
+        places = survey.places(subject, setting)
+        way.changes.extend(_reverse(subject, places, group))
+        if isinstance(subject, Device) and (subject.up is False or kind_of(setting).lingers):
+            slots = slots_of(places)
+            if hidden := [r for r in writes_among(group) if not (r.slot in slots or r in passing)]:
+                why = (
+                    subject.why_idle.reason if subject.why_idle else "has fewer queues than it had"
+                )
+                way.unreachable.extend(hidden)
+                way.reasons.append(f"{subject.name} {why}")
+    order = {(*topic(record), record.slot): position for position, record in enumerate(records)}
+    way.changes.sort(key=lambda change: -order.get((*topic(change), change.slot), 0))
+    return way._replace(changes=by_address(way.changes))
+
+
+def _reverse(subject: Subject, places: list[Place], records: list[Change]) -> Iterator[Change]:
+    """Write to a place only if it is the one that was changed, or its heir and holds our value."""
+    kind = kind_of(records[0].setting)
+    numbered = list(enumerate(records))
+    by_slot = grouped(numbered, lambda pair: pair[1].slot)
+    by_place = grouped(() if kind.renumbered else numbered, lambda pair: pair[1].address)
+    present = set() if kind.renumbered else {place.address for place in places}
+    for address, slots, value in places:
+        # By its slots too, as it may have had another address; but a slot may have moved on.
+        heirlooms = (pair for slot in (*slots, EVERY_SLOT) for pair in by_slot[slot])
+        own = {*by_place[address], *(pair for pair in heirlooms if pair[1].address not in present)}
+        history = [record for _, record in sorted(own)]
+        if value is None or not history or value == history[0].old:
+            continue
+        if any(
+            (r.address == address and not kind.transient)
+            or r.new is None
+            or kind.accepts(r.setting, r.new, value)
+            for r in history
+        ):
+            setting, old = history[0].setting, history[0].old
+            yield Change(subject.key, subject.name, setting, slots[0], address, value, old)

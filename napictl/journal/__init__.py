@@ -1,1 +1,0 @@
-"""What napictl remembers until the next boot, under /run/napictl."""

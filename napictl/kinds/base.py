@@ -1,0 +1,182 @@
+"""What a kind of setting tells the engine. Kinds import their I/O late, so that Tab stays fast."""
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
+from napictl.errors import Failure
+from napictl.host.base import Entry, Host
+from napictl.model import App, Cpus, Device, Subject
+from napictl.plan import Job, Plan
+from napictl.settings import Setting, Value
+
+
+class View(Protocol):
+    """What a kind may ask of a survey."""
+
+    host: Host
+
+    @property
+    def cpus(self) -> Cpus: ...
+
+    @property
+    def services(self) -> list[Entry]: ...
+
+    def subject(self, key: str) -> Subject | None: ...
+
+    def places(self, subject: Subject, setting: str) -> list[Place]: ...
+
+
+class Files(Protocol):
+    """The journal's folder, which other programs may read."""
+
+    def read(self, name: str) -> str: ...
+
+    def replace(self, name: str, text: str) -> None: ...
+
+
+class Section(NamedTuple):
+    """One section of an exported profile."""
+
+    keys: dict[str, Value]
+    queues: dict[int, dict[str, Value]]
+    omissions: list[str]  # what a profile cannot say
+
+
+class Input:
+    """Options and profile keys, and the values that they stand for."""
+
+    options: tuple[Setting, ...] = ()
+    applies_to: type[Device] | type[App] = Device
+    group = "values"  # the daemon repairs all of a subject's group, or none of it
+
+    def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:
+        for rule, subjects in jobs:
+            if named := [s.name for s in self.options if s.name in rule.options]:
+                for subject in subjects:
+                    slots = self.select(plan, view, rule, subject)
+                    for name in named:
+                        for slot in slots:
+                            plan.want(subject, name, slot, rule.options[name], rule)
+
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+        """The slots that a rule means."""
+        return [EVERY_SLOT]
+
+    def unfit(self, rule: Rule, device: Device) -> str | None:
+        """Why one port of a bond or bridge can't take these options, as a verb phrase."""
+        return None
+
+    def export(self, section: Section, view: View, device: Device) -> None:
+        """Add the keys that would give the device its present values."""
+
+
+class Kind(Input, ABC):
+    """Settings that are read and written in one way."""
+
+    settings: tuple[Setting, ...]
+    stage = 1  # lower ones are written first, and the rest is then planned again
+    resets = False  # the NIC: so one port at a time, every other value is saved, and the daemon
+    # does it only when a device appears
+    transient = False  # places end at any time, may be shared, and their addresses are reused
+    lingers = False  # a place that is gone may come back with its value
+    renumbered = False  # after a restart, an address may stand for another place
+    kept_after_undo = True  # else a restored value goes back to whoever chose it
+    published = False  # whether it has a `publish`
+
+    @abstractmethod
+    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+        """A place whose value is None is ignored, as it could not be restored."""
+
+    @abstractmethod
+    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
+        """May raise OSError, which `explain` turns into a message."""
+
+    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
+        """Block the plan if the values that are asked of one setting find no place."""
+
+    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+        """Add to the plan those changes that can be made; block it for the others."""
+        plan.changes += changes
+
+    def advise(self, plan: Plan, view: View) -> None:
+        """Add warnings that cost too much for every round of the daemon."""
+
+    def accepts(self, setting: str, wanted: Value, found: Value) -> bool:
+        """Whether a value that was read counts as the wanted one."""
+        return found == wanted
+
+    def wiped_by(self, view: View, subject: Subject, changes: list[Change]) -> list[Address]:
+        """The places whose values are lost with other kinds' changes, short of a reset."""
+        return []
+
+    def has_settled(self, before: Subject, after: Subject) -> bool:
+        """Whether the driver has finished what a write began."""
+        return True
+
+    def confirm(self, plan: Plan, host: Host, changes: list[Change]) -> None:
+        """After a command, say what the kernel accepted and yet doesn't do."""
+
+    def publish(
+        self, files: Files, view: View, wanted: list[Wanted], only: set[str] | None
+    ) -> None:
+        """Tell other programs what napictl keeps, on every subject or `only` on these."""
+
+    def survivors(self, host: Host, records: list[Change]) -> str | None:
+        """A warning, if the values of a subject that is gone may live on."""
+        return None
+
+    def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
+        """What `show` gives for the device as a whole."""
+        return {}
+
+    def label(self, address: Address) -> tuple[str, int]:
+        """A place for a person: a word and a number, or no word for the whole device."""
+        if address.queue is None and address.napi:
+            return "NAPI", address.napi
+        return address.queue_type or "", address.queue or 0
+
+    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
+        word, number = self.label(change.address)
+        if error.errno in (errno.EPERM, errno.EACCES):
+            hint = "run napictl as root, with CAP_NET_ADMIN in the initial user namespace"
+        elif error.errno == errno.EROFS:
+            hint = "run napictl where /sys and /proc/irq are writable, outside any container"
+        elif error.errno in (errno.ENOENT, errno.ENODEV, errno.ESRCH):
+            hint = "it was removed or restarted meanwhile; run the command again"
+        else:
+            hint = "the kernel's log (dmesg) may say more"
+        place = f" of {word} {number}" if word else ""
+        return Failure(f"{change.name}: cannot set {settings}{place}: {error.strerror}", hint)
+
+
+class DeviceKind(Kind):
+    """Settings of which a device has one value each. A subclass needs `get` and `write`."""
+
+    def __init__(self) -> None:
+        self.options = self.settings
+
+    @abstractmethod
+    def get(self, host: Host, device: Device, setting: str) -> Value | None:
+        """None if the device lacks the setting."""
+
+    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+        if isinstance(subject, Device) and not subject.passed_through:
+            yield Place(Address(subject.ifindex), (EVERY_SLOT,), self.get(host, subject, setting))
+
+    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
+        if not places:
+            message = f"{subject.name}: its driver doesn't let {asked[0].setting} be changed"
+            plan.block(subject, message, f"'napictl show --all {subject.name}' lists what it has")
+
+    def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
+        return {
+            setting: next((place.value for place in view.places(device, setting.name)), None)
+            for setting in self.settings
+        }
+
+    def export(self, section: Section, view: View, device: Device) -> None:
+        values = self.describe(view, device).items()
+        section.keys.update({setting.name: value for setting, value in values if value is not None})

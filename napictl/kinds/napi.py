@@ -1,0 +1,239 @@
+"""A NAPI's own values. Where the kernel has none for each NAPI, sysfs has them for the device."""
+
+import errno
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
+from napictl.cpuset import format_list
+from napictl.host.base import Entry, Host
+from napictl.kinds.base import Kind, Section, View
+from napictl.kinds.queues import lacks_places, napi_places, queue_slot, selected_queues
+from napictl.model import NEWER_KERNEL, Device, Kernel, Subject, Values
+from napictl.plan import Plan
+from napictl.settings import Setting, Value
+from napictl.units import MS, format_duration
+
+DEFER = Setting(
+    "defer-hard-irqs", "Empty polls before the IRQ is unmasked.", "DEFER", per_queue=True
+)
+_TIMEOUT = Setting("", syntax="duration", maximum=2**64 - 1, per_queue=True)
+GRO_FLUSH = _TIMEOUT._replace(
+    name="gro-flush-timeout", help="Time between those polls, such as 20us.", column="GRO"
+)
+SUSPEND = _TIMEOUT._replace(
+    name="irq-suspend-timeout",
+    help="How long each event of a busy program keeps the IRQ masked.",
+    column="SUSPEND",
+)
+THREADED = Setting(
+    "threaded",
+    "Poll in a kernel thread.",
+    "THREAD",
+    "choice",
+    choices=("off", "on", "busy-poll"),
+    per_queue=True,
+)
+NAPI_SETTINGS = (DEFER, GRO_FLUSH, SUSPEND, THREADED)
+SYSFS_FILES = {DEFER: "napi_defer_hard_irqs", GRO_FLUSH: "gro_flush_timeout", THREADED: "threaded"}
+
+NOTICEABLE_DELAY = 1 * MS
+
+
+def probe_kernel(host: Host) -> Kernel:
+    if policy := host.netlink("napi-set-policy"):
+        limits = {entry["name"]: entry.get("max", 0) for entry in policy}
+        busy_poll = limits.get(THREADED.name, 0) >= THREADED.to_kernel("busy-poll")
+        return Kernel(True, frozenset(limits), busy_poll)
+    # Without a policy to read, what napi-get reports is what napi-set takes.
+    napis = host.netlink("napi")
+    reported = frozenset(s.name for s in NAPI_SETTINGS for n in napis or [] if s.name in n)
+    return Kernel(napis is not None, reported, None if THREADED.name in reported else False)
+
+
+def read_device_wide(host: Host, path: str | None) -> Values:
+    return {
+        setting.name: setting.from_kernel(host.read_int(f"{path}/{file}")) if path else None
+        for setting, file in SYSFS_FILES.items()
+    }
+
+
+def values_in(entry: Entry, device_wide: Values) -> Values:
+    """Where the kernel has no per-NAPI value, the device-wide one is in force."""
+    return {
+        s.name: s.from_kernel(entry[s.name]) if s.name in entry else device_wide.get(s.name)
+        for s in NAPI_SETTINGS
+    }
+
+
+class NapiValues(Kind):
+    settings = options = NAPI_SETTINGS
+    lingers = True
+
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+        assert isinstance(subject, Device)
+        if rule.napis is not None:  # by its queue where it has one, which outlives the id
+            ids = subject.named_napis(rule.napis)
+            places = (place for place in napi_places(subject) if place[0].id in ids)
+            return [slots[-1 if address.queue is None else 0] for _, address, slots in places]
+        if rule.queues is None:
+            return [EVERY_SLOT]
+        selected = selected_queues(plan, view, rule, subject)
+        napis = {subject.rx[number].napi for number in selected if number in subject.rx} - {None}
+        if sharers := {q.id for q in subject.rx.values() if q.napi in napis} - set(selected):
+            plan.warn(
+                f"{subject.name}: RX queues {format_list(sharers)} share a NAPI with the selected "
+                "ones, and change with them"
+            )
+        return [queue_slot("rx", number) for number in selected]
+
+    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+        assert isinstance(subject, Device)
+        if setting not in subject.kernel.per_napi:
+            return [
+                Place(Address(subject.ifindex), (EVERY_SLOT,), subject.device_wide.get(setting))
+            ]
+        return (Place(at, slots, n.values.get(setting)) for n, at, slots in napi_places(subject))
+
+    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
+        assert isinstance(subject, Device)
+        if lack := _kernel_lack(subject, asked, places):
+            plan.block(subject, *lack)
+        elif _is_idle(subject) and subject.why_idle:
+            reason, hint = subject.why_idle
+            plan.block(subject, f"{subject.name} {reason}", hint, pending=True)
+        elif asked[0].setting in subject.kernel.per_napi and lacks_places(
+            subject, (item.slot for item in asked), slots_of(places)
+        ):
+            plan.block(
+                subject,
+                f"{subject.name}: its driver ({subject.driver or 'unknown'}) doesn't tell which "
+                "NAPI serves which queue",
+                "set the whole device, or pick NAPIs with --napi; "
+                f"'napictl show {subject.name}' lists their ids",
+            )
+
+    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+        assert isinstance(subject, Device)
+        name = subject.name
+        for change in changes:
+            if change.address.napi is not None:
+                plan.changes.append(change)
+            elif (change.setting, change.new, subject.up) == (THREADED.name, "off", False):
+                message = f"{name} is down, and turning its threads off now can hang the kernel"
+                plan.block(subject, message, f"run 'ip link set {name} up' first", pending=True)
+            elif not _is_idle(subject):
+                plan.changes.append(change)
+                plan.note(
+                    f"{name}: this kernel has no per-NAPI {change.setting}, "
+                    "so it is set for the whole device, through sysfs"
+                )
+
+    def advise(self, plan: Plan, view: View) -> None:
+        new: dict[tuple[str, int | None], dict[str, Value | None]] = defaultdict(dict)
+        for change in plan.changes:
+            new[change.subject, change.address.napi][change.setting] = change.new
+        timing = (DEFER.name, GRO_FLUSH.name, SUSPEND.name)
+        for key in dict.fromkeys(item.subject for item in plan.wanted if item.setting in timing):
+            device = plan.subjects[key]
+            assert isinstance(device, Device)
+            holders = [(n.id, n.values) for n in device.napis] or [(0, device.device_wide)]
+            outcomes = ({**values, **new[key, None], **new[key, n]} for n, values in holders)
+            for outcome in dict.fromkeys(tuple(values.items()) for values in outcomes):
+                for concern in concerns(dict(outcome)):
+                    plan.warn(f"{device.name}: {concern.message}")
+
+    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
+        numbers = {s: s.to_kernel(values[s.name]) for s in NAPI_SETTINGS if s.name in values}
+        if address.napi is not None:
+            host.netlink_set("napi", {"id": address.napi} | {s.name: n for s, n in numbers.items()})
+            return
+        links = host.netlink("link", address.ifindex) or []
+        if numbers.get(THREADED) == 0 and not all(link["up"] for link in links):
+            # Hangs for ever on kernels with 689883de94dd and without 8dc87fc5d6a0.
+            raise OSError(errno.ENETDOWN, "turning threads off on a link that is down may hang")
+        for setting, number in numbers.items():
+            host.write(SYSFS_FILES[setting], str(number), address.ifindex)
+
+    def export(self, section: Section, view: View, device: Device) -> None:
+        for name in (setting.name for setting in NAPI_SETTINGS):
+            if device.kernel.per_napi and not device.napis:
+                return
+            known = [
+                (address.queue if address.queue_type == "rx" else None, value)
+                for address, _, value in view.places(device, name)
+                if value is not None
+            ]
+            # A NAPI without an RX queue can be reached only through the whole device.
+            unlinked = {value for queue, value in known if queue is None}
+            if len(unlinked) > 1:
+                omission = f"{device.name}: {name} differs between NAPIs with no queue link"
+                section.omissions.append(omission)
+            elif known:
+                [(usual, _)] = Counter(unlinked or [value for _, value in known]).most_common(1)
+                section.keys[name] = usual
+                for queue, value in known:
+                    if queue is not None and value != usual:
+                        section.queues[queue][name] = value
+
+
+def _is_idle(device: Device) -> bool:
+    """Without napi-set, sysfs keeps a down device's values for the NAPIs to come."""
+    return bool(device.why_idle and (device.kernel.per_napi or device.up is not False))
+
+
+def _kernel_lack(
+    device: Device, asked: list[Wanted], places: list[Place]
+) -> tuple[str, str] | None:
+    setting, values = asked[0].setting, {item.value for item in asked}
+    lead = f"{device.name}: this kernel"
+    if device.passed_through:
+        message = f"{device.name} is bound to {device.driver}, so its NAPIs are in the guest"
+        return message, "run napictl there; here, only 'napictl pin' applies"
+    if "busy-poll" in values and device.kernel.threaded_busy_poll is False:
+        return f"{lead} has no busy-polling NAPI threads", "use Linux 6.19 or later"
+    if setting in device.kernel.per_napi:
+        return None
+    if not places:  # what it lacks is as good as off
+        return None if values <= {0, "off"} else (f"{lead} has no {setting}", NEWER_KERNEL)
+    if asked[0].slot != EVERY_SLOT or len(values) > 1:
+        newer = "use Linux 6.17 or later" if setting == THREADED.name else NEWER_KERNEL
+        message = f"{lead} can set {setting} only for a whole device, not per NAPI"
+        return message, f"set the whole device, or {newer}"
+    return None
+
+
+class Concern(NamedTuple):
+    id: str
+    message: str
+
+
+def concerns(values: Values, partial: bool = False) -> Iterator[Concern]:
+    """Combinations that the kernel accepts but that cannot work, or that hurt.
+
+    A missing value counts as 0, unless `partial` says that something else may give it.
+    """
+    defer, flush, suspend = (int(values.get(s.name) or 0) for s in (DEFER, GRO_FLUSH, SUSPEND))
+    zero = [s for s in (DEFER, GRO_FLUSH) if values.get(s.name, partial) in (0, None)]
+    if suspend and zero:
+        yield Concern(
+            "suspend-without-deferral",
+            f"{SUSPEND.name} does nothing while {DEFER.name} or {GRO_FLUSH.name} is 0",
+        )
+    elif defer and GRO_FLUSH in zero:
+        yield Concern(
+            "defer-without-timeout", f"{DEFER.name} does nothing while {GRO_FLUSH.name} is 0"
+        )
+    if suspend and suspend <= flush:
+        yield Concern(
+            "suspend-not-above-flush",
+            f"{SUSPEND.name} {format_duration(suspend)} is not above "
+            f"{GRO_FLUSH.name} {format_duration(flush)}, so it suspends nothing",
+        )
+    if flush >= NOTICEABLE_DELAY:
+        yield Concern(
+            "long-flush-timeout",
+            f"{GRO_FLUSH.name} can delay all traffic on these queues, ssh included, "
+            f"by {format_duration(flush)} a packet",
+        )

@@ -1,0 +1,59 @@
+"""What the kinds with a value for each queue share: slots, addresses and `--queues`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from napictl.changes import Address, Rule, grouped
+from napictl.cpuset import format_list
+from napictl.kinds.base import View
+from napictl.kinds.channels import most_channels
+from napictl.model import Device, Napi, Queue
+from napictl.plan import Plan
+
+
+def queue_slot(direction: str, number: int) -> str:
+    return f"{direction}-{number}"
+
+
+def queue_slots(queues: Iterable[Queue]) -> tuple[str, ...]:
+    return tuple(queue_slot(queue.type, queue.id) for queue in queues)
+
+
+def queue_address(device: Device, queues: Sequence[Queue]) -> Address:
+    if not queues:
+        return Address(device.ifindex)
+    return Address(device.ifindex, queue_type=queues[0].type, queue=queues[0].id)
+
+
+def napi_places(device: Device) -> Iterator[tuple[Napi, Address, tuple[str, ...]]]:
+    served = grouped(device.queues, lambda queue: queue.napi)
+    for position, napi in enumerate(device.napis):
+        queues = served[napi.id]
+        slots = (*queue_slots(queues), f"napi-{position}", f"id-{napi.id}")
+        yield napi, queue_address(device, queues)._replace(napi=napi.id), slots
+
+
+def selected_queues(plan: Plan, view: View, rule: Rule, device: Device) -> list[int]:
+    """The RX queues, or a guest's vectors, that a rule selects, in the order written.
+
+    Absent ones are pending, and are included as far as the device could ever have them.
+    """
+    present = device.vectors.keys() if device.passed_through else device.rx.keys()
+    if rule.queues is None:
+        return sorted(present)
+    last = max(present, default=0)
+    within = rule.queues.expand(last, below=last + 1)
+    absent = [format_list(set(within) - present), rule.queues.above(last)]
+    if any(absent):
+        noun = "vector" if device.passed_through else "RX queue"
+        message = f"{device.name} has no {noun} {','.join(filter(None, absent))}"
+        plan.block(device, message, f"it has {format_list(present) or 'none'}", pending=True)
+        within = rule.queues.expand(last, below=max(last + 1, most_channels(view.host, device)))
+    elif not within:
+        message = f"the list {rule.queues.text} selects no queue of {device.name}"
+        plan.block(device, message, f"see 'napictl show {device.name}'", pending=True)
+    return list(dict.fromkeys(within))
+
+
+def lacks_places(device: Device, slots: Iterable[str], reachable: set[str]) -> bool:
+    """Whether an RX queue that exists was asked for, and has no place."""
+    return not (set(queue_slots(device.rx.values())) - reachable).isdisjoint(slots)

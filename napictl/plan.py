@@ -1,0 +1,58 @@
+"""A plan, as the engine and the kinds fill it in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from napictl.changes import Change, Rule, Wanted
+from napictl.errors import Failure
+from napictl.model import Stack, Subject
+from napictl.settings import Value
+
+Job = tuple[Rule, Sequence[Subject]]
+
+
+class Notice(NamedTuple):
+    level: str  # "note" or "warning"
+    message: str
+
+
+class Obstacle(NamedTuple):
+    """Why a value cannot be had. A pending one may go away, as when a link comes up."""
+
+    subject: str
+    error: Failure
+    pending: bool = False
+
+
+@dataclass
+class Plan:
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    wanted: list[Wanted] = field(default_factory=list)  # by the command or the profiles
+    overrides: list[Wanted] = field(default_factory=list)  # outrank those, and never block
+    changes: list[Change] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)  # required sections without a device
+
+    def want(self, subject: Subject, setting: str, slot: str, value: Value, rule: Rule) -> None:
+        self.wanted.append(Wanted(subject.key, subject.name, setting, slot, value, rule.origin))
+
+    def block(self, subject: Subject, message: str, hint: str, pending: bool = False) -> None:
+        self.obstacles.append(Obstacle(subject.key, Failure(message, hint), pending))
+
+    def note(self, message: str) -> None:
+        self.say(Notice("note", message))
+
+    def warn(self, message: str) -> None:
+        self.say(Notice("warning", message))
+
+    def say(self, notice: Notice) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def raise_if_blocked(self, even_if_pending: bool = False) -> None:
+        for obstacle in sorted(self.obstacles, key=lambda obstacle: obstacle.pending):
+            if even_if_pending or not obstacle.pending:
+                raise obstacle.error

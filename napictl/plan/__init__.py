@@ -1,1 +1,0 @@
-"""Topology and wishes to changes. Nothing here writes."""

@@ -1,0 +1,49 @@
+"""What `diff` and the verbs that write print."""
+
+from collections.abc import Sequence
+
+from napictl.changes import Change
+from napictl.errors import Failure
+from napictl.plan import Plan
+from napictl.render.changes import change_lines, outranking_notes
+from napictl.render.devices import stack_lines
+from napictl.render.documents import Document, change_document, override_document, stack_document
+from napictl.render.output import Line, print_json, print_lines, say
+
+_NO_CHANGE = "Nothing to change."
+
+
+def print_plan(
+    plan: Plan, changes: Sequence[Change], as_json: bool, extra: Document, if_none: str = _NO_CHANGE
+) -> None:
+    pending = list(dict.fromkeys(o.error.message for o in plan.obstacles if o.pending))
+    for level, message in plan.notices:
+        say(level, message)
+    for message in plan.unmatched:
+        say("warning", message)
+    for message in [*(f"pending: {text}" for text in pending), *outranking_notes(plan.overrides)]:
+        say("note", message)
+    details = {
+        "stacks": [stack_document(stack) for stack in plan.stacks],
+        "warnings": [message for level, message in plan.notices if level == "warning"],
+        "unmatched": plan.unmatched,
+        "pending": pending,
+        "overrides": [override_document(item) for item in plan.overrides],
+    }
+    print_changes(changes, as_json, extra | details, if_none, stack_lines(plan.stacks))
+
+
+def print_changes(
+    changes: Sequence[Change],
+    as_json: bool,
+    extra: Document,
+    if_none: str = _NO_CHANGE,
+    heading: Sequence[Line] = (),
+) -> None:
+    try:
+        if as_json:
+            print_json({"changes": [change_document(change) for change in changes], **extra})
+        else:
+            print_lines([*heading, *(change_lines(changes) or [Line(if_none)])])
+    except Failure as error:  # exit code 1 would claim that nothing changed
+        say("warning", error.message)

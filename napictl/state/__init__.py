@@ -1,0 +1,1 @@
+"""The wanted state and the stack of transactions, under /run/napictl until the next boot."""

@@ -1,0 +1,83 @@
+"""The daemon's files: its lock, what it tells `status`, `doctor` and `metrics`, and its memory."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from napictl.errors import Failure
+from napictl.state.folder import CannotStore, Folder, Locked
+
+LOCK_FILE = "daemon.lock"
+STATUS_FILE = "daemon.json"
+_LINKS_FILE = "daemon-links.json"
+
+
+class BackOff(NamedTuple):
+    """A value that the daemon has stopped repairing for a while."""
+
+    name: str  # of the device or unit
+    setting: str
+
+
+class DaemonStatus(NamedTuple):
+    pid: int
+    summary: str
+    problems: tuple[str, ...] = ()
+    backoffs: tuple[BackOff, ...] = ()
+    repairs: int = 0
+
+
+def daemon_status(folder: Folder) -> DaemonStatus | None:
+    """None unless a daemon is running: a dead one's lock is gone, though its file may stay."""
+    if not folder.is_locked(LOCK_FILE):
+        return None
+    try:
+        stored = json.loads(folder.read(STATUS_FILE))
+        backoffs = tuple(BackOff(*backoff) for backoff in stored["backoffs"])
+        return DaemonStatus(
+            stored["pid"], stored["summary"], tuple(stored["problems"]), backoffs, stored["repairs"]
+        )
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+@contextmanager
+def sole_daemon(folder: Folder) -> Iterator[None]:
+    """Two daemons with different profiles would undo each other's work for ever."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(folder.lock(patience_s=0, name=LOCK_FILE))
+        except Locked:
+            other = daemon_status(folder)
+            raise Failure(
+                "a napictl daemon is already running" + (f", as PID {other.pid}" if other else ""),
+                "a host takes one; stop that one first, as with 'systemctl stop napictl'",
+            ) from None
+        folder.remove(STATUS_FILE)
+        yield
+
+
+def save_status(folder: Folder, status: DaemonStatus) -> bool:
+    return _save(folder, STATUS_FILE, status._asdict())
+
+
+def known_links(folder: Folder) -> set[str]:
+    """The links that an earlier daemon saw in this boot."""
+    try:
+        return set(json.loads(folder.read(_LINKS_FILE)))
+    except (ValueError, TypeError):
+        return set()
+
+
+def save_known_links(folder: Folder, links: Iterable[str]) -> bool:
+    return _save(folder, _LINKS_FILE, sorted(links))
+
+
+def _save(folder: Folder, name: str, document: object) -> bool:
+    """A full /run must not stop the repairs that need no room."""
+    try:
+        folder.replace(name, json.dumps(document))
+    except CannotStore:
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""The journal's folder: its locks, and files that are replaced whole. Anybody may read it."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from napictl.errors import Failure
+
+FOLDER = Path("/run/napictl")
+LOCK_PATIENCE_S = 120.0
+
+
+class CannotStore(Failure):
+    """The journal's file system is full or read-only."""
+
+
+class Locked(Failure):
+    """Another process holds the lock."""
+
+
+class Folder:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or FOLDER
+
+    @contextmanager
+    def lock(
+        self,
+        patience_s: float = LOCK_PATIENCE_S,
+        check: Callable[[], None] = lambda: None,
+        name: str = "lock",
+    ) -> Iterator[None]:
+        """`check` raises to stop waiting."""
+        with self.storing():
+            for folder in (self.folder, self.folder / "transactions"):
+                with suppress(FileExistsError):
+                    folder.mkdir()
+                    folder.chmod(0o755)
+            # Only root may open it, so that nobody else can hold it. Read-only, so that it can
+            # be had on a read-only file system.
+            fd = os.open(self.folder / name, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            give_up = time.monotonic() + patience_s
+            while not _try_lock(fd):
+                if time.monotonic() >= give_up:
+                    raise Locked(
+                        "another napictl is still changing this host",
+                        f"wait for it; 'fuser {self.folder / name}' names it",
+                    )
+                check()
+                time.sleep(0.02)
+            yield
+        finally:
+            os.close(fd)
+
+    def is_locked(self, name: str = "lock") -> bool:
+        """Asks /proc/locks, which needs no privilege and disturbs no holder."""
+        try:
+            file = (self.folder / name).stat()
+            locks = Path("/proc/locks").read_text()
+        except OSError:
+            return False
+        return f" {os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino} " in locks
+
+    def read(self, name: str) -> str:
+        """Empty if it can't be read."""
+        with suppress(OSError):
+            return os.fsdecode((self.folder / name).read_bytes())
+        return ""
+
+    def replace(self, name: str, text: str) -> None:
+        draft = self.folder / f"{name}.draft"
+        with self.storing():
+            try:
+                draft.write_bytes(os.fsencode(text))
+                draft.chmod(0o644)
+                draft.replace(self.folder / name)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def remove(self, name: str) -> None:
+        with self.storing():
+            (self.folder / name).unlink(missing_ok=True)
+
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            raise Failure(
+                f"no permission to change this host: {self.folder} is root's",
+                "run napictl as root, or add --dry-run to see what it would do",
+            ) from None
+        except OSError as error:
+            raise CannotStore(
+                f"cannot keep the undo record in {self.folder}: {error.strerror}",
+                f"make room in {self.folder.parent}; napictl changes nothing that it can't undo",
+            ) from None
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,117 @@
+"""The journal's documents, in each version. docs/formats.md describes them."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from napictl.changes import Address, Change, Wanted, old_values
+from napictl.profile.model import ProfileFile
+from napictl.state.transaction import Transaction, lasting
+from napictl.state.wanted import State, merged
+
+VERSION = 2
+Document = dict[str, Any]
+
+_PLAIN_KEYS = ("id", "command", "time", "namespace")
+_V1_PROFILE_RANK, _V1_HOLD_RANK = 0, 1
+
+
+def wanted_to_list(wanted: Iterable[Wanted]) -> list[Document]:
+    return [item._asdict() for item in wanted]
+
+
+def wanted_from_list(documents: list[Document]) -> tuple[Wanted, ...]:
+    return tuple(Wanted(**document) for document in documents)
+
+
+def state_to_document(state: State) -> Document:
+    return {
+        "profiles": state.profiles,
+        "overrides": wanted_to_list(state.overrides),
+        "held": sorted(state.held),
+        "held_values": wanted_to_list(state.held_values),
+        "transaction": state.transaction,
+    }
+
+
+def state_from_document(document: Document) -> State:
+    if "wishes" in document:
+        return State(overrides=_v1_overrides(document["wishes"]), transaction=sys.maxsize)
+    return State(
+        {
+            name: {key: file and ProfileFile(*file) for key, file in versions.items()}
+            for name, versions in document["profiles"].items()
+        },
+        wanted_from_list(document["overrides"]),
+        frozenset(document["held"]),
+        wanted_from_list(document["held_values"]),
+        int(document["transaction"]),
+    )
+
+
+def originals_from_document(document: Document) -> list[Wanted]:
+    if "wishes" in document:
+        return [_v1_wanted(wish) for wish in document["wishes"]]
+    return list(wanted_from_list(document["originals"]))
+
+
+def transaction_to_document(transaction: Transaction) -> Document:
+    return {
+        **{key: getattr(transaction, key) for key in (*_PLAIN_KEYS, "resets", "fixes")},
+        "before": state_to_document(transaction.before),
+        "profiles": sorted(transaction.profiles),
+        "records": [
+            r._asdict()
+            | {"address": {k: v for k, v in r.address._asdict().items() if v is not None}}
+            for r in transaction.records
+        ],
+    }
+
+
+def transaction_from_document(document: Document, finished: bool) -> Transaction:
+    common: Document = {key: document[key] for key in _PLAIN_KEYS} | {"finished": finished}
+    is_v1 = document["version"] == 1
+    common["records"] = [
+        Change(address=Address(**record.pop("target" if is_v1 else "address")), **record)
+        for record in document["records"]
+    ]
+    if is_v1:
+        topics = (topic for topic in document["topics"] if topic[2] != _V1_PROFILE_RANK)
+        return _V1Transaction(
+            **common,
+            before=State(overrides=_v1_overrides(document["earlier"])),
+            replaced=frozenset((key, name, rank == _V1_HOLD_RANK) for key, name, rank in topics),
+            applied_profiles=document["holds"],
+        )
+    return Transaction(
+        **common,
+        before=state_from_document(document["before"]),
+        profiles=frozenset(document["profiles"]),
+        resets=tuple(document["resets"]),
+        fixes=tuple(map(tuple, document["fixes"])),
+    )
+
+
+@dataclass
+class _V1Transaction(Transaction):
+    """Its `before` has only the overrides that it replaced, and no profiles."""
+
+    replaced: frozenset[tuple[str, str, bool]] = frozenset()
+    applied_profiles: bool = False
+
+    def taken_back(self, state: State) -> State:
+        kept = (w for w in state.overrides if (w.subject, w.setting, w.hold) not in self.replaced)
+        overrides = merged([*kept, *self.before.overrides])
+        state = replace(state, overrides=overrides, transaction=self.id - 1)
+        # It doesn't say which files to keep out, so holds must outrank them.
+        holds = lasting(old_values(self.records)) if self.applied_profiles else ()
+        return state.overriding(holds, hold=True)
+
+
+def _v1_wanted(wish: Document) -> Wanted:
+    return Wanted(hold=wish.pop("rank") == _V1_HOLD_RANK, **wish)
+
+
+def _v1_overrides(wishes: list[Document]) -> tuple[Wanted, ...]:
+    return tuple(_v1_wanted(wish) for wish in wishes if wish["rank"] != _V1_PROFILE_RANK)

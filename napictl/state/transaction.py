@@ -1,0 +1,58 @@
+"""A transaction, and the deadline that may hang over it."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from napictl.changes import Change, Wanted, condensed, old_values
+from napictl.kinds.registry import kind_of
+from napictl.state.wanted import State
+from napictl.units import SECOND
+
+
+@dataclass
+class Transaction:
+    id: int
+    command: str
+    time: int  # seconds since the epoch
+    namespace: str
+    before: State
+    records: list[Change] = field(default_factory=list)
+    profiles: frozenset[str] = frozenset()  # the names of those that it changed
+    resets: tuple[str, ...] = ()  # the subjects of a `reset`
+    fixes: tuple[tuple[str, ...], ...] = ()  # subjects and settings of unfinished ones, set anew
+    finished: bool = False
+
+    def taken_back(self, state: State) -> State:
+        """The state before it, but for the profiles that the daemon has adopted since."""
+        profiles = {n: v for n, v in state.profiles.items() if n not in self.profiles}
+        profiles |= {n: v for n, v in self.before.profiles.items() if n in self.profiles}
+        restored = lasting(old_values(self.records)) if self.profiles else ()
+        earlier = replace(self.before, profiles=profiles)
+        return earlier.holding(state.held | self.profiles, [*state.held_values, *restored])
+
+
+def lasting(restored: Iterable[Wanted]) -> list[Wanted]:
+    """How restored values are kept. CPUs go back to whoever chose them, as irqbalance."""
+    return [
+        item if kind_of(item.setting).kept_after_undo else item._replace(value=None)
+        for item in condensed(list(restored))
+    ]
+
+
+class Deadline(NamedTuple):
+    """Transactions that are reverted unless they are confirmed."""
+
+    transaction: int  # the first; all later ones have joined it
+    token: str  # tells this deadline's timers from an older one's
+    deadline_ns: int  # on CLOCK_MONOTONIC
+    joinable: bool = True
+
+    @property
+    def remaining_ns(self) -> int:
+        return max(0, self.deadline_ns - time.monotonic_ns())
+
+    @property
+    def seconds_left(self) -> int:
+        return -(-self.remaining_ns // SECOND)

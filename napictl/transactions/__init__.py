@@ -1,1 +1,0 @@
-"""Changes that are journalled, so that they can be taken back."""
