@@ -1,24 +1,18 @@
 """Channel counts, from the ethtool family."""
 
+from napictl.host import ethtool
 from napictl.host.base import Entry
-from napictl.host.netlink import Message, Netlink
+from napictl.host.netlink import Namespace
 
 _GET, _SET = 17, 18
-_COUNTS = {2: "rx-max", 3: "tx-max", 5: "combined-max", 6: "rx-count", 7: "tx-count"}
-_CHANNELS = Message(
-    {
-        1: ("header", {1: ("dev-index", "uint")}),
-        **{number: (name, "uint") for number, name in _COUNTS.items()},
-        9: ("combined-count", "uint"),
-    }
-)
+_COUNTS = {2: "rx-max", 3: "tx-max", 5: "combined-max"}
+_COUNTS |= {6: "rx-count", 7: "tx-count", 9: "combined-count"}
+_CHANNELS = ethtool.message({number: (name, "uint") for number, name in _COUNTS.items()})
 
 
-def channels(generic: Netlink, ifindex: int | None) -> list[Entry]:
-    ask = generic.call_dump if ifindex is None else generic.call
-    replies = ask("ethtool", _GET, _CHANNELS, {"header": {"dev-index": ifindex}})
-    return [{"ifindex": reply.pop("header")["dev-index"], **reply} for reply in replies]
+def channels(host: Namespace, ifindex: int | None) -> list[Entry]:
+    return ethtool.call(host, _GET, _CHANNELS, {"ifindex": ifindex})
 
 
-def set_channels(generic: Netlink, entry: Entry) -> None:
-    generic.call("ethtool", _SET, _CHANNELS, {"header": {"dev-index": entry["ifindex"]}, **entry})
+def set_channels(host: Namespace, entry: Entry) -> None:
+    ethtool.call(host, _SET, _CHANNELS, entry)

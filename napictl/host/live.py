@@ -10,7 +10,7 @@ from typing import Self
 from napictl.errors import Failure
 from napictl.host import netns, writes
 from napictl.host.base import Entry, Host
-from napictl.host.netlink import GENERIC, Netlink
+from napictl.host.netlink import Netlink
 from napictl.host.queries import QUERIES
 
 _INTERFACES = "/sys/class/net/"
@@ -112,7 +112,7 @@ class LiveHost(Host):
         writes.write_file(self, self.locate, path, text, ifindex)
 
     def netlink_set(self, kind: str, entry: Entry) -> None:
-        writes.SETTERS[kind](self.socket(GENERIC), entry)
+        writes.SETTERS[kind](self, entry)
 
     def socket(self, protocol: int) -> Netlink:
         if protocol not in self._sockets:

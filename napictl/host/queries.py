@@ -25,7 +25,7 @@ QUERIES: dict[str, Query] = {
     "queue": _over(GENERIC, netdev.queues),
     "qstats": _over(GENERIC, netdev.queue_statistics),
     "napi-set-policy": _over(GENERIC, netdev.napi_set_policy),
-    "channels": _over(GENERIC, channels.channels),
+    "channels": channels.channels,
     "tunnel": _tunnels,
     "flow-hash": flowhash.flow_hashes,
 }

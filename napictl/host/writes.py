@@ -7,11 +7,11 @@ from contextlib import contextmanager, nullcontext
 
 from napictl.host import channels, netdev
 from napictl.host.base import Entry, Host
-from napictl.host.netlink import Netlink
+from napictl.host.netlink import GENERIC, Namespace
 
 # By the name that the entries have when they are read.
-SETTERS: dict[str, Callable[[Netlink, Entry], None]] = {
-    "napi": netdev.set_napi,
+SETTERS: dict[str, Callable[[Namespace, Entry], None]] = {
+    "napi": lambda host, entry: netdev.set_napi(host.socket(GENERIC), entry),
     "channels": channels.set_channels,
 }
 
