@@ -68,8 +68,8 @@ class Detector:
         while True:
             spent = time.thread_time_ns()
             samples.append(self._sampler.take())
-            # On a host with many timers or threads, take no more than half of a CPU.
-            pause = max(step, time.thread_time_ns() - spent)
+            # On a host with many timers or threads, leave the CPU to others in between.
+            pause = max(step, min(time.thread_time_ns() - spent, 3 * _STEP))
             if time.monotonic_ns() + pause >= end:
                 return samples
             time.sleep(pause / SECOND)

@@ -18,7 +18,7 @@ Cause = Literal[
     "abandons",  # it moves on to another queue, and leaves this one to the timer
 ]
 
-_LONGEST_WAIT = 200 * MS  # a queue that waits longer is starved whatever its timeout
+_LONGEST_WAIT = 150 * MS  # a queue that waits longer is starved whatever its timeout
 # The share of the time for which a queue must be starved. Preemption alone can bring about an
 # episode of the first two kinds, but not of the third, of which fewer are seen.
 _SHARES: dict[Cause, float] = {"never-polls": 0.2, "spins": 0.2, "abandons": 0.1}
@@ -131,15 +131,15 @@ def _without_foreign_timers(samples: Sequence[Sample], timeouts: Collection[int]
 def _never_polls(samples: Sequence[Sample], timeouts: Collection[int]) -> Iterator[_Episode]:
     start, gap, patience = 0, 0, patience_ns(timeouts)
     for end, sample in enumerate(samples):
-        if end <= start or (length := sample.time_ns - samples[start + 1].time_ns) < patience:
+        if (length := sample.time_ns - samples[start].time_ns) < patience:
             continue
         # One sample more at the start, so that its counters were read before the timers.
-        before, span = samples[start], samples[start + 1 : end + 1]
+        before, span = samples[max(start - 1, 0)], samples[start : end + 1]
         quiet = _unserved(before, span)
         cpus = _held_on(span, max(timeouts))
         awake = _awake(span)
         if quiet and (programs := _programs_on(cpus, span, awake or _mostly_awake(span))):
-            start, gap = end - 1, gap + length
+            start, gap = end, gap + length
             yield _Episode(length, gap, programs, quiet)
         else:
             start, gap = start + 1, 0

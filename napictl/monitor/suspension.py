@@ -146,11 +146,10 @@ class Sampler:
         for device in self._devices:
             napis = {napi.id for napi in device.napis if _can_suspend(napi)}
             queues = _queue_packets(self._host, device)
-            linked = [q.id for q in device.rx.values() if q.napi in napis and q.id in queues]
-            if len(linked) == len(napis):
-                packets |= {Source(device.name, queue, 1): queues[queue] for queue in linked}
-            elif len(queues) == len(napis) == len(device.napis):
-                packets |= {Source(device.name, queue, 1): n for queue, n in queues.items()}
+            if queues and queues.keys() >= device.rx.keys():
+                # Not the NAPIs' own number: some drivers have separate ones for sending.
+                rx = (q.id for q in device.rx.values() if q.napi is None or q.napi in napis)
+                packets |= {Source(device.name, queue, 1): queues[queue] for queue in rx}
             else:
                 totals = totals or _packets_by_name(self._host.read("/proc/net/dev") or "")
                 packets[Source(device.name, None, len(napis))] = totals.get(device.name, 0)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from napictl.model import Napi
+from napictl.model import Napi, Queue
 from napictl.monitor.detector import Detector
 from napictl.monitor.starvation import judge, suspicious
 from napictl.monitor.suspension import (
@@ -260,6 +260,15 @@ DEVICES = [
 def test_only_a_napi_timer_beyond_deferral_is_a_suspension():
     sample = Sampler(Files({"/proc/timer_list": TIMER_LIST}), PROGRAMS, DEVICES).take()
     assert sample.timers == {"0000000073a0f901": Timer(25_000_000_000, 3)}
+
+
+def test_queues_are_counted_apart_though_the_driver_has_napis_for_sending():
+    host = Files({})
+    host.netlink = lambda *_: [{"queue-type": "rx", "queue-id": q, "rx-packets": 7} for q in (0, 1)]
+    rx = {q: Queue("rx", q, q + 1, None, None, None) for q in (0, 1)}
+    napis = [Napi(number, None, VALUES, None, None) for number in range(1, 5)]
+    device = SimpleNamespace(name="eth0", ifindex=2, rx=rx, napis=napis)
+    assert Sampler(host, PROGRAMS, [device]).take().packets == {RX0: 7, RX1: 7}
 
 
 def test_it_says_why_it_cannot_see():
