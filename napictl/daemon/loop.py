@@ -4,21 +4,24 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from napictl.daemon.overdue import revert_overdue
 from napictl.daemon.profiles import Profiles
 from napictl.daemon.reconcile import Reconciler
-from napictl.daemon.reports import Entry, Log, Report
+from napictl.daemon.reports import Entry, Log, Report, why_cannot_guard
 from napictl.daemon.schedule import Schedule
+from napictl.engine.drift import relieved
+from napictl.engine.profiles import app_values
 from napictl.errors import Failure
+from napictl.guard import Guard, guarded_keys
 from napictl.host import systemd
 from napictl.host.events import Events, News, subscribed
 from napictl.host.live import LiveHost
 from napictl.model import App, Device
-from napictl.state.daemon import DaemonStatus, save_status, sole_daemon
+from napictl.state.daemon import DaemonStatus, Trip, save_status, sole_daemon
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
 
@@ -55,6 +58,9 @@ class _Daemon:
         self._log = log
         self._profiles = Profiles(options.files, host.namespace, log)
         self._reconciler = Reconciler(host, journal, self, log, options.dry_run)
+        self._guard = Guard(host)
+        self._cannot_guard = why_cannot_guard(host)
+        self._trips: list[Trip] = []
         self._schedule = Schedule(options.interval_s)
         self._beat_s = (systemd.watchdog_s() or math.inf) / 4
         self._beaten = -math.inf
@@ -75,9 +81,13 @@ class _Daemon:
             now = time.monotonic()
             if self._locked_out_since is None and self._journal.stamp() != self._stamp:
                 self._schedule.at(now)
-            if (sleep_s := self._schedule.due() - now) <= 0:
+            if now >= self._schedule.due():
                 self._round()
-                sleep_s = 0
+            elif now >= self._guard.next_poll():
+                with suppress(Failure):  # a device that vanishes can spoil one poll
+                    if self._guard.poll(now):
+                        self._schedule.at(now)
+            sleep_s = min(self._schedule.due(), self._guard.next_poll()) - time.monotonic()
             self._hear(self._events.wait(min(sleep_s, _JOURNAL_POLL_S, self._beat_s)))
         systemd.notify("STOPPING=1")
         self._log(Entry("info", "stop", "stopped; the settings stay as they are"))
@@ -160,7 +170,7 @@ class _Daemon:
     def _keep(self, report: Report) -> None:
         if not self._dry_run:
             revert_overdue(self._host, self._journal, report, self._log)
-        if self._reload or self._journal.stamp() != self._stamp:
+        if commanded := self._reload or self._journal.stamp() != self._stamp:
             self._reconciler.start_afresh()
         if self._reload:
             self._reload = False
@@ -173,7 +183,28 @@ class _Daemon:
         self._revert_ns = deadline.deadline_ns if deadline and deadline.remaining_ns else math.inf
         state = self._profiles.state(self._journal, self._dry_run)
         self._stamp = self._journal.stamp()
-        self._reconciler.run(state, self._profiles.own, report)
+        apps, repairs = (
+            app_values(state, self._host.namespace, self._profiles.own),
+            self._reconciler.repairs,
+        )
+        self._guard.review(apps, commanded, now := time.monotonic())
+        self._note_trips(self._guard.trips(now), report)
+        self._schedule.at(self._guard.next_retry(now))
+        self._reconciler.run(relieved(state, self._trips), self._profiles.own, report)
+        if not self._cannot_guard:
+            self._guard.watch(
+                apps, report.subjects, commanded or repairs != self._reconciler.repairs, now
+            )
+        elif guarded_keys(apps):
+            report.problems.append(
+                Entry("warning", "unguarded", f"nothing is guarded: {self._cannot_guard}")
+            )
+
+    def _note_trips(self, trips: list[Trip], report: Report) -> None:
+        for name in (trip.relief.name for trip in self._trips if trip not in trips):
+            self._log(Entry("info", "guard-retry", f"{name} has its wanted values again", name))
+        report.problems += [Entry("warning", "guard", t.message, t.relief.name) for t in trips]
+        self._trips = trips
 
     def _stumble(self, report: Report, error: Failure) -> None:
         """A device that vanishes can spoil one look. A damaged journal spoils them all."""
@@ -207,6 +238,10 @@ class _Daemon:
             tuple(entry.message for entry in report.problems),
             tuple(report.backoffs),
             self._reconciler.repairs,
+            self._host.namespace,
+            self._cannot_guard,
+            tuple(self._trips),
+            self._guard.count,
         )
         if status != self._status:
             systemd.notify(f"STATUS={ascii(status.summary)[1:-1]}")

@@ -10,9 +10,11 @@ from napictl.changes import Change
 from napictl.cpuset import format_list, read_list
 from napictl.errors import Failure
 from napictl.host import systemd
-from napictl.host.processes import NoAccess
+from napictl.host.base import Host
+from napictl.host.processes import NoAccess, may_trace_all
 from napictl.kinds.registry import setting_of
 from napictl.model import App, Subject
+from napictl.monitor.suspension import why_blind
 from napictl.plan import Plan
 from napictl.settings import Value
 from napictl.state.daemon import BackOff
@@ -82,12 +84,19 @@ class Report:
 
 
 def explained(error: Failure) -> str:
-    return f"{error.message}; {_service_hint(error) or error.hint}"
+    return f"{error.message}; {(isinstance(error, NoAccess) and _drop_in_hint()) or error.hint}"
 
 
-def _service_hint(error: Failure) -> str | None:
+def why_cannot_guard(host: Host) -> str | None:
+    if not may_trace_all():
+        hint = _drop_in_hint() or "run it as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+        return f"the daemon may not reach into other processes; {hint}"
+    return (blind := why_blind(host)) and f"the daemon can't see suspension, as {blind}"
+
+
+def _drop_in_hint() -> str | None:
     """The shipped unit can't reach other processes, and "run it as root" would not help."""
-    if not isinstance(error, NoAccess) or not systemd.is_service() or os.path.exists(REACH_APPS):
+    if not systemd.is_service() or os.path.exists(REACH_APPS):
         return None
     shipped = os.environ.get("NAPICTL_DATA", "/usr/share/napictl")
     return (

@@ -7,10 +7,11 @@ from napictl.changes import grouped
 from napictl.discover.drivers import keeps_settings, rewrites_affinity
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
+from napictl.doctor.fixes import selector
 from napictl.kinds.irq import IRQBALANCE_FIX
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.kinds.registry import kind_of
-from napictl.model import APP_KEYS, Device
+from napictl.model import APP_KEYS, App, Device
 
 
 def profiles(facts: Facts) -> Iterator[Finding]:
@@ -49,6 +50,13 @@ def drift(facts: Facts) -> Iterator[Finding]:
                 f"the daemon has paused its repairs of {setting} on {name}, as they don't last",
                 "stop whatever else writes it; 'journalctl -u napictl' has the history",
             )
+
+
+def guard(facts: Facts) -> Iterator[Finding]:
+    for relief, _, message in facts.daemon.trips if facts.daemon else ():
+        app = selector(App(relief.subject, relief.name))
+        fix = f"napictl app set {app} --preset defer20"
+        yield Finding("guard-tripped", "warning", None, message, fix)
 
 
 def competitors(facts: Facts) -> Iterator[Finding]:

@@ -27,6 +27,7 @@ CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     settings.suspend_delay,
     drift.profiles,
     drift.drift,
+    drift.guard,
     drift.competitors,
     drift.forgetful_drivers,
     drift.gaps,

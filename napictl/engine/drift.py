@@ -1,6 +1,7 @@
 """How the host differs from the profile folders and the overrides, for those that only look."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from napictl.discover.survey import Survey
@@ -10,21 +11,30 @@ from napictl.errors import Failure
 from napictl.plan import Plan
 from napictl.profile.load import load_profile
 from napictl.profile.model import Profile
+from napictl.state.daemon import Trip, daemon_status
 from napictl.state.journal import Journal
 from napictl.state.transaction import Deadline
 from napictl.state.wanted import State
+
+
+def relieved(state: State, trips: Sequence[Trip]) -> State:
+    return replace(state, overrides=(*state.overrides, *(trip.relief for trip in trips)))
 
 
 def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Sequence[str]) -> Plan:
     """What the daemon would change after a reload."""
     if folders:
         state = state.adopting(survey.host.namespace, folders.files)
+    daemon = daemon_status(Journal())
+    trips = daemon.trips if daemon and daemon.namespace == survey.host.namespace else ()
     only = {device.key for device in survey.select(names).devices} if names else None
-    planner = StatePlanner(survey, state, only=only)
+    planner = StatePlanner(survey, relieved(state, trips), only=only)
     plan = advised(planner(survey), survey)
     plan.overrides[:0] = [item for item in state.held_values if planner.in_scope(item.subject)]
     for name in state.held_files(survey.host.namespace):
         plan.note(f"{name} was taken back or staged, so only 'napictl apply' reads it again")
+    for trip in trips:
+        plan.warn(trip.message)
     return plan
 
 

@@ -10,10 +10,11 @@ from napictl.engine.compare import add_jobs, compare, still_there
 from napictl.engine.matching import matching_devices
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, inputs, kind_of
-from napictl.model import Device
+from napictl.model import APP_KEYS, Device
 from napictl.plan import Job, Obstacle, Plan
 from napictl.profile.load import parse_profile
 from napictl.profile.model import DeviceSection, Profile
+from napictl.settings import Value
 from napictl.state.journal import Journal
 from napictl.state.wanted import ALL_DEVICES, State
 
@@ -123,6 +124,22 @@ def _add_overrides(plan: Plan, survey: Survey, overrides: Sequence[Wanted]) -> N
         if subject:
             plan.subjects[key] = subject
             plan.overrides += [item._replace(name=subject.name) for item in items]
+
+
+def app_values(
+    state: State, namespace: str, profile: Profile | None = None
+) -> dict[str, dict[str, Value]]:
+    """By key, what is wanted of all of an app's epoll instances. It reads nothing of the host."""
+    apps: dict[str, dict[str, Value]] = {}
+    for section in (profile or parse_profile(state.files_in_force(namespace)[ALL_DEVICES])).apps:
+        apps.setdefault(f"unit:{section.unit}", {}).update(section.rule.options)
+    for item in (item for item in state.overrides if item.subject.startswith(APP_KEYS)):
+        values = apps.setdefault(item.subject, {})
+        if item.hold or item.value is None:  # it was reset
+            values.pop(item.setting, None)
+        else:
+            values[item.setting] = item.value
+    return apps
 
 
 def publish(journal: Journal, survey: Survey, state: State, only: set[str] | None) -> None:

@@ -1,7 +1,7 @@
 """Every kind of setting. The engine, the daemon, profiles and the renderers know only this list."""
 
 from napictl.errors import Failure
-from napictl.kinds import channels, epoll, irq, napi, napi_thread, pinning, xps
+from napictl.kinds import channels, epoll, guard, irq, napi, napi_thread, pinning, xps
 from napictl.kinds.base import Input, Kind
 from napictl.model import App, Device
 from napictl.settings import Setting
@@ -10,6 +10,7 @@ KINDS: list[Kind] = [
     channels.Channels(),
     napi.NapiValues(),
     epoll.EpollValues(),
+    guard.GuardSwitch(),
     irq.IrqCpus(),
     xps.XpsCpus(),
     napi_thread.ThreadCpus(),

@@ -72,6 +72,11 @@ def status_document(status: Status) -> Document:
             "pid": daemon.pid if daemon else None,
             "summary": daemon.summary if daemon else None,
             "problems": list(daemon.problems) if daemon else [],
+            "cannot_guard": daemon.cannot_guard if daemon else None,
+            "guard_trips": [
+                {"app": trip.relief.name, "cause": trip.cause, "message": trip.message}
+                for trip in (daemon.trips if daemon else ())
+            ],
         },
         "overrides": [override_document(item) for item in status.state.outranking],
         "held_profiles": status.state.held_files(),

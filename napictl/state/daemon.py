@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from napictl.changes import Wanted
 from napictl.errors import Failure
 from napictl.state.folder import CannotStore, Folder, Locked
 
@@ -20,12 +21,24 @@ class BackOff(NamedTuple):
     setting: str
 
 
+class Trip(NamedTuple):
+    """An app that the guard has taken suspension off."""
+
+    relief: Wanted  # it outranks the whole wanted state
+    cause: str
+    message: str
+
+
 class DaemonStatus(NamedTuple):
     pid: int
     summary: str
     problems: tuple[str, ...] = ()
     backoffs: tuple[BackOff, ...] = ()
     repairs: int = 0
+    namespace: str = ""
+    cannot_guard: str | None = "the daemon is an older one; run 'systemctl restart napictl'"
+    trips: tuple[Trip, ...] = ()
+    trip_count: int = 0
 
 
 def daemon_status(folder: Folder) -> DaemonStatus | None:
@@ -34,9 +47,11 @@ def daemon_status(folder: Folder) -> DaemonStatus | None:
         return None
     try:
         stored = json.loads(folder.read(STATUS_FILE))
-        backoffs = tuple(BackOff(*backoff) for backoff in stored["backoffs"])
-        return DaemonStatus(
-            stored["pid"], stored["summary"], tuple(stored["problems"]), backoffs, stored["repairs"]
+        status = DaemonStatus(**{key: stored[key] for key in DaemonStatus._fields if key in stored})
+        return status._replace(
+            problems=tuple(status.problems),
+            backoffs=tuple(BackOff(*backoff) for backoff in status.backoffs),
+            trips=tuple(Trip(Wanted(*relief), *rest) for relief, *rest in status.trips),
         )
     except (ValueError, KeyError, TypeError):
         return None

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 from contextlib import contextmanager
 
-CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
+CLONE_FS, CLONE_NEWNS, CLONE_NEWNET = 0x200, 0x20000, 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -58,6 +58,7 @@ def private_namespaces():
                     mount("tmpfs", path, "mode=755")
             yield
         finally:
+            _check(_libc.unshare(CLONE_FS))  # a thread that is still exiting would fail setns
             _check(_libc.setns(network.fileno(), CLONE_NEWNET))
             _check(_libc.setns(mounts.fileno(), CLONE_NEWNS))
 

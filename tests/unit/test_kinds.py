@@ -35,7 +35,10 @@ PROFILES = {
 }
 
 
-@pytest.fixture(params=KINDS, ids=lambda kind: type(kind).__name__)
+# The guard's switch has no place on a host, and tests of its own.
+@pytest.fixture(
+    params=[k for k in KINDS if k is not kind_of("guard")], ids=lambda kind: type(kind).__name__
+)
 def kind(request, write_profile):
     body = PROFILES[type(request.param).__name__]
     is_app = request.param.applies_to is App

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ from tests.lab.guest.nics import NICS
 from tests.support import rawnetlink
 from tests.support.daemons import overwrite, problem, state
 from tests.support.namespaces import flap, sh
-from tests.support.programs import busy_polled_share
+from tests.support.programs import busy_polled_share, started
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, napictl
 from tests.vm.irqs import affinity, vectors
@@ -216,6 +217,7 @@ def test_a_reload_fails_on_a_broken_profile_and_names_what_apps_need():
     write("/etc/napictl.d/60-bad.toml", '[[app]]\nunit = "systemd-networkd"\npreset = "base"\n')
     sh("systemctl reload napictl")
     assert f"copy {SHIPPED_DROP_IN} to {DROP_IN}" in problem("no permission")
+    assert DROP_IN in state().cannot_guard
     assert unit("napictl", "MainPID") == pid
 
 
@@ -279,7 +281,10 @@ def with_memcached():
     sh("systemctl enable --no-reload napictl memcached")
 
 
-@pytest.mark.reboot(prepare=with_memcached)
+after_a_boot_with_memcached = pytest.mark.reboot(prepare=with_memcached)
+
+
+@after_a_boot_with_memcached
 def test_a_profile_alone_gives_memcached_suspension_after_boot_and_restart(virtio_net, outside):
     load = ("memcaslap", "-s", f"{RENAMED.address}:11211", "-T", "1", "-c", "64", "-t", "100s")
     for verb in ("is-active", "restart"):
@@ -289,3 +294,25 @@ def test_a_profile_alone_gives_memcached_suspension_after_boot_and_restart(virti
             restored(f"suspension ({verb})", lambda: busy_polled_share(2000) > 0.5)
             running.stop()
     assert state().problems == ()
+
+
+@after_a_boot_with_memcached
+def test_the_guard_trips_on_loopback_clients_and_recovers(virtio_net, outside):
+    def prefers():
+        epolls = napictl("app", "show", "--unit", "memcached", "--json").json["epolls"]
+        return {epoll["prefer_busy_poll"] for epoll in epolls}
+
+    asker = ("-I", "-S", "tests/support/asker.py")
+    flood = (sys.executable, *asker, "flood", "memcached", "127.0.0.1", "200")
+    remote = ("python3", *asker, "ask", "memcached", RENAMED.address, "200", "1", "0.1")
+    assert (state().cannot_guard, state().trip_count, prefers()) == (None, 0, {"on"})
+    with outside.start(*remote, timeout=210) as client:
+        eventually(lambda: sh(f"ss -Htn state established dst {RENAMED.peer} sport = 11211"))
+        with started(*flood), started(*flood):
+            restored("guard", lambda: state().trips)
+            assert prefers() == {"off"}
+            assert " 0% packet loss" in outside.run("ping", "-c5", "-i0.2", RENAMED.address).stdout
+        client.stop()
+    assert journal("NAPICTL_EVENT=guard NAPICTL_TARGET=memcached.service")
+    eventually(lambda: not state().problems)
+    assert prefers() == {"on"}

@@ -1,0 +1,52 @@
+"""The daemon takes suspension off stock servers that starve a queue, and says so everywhere."""
+
+import pytest
+
+from tests.live.programs import puppet, puppets  # noqa: F401
+from tests.support import harms
+from tests.support.daemons import running_daemon, section, state
+from tests.support.findings import findings
+from tests.support.programs import list_as_unit
+from tests.support.rawnetlink import SUSPEND20, timings
+from tests.support.running import eventually, napictl
+
+APP = '[[app]]\nunit = "demo"\npreset = "suspend20"\n'
+UNGUARDED = "nothing guards against that"
+
+
+def prefers(server):
+    epolls = napictl("app", "show", "--pid", server.pids[0], "--json").json["epolls"]
+    return {epoll["prefer_busy_poll"] for epoll in epolls}
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"), [("timeout_zero", "spins"), ("loopback_clients", "never-polls")]
+)
+def test_it_outranks_an_override_and_says_so_everywhere(harm, cause):
+    with harms.HARMS[harm]() as server, running_daemon(interval="7s") as daemon:
+        server.suspend()
+        [entry] = eventually(lambda: daemon.entries("guard"))
+        assert server.name in entry["target"] and "v0" in entry["message"]
+        eventually(lambda: state().trips)
+        assert (prefers(server), timings("v0")) == ({"off"}, [SUSPEND20])
+        [trip] = napictl("status", "--json").json["daemon"]["guard_trips"]
+        assert (trip["app"], trip["cause"]) == (entry["target"], cause)
+        assert entry["message"] in napictl("status").out
+        assert napictl("diff", "--json").json["warnings"] == [entry["message"]]
+        assert findings()["guard-tripped"]["message"] == entry["message"]
+
+
+def test_it_outranks_a_profile_tries_again_and_can_be_turned_off(write_profile):
+    with harms.timeout_zero() as server:
+        list_as_unit("system.slice/demo.service", *server.pids)
+        write_profile(section("v0") + APP)
+        with running_daemon() as daemon:
+            assert "after 30s" in eventually(lambda: state().trips)[0].message
+            napictl("apply")
+            eventually(lambda: any("after 60s" in trip.message for trip in state().trips))
+            assert (len(daemon.entries("guard-retry")), prefers(server)) == (1, {"off"})
+            write_profile(section("v0") + APP + "guard = false\n")
+            daemon.reload()
+            eventually(lambda: not state().problems)
+            assert (prefers(server), state().trip_count) == ({"on"}, 2)
+            assert 'guard = "off"' in napictl("export").out
