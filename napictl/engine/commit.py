@@ -13,6 +13,7 @@ from napictl.engine.compare import Planner, Proposal, Request
 from napictl.engine.deadline import revert, revert_if_overdue
 from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
+from napictl.engine.restore import plan_restoration
 from napictl.engine.undo import end_deadline, publish_difference
 from napictl.errors import Failure
 from napictl.host.base import Host
@@ -88,11 +89,14 @@ class _Commit:
             time=int(time.time()),
             namespace=survey.host.namespace,
             before=before,
-            resets=proposal.resets,
         )
         self._deadline = self._earlier_deadline = journal.deadline()
         self._joined = journal.transactions(self._deadline.transaction) if self._deadline else []
         self._require_room_under_deadline()
+        # Where a reset can't reach the unconfirmed values, the revert must still try.
+        unconfirmed = [r for t in self._joined for r in t.records if r.subject in proposal.resets]
+        hidden = {record.subject for record in plan_restoration(survey, unconfirmed).unreachable}
+        self._transaction.resets = tuple(key for key in proposal.resets if key not in hidden)
         planner = _checked(proposal.planner)
         self.plan = planner(survey)
         self._execution = Execution(planner, survey, self.plan)
@@ -150,12 +154,14 @@ class _Commit:
     def _fixes(self) -> tuple[tuple[str, ...], ...]:
         """What unfinished transactions left half set, and this one sets anew."""
         wanted = {(*topic(item), item.slot) for item in self.plan.wanted}
-        unfinished = self._journal.unfinished(locked_by_us=True)
-        touched = grouped((r for t in unfinished for r in writes_among(t.records)), topic)
+        survey, unfinished = self._execution.survey, self._journal.unfinished(locked_by_us=True)
+        records = [r for t in unfinished for r in t.records if r.subject in self.plan.subjects]
+        hidden = plan_restoration(survey, records).unreachable
         return tuple(
             key
-            for key, records in touched.items()
-            if (*key, EVERY_SLOT) in wanted or all((*key, r.slot) in wanted for r in records)
+            for key, own in grouped(writes_among(records), topic).items()
+            if (*key, EVERY_SLOT) in wanted or all((*key, r.slot) in wanted for r in own)
+            if key not in map(topic, hidden)
         )
 
     def _record(self) -> None:

@@ -122,6 +122,15 @@ def test_undoing_a_reset_never_brings_back_unconfirmed_values(reset):
     assert (timings("v0"), timings("w0")) == ([DEFER50] * 4, [BASE] * 4)
 
 
+def test_a_reset_that_cannot_reach_the_values_leaves_the_deadline():
+    napictl("set", "v0", "--preset", "suspend20", "--revert-after", "600")
+    sh("ethtool -K v0 gro off")
+    napictl("reset")
+    sh("ethtool -K v0 gro on")
+    deadline_passes()
+    assert timings("v0") == [BASE] * 4
+
+
 @pytest.mark.parametrize(
     "fix", [["set v0 --preset suspend20"], ["reset v0"], ["undo", "undo"]], ids=lambda c: c[0]
 )

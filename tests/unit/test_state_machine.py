@@ -102,6 +102,7 @@ class Host(RuleBasedStateMachine):
         text = section("eth*", f"defer-hard-irqs = {self.mark}")
         (self.folder / "napictl.d/50.toml").write_text(text)
 
+    @precondition(lambda self: self.stack)
     @rule(nic=NICS | st.just(""))
     def reset(self, nic):
         had_deadline = self.journal.deadline()
