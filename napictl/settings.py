@@ -19,6 +19,7 @@ class Setting(NamedTuple):
     choices: tuple[str, ...] = ()  # the kernel's number for a choice is its index
     per_queue: bool = False  # whether --queues and queue blocks can narrow it
     parser: Callable[[str], Any] | None = None  # for text that is more than a plain value
+    words: tuple[str, ...] = ()  # that it takes besides a number or a list
 
     @property
     def is_duration(self) -> bool:
@@ -34,9 +35,12 @@ class Setting(NamedTuple):
 
     @property
     def metavar(self) -> str:
-        return "|".join(self.choices) or ("T" if self.is_duration else "N")
+        plain = {"duration": "T", "cpus": "LIST"}.get(self.syntax, "N")
+        return "|".join(self.choices or (plain, *self.words))
 
     def parse(self, text: str) -> Any:
+        if (word := text.strip().lower()) in self.words:
+            return word
         if self.parser:
             return self.parser(text)
         if self.choices:
@@ -44,6 +48,9 @@ class Setting(NamedTuple):
             if choice not in self.choices:
                 raise BadInput(f"{quoted(text)} is not a choice", f"write one of {self.metavar}")
             return choice
+        if self.words and word.isalpha():
+            hint = f"write a number, or {' or '.join(self.words)}"
+            raise BadInput(f"{quoted(text)} is not a number", hint)
         number = parse_timeout(text) if self.is_duration else parse_count(text)
         if not self.minimum <= number <= self.maximum:
             side, end = ("more", "highest") if number > self.maximum else ("less", "lowest")

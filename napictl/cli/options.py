@@ -51,7 +51,7 @@ def setting_options(settings: Sequence[Setting]) -> Callable[[F], F]:
                 f"--{setting.name}",
                 metavar=setting.metavar,
                 callback=parsed_by(partial(_parse_setting, setting)),
-                shell_complete=candidates.among(setting.choices),
+                shell_complete=candidates.among(setting.choices or setting.words),
                 help=setting.help,
             )(function)
         return function

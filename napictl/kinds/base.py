@@ -3,13 +3,13 @@
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
 from napictl.errors import Failure
 from napictl.host.base import Entry, Host
 from napictl.model import App, Cpus, Device, Subject
-from napictl.plan import Job, Plan
+from napictl.plan import Job, Obstacle, Plan
 from napictl.settings import Setting, Value
 
 
@@ -58,8 +58,18 @@ class Input:
                 for subject in subjects:
                     slots = self.select(plan, view, rule, subject)
                     for name in named:
+                        try:
+                            value = self.resolve(plan, view, subject, name, rule.options[name])
+                        except Failure as error:
+                            plan.obstacles.append(Obstacle(subject.key, error))
+                            continue
                         for slot in slots:
-                            plan.want(subject, name, slot, rule.options[name], rule)
+                            plan.want(subject, name, slot, value, rule)
+
+    def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
+        """What an option's value, such as `max`, means for this subject. May raise Failure."""
+        value: Value = given
+        return value
 
     def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
         """The slots that a rule means."""

@@ -1,13 +1,15 @@
 """What the kinds with a value for each queue share: slots, addresses and `--queues`."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from napictl.changes import Address, Rule, grouped
 from napictl.cpuset import format_list
-from napictl.kinds.base import View
+from napictl.kinds.base import Section, View
 from napictl.kinds.channels import most_channels
 from napictl.model import Device, Napi, Queue
 from napictl.plan import Plan
+from napictl.settings import Setting, Value
 
 
 def queue_slot(direction: str, number: int) -> str:
@@ -57,3 +59,26 @@ def selected_queues(plan: Plan, view: View, rule: Rule, device: Device) -> list[
 def lacks_places(device: Device, slots: Iterable[str], reachable: set[str]) -> bool:
     """Whether an RX queue that exists was asked for, and has no place."""
     return not (set(queue_slots(device.rx.values())) - reachable).isdisjoint(slots)
+
+
+def export_by_queue(
+    section: Section, view: View, device: Device, setting: Setting, default: Value
+) -> None:
+    """The usual value, and the RX queues that differ; nothing if all have the default."""
+    places = view.places(device, setting.name)
+    if all(place.value == default for place in places):
+        return
+    known = [
+        (address.queue if address.queue_type == "rx" else None, "none" if value == "" else value)
+        for address, _, value in places
+        if value is not None
+    ]
+    unlinked = {value for queue, value in known if queue is None}  # only the device reaches them
+    if len(unlinked) > 1:
+        section.omissions.append(f"{device.name}: {setting.name} differs between its NAPIs")
+        return
+    [(usual, _)] = Counter(unlinked or [value for _, value in known]).most_common(1)
+    section.keys[setting.name] = usual
+    for queue, value in known:
+        if queue is not None and value != usual:
+            section.queues[queue][setting.name] = value

@@ -1,7 +1,7 @@
 """Every kind of setting. The engine, the daemon, profiles and the renderers know only this list."""
 
 from napictl.errors import Failure
-from napictl.kinds import channels, epoll, guard, irq, napi, napi_thread, pinning, xps
+from napictl.kinds import channels, epoll, guard, irq, napi, napi_thread, pinning, rps, xps
 from napictl.kinds.base import Input, Kind
 from napictl.model import App, Device
 from napictl.settings import Setting
@@ -13,6 +13,7 @@ KINDS: list[Kind] = [
     guard.GuardSwitch(),
     irq.IrqCpus(),
     xps.XpsCpus(),
+    rps.Rps(),
     napi_thread.ThreadCpus(),
 ]
 # These have no settings of their own, and feed several kinds.

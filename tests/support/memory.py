@@ -34,6 +34,8 @@ class MemoryHost(RecordedHost):
         for name in names:
             irqs = machine.nic(name, most, bus=len(self.nics) + 1)
             link = machine.netlink["link"][-1]
+            for queue in range(most):
+                machine.files[f"{machine.paths[name]}/queues/rx-{queue}/rps_flow_cnt"] = "0\n"
             self.nics[name] = Nic(link, machine.paths[name], irqs, queues, name == "eth0")
         machine.files[f"/sys/fs/cgroup/system.slice/{UNIT}/cgroup.procs"] = f"{PID}\n"
         epoll = {"fd": 3, "file": 0, "prefer-busy-poll": 0, "busy-poll-usecs": 0}
@@ -69,6 +71,8 @@ class MemoryHost(RecordedHost):
                     [napi[setting] for setting in _FRESH],
                     self._files[f"/proc/irq/{irq}/smp_affinity_list"].strip(),
                     self._files[f"{nic.path}/queues/tx-{queue}/xps_cpus"].strip(),
+                    self._files[f"{nic.path}/queues/rx-{queue}/rps_cpus"].strip(),
+                    self._files[f"{nic.path}/queues/rx-{queue}/rps_flow_cnt"].strip(),
                     self._files.get(f"/proc/{napi.get('pid')}/status"),
                 )
                 for queue, (napi, irq) in enumerate(

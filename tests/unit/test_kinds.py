@@ -31,6 +31,7 @@ PROFILES = {
     "EpollValues": 'preset = "napibusy"',
     "IrqCpus": 'cpus = "5,2"',
     "XpsCpus": 'cpus = "5,2"',
+    "Rps": 'rps-cpus = "2-3"\nrps-flow-count = 64',
     "ThreadCpus": 'cpus = "5,2"\nthreaded = "on"',
 }
 

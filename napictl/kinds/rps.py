@@ -1,0 +1,108 @@
+"""RPS and RFS: the CPUs to which an RX queue hands its packets, and the size of its flow table."""
+
+import errno
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
+from napictl.cpuset import IdList, format_cpus, format_list, format_mask, read_list
+from napictl.errors import BadInput, Failure
+from napictl.host.base import Host
+from napictl.kinds.base import Kind, Section, View
+from napictl.kinds.cpu_choice import choose_cpus, parse_cpus
+from napictl.kinds.queues import (
+    export_by_queue,
+    queue_address,
+    queue_slot,
+    queue_slots,
+    selected_queues,
+)
+from napictl.model import Device, Subject
+from napictl.plan import Plan
+from napictl.settings import Setting, Value
+
+
+def _parse_cpus(text: str) -> IdList | str:
+    try:
+        return parse_cpus(text)
+    except BadInput as error:
+        raise BadInput(error.message, f"{error.hint}; none turns RPS off") from None
+
+
+RPS_CPUS = Setting(
+    "rps-cpus",
+    "The CPUs that process each queue's packets.",
+    syntax="cpus",
+    per_queue=True,
+    parser=_parse_cpus,
+    words=("none", "local"),
+)
+RPS_FLOW_COUNT = Setting(
+    "rps-flow-count", "Flows that RFS tracks on each queue.", maximum=2**29, per_queue=True
+)
+_SOCKET_FLOWS = "/proc/sys/net/core/rps_sock_flow_entries"
+
+
+class Rps(Kind):
+    settings = options = (RPS_CPUS, RPS_FLOW_COUNT)
+    group = "rps"
+
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+        assert isinstance(subject, Device)
+        if rule.napis is not None:
+            ids = subject.named_napis(rule.napis)
+            if ids and ids.isdisjoint(queue.napi for queue in subject.rx.values()):
+                message = f"{subject.name}: no RX queue is known to belong to those NAPIs"
+                plan.block(subject, message, "RPS is set per RX queue, so use --queues")
+            return list(queue_slots(queue for queue in subject.rx.values() if queue.napi in ids))
+        if rule.queues is None:
+            return [EVERY_SLOT]
+        return [queue_slot("rx", number) for number in selected_queues(plan, view, rule, subject)]
+
+    def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
+        assert isinstance(subject, Device)
+        if setting == RPS_CPUS.name:
+            cpus = () if given == "none" else choose_cpus(plan, given, subject, view.cpus)
+            return format_list(cpus)
+        count: int = given and 1 << (given - 1).bit_length()
+        if count != given:
+            plan.note(f"{subject.name}: the kernel rounds {setting} {given} to {count}")
+        return count
+
+    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+        assert isinstance(subject, Device)
+        for rx in subject.rx.values() if subject.path else ():
+            value: Value | None = format_cpus(rx.steering)
+            if setting == RPS_FLOW_COUNT.name:
+                value = host.read_int(f"{subject.path}/queues/rx-{rx.id}/rps_flow_cnt")
+            yield Place(queue_address(subject, [rx]), queue_slots([rx]), value)
+
+    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
+        if not places and any(item.value for item in asked):
+            message = f"{subject.name} has no RX queue with {asked[0].setting}"
+            plan.block(subject, message, "RPS needs an interface, and a kernel with CONFIG_RPS")
+
+    def advise(self, plan: Plan, view: View) -> None:
+        counts = (w.value for w in plan.wanted if w.setting == RPS_FLOW_COUNT.name)
+        if any(counts) and view.host.read_int(_SOCKET_FLOWS) == 0:
+            plan.warn(
+                f"{RPS_FLOW_COUNT.name} does nothing while the sysctl "
+                "net.core.rps_sock_flow_entries is 0; set that in /etc/sysctl.d"
+            )
+
+    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
+        for setting, value in values.items():
+            file, text = "rps_flow_cnt", str(value)
+            if setting == RPS_CPUS.name:
+                file, text = "rps_cpus", format_mask(read_list(value) or ())
+            host.write(f"queues/rx-{address.queue}/{file}", text, address.ifindex)
+
+    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
+        failure = super().explain(error, change, settings)
+        if error.errno == errno.EINVAL and RPS_CPUS.name in settings:
+            failure.hint = "the kernel keeps RPS off isolated and nohz_full CPUs; name others"
+        return failure
+
+    def export(self, section: Section, view: View, device: Device) -> None:
+        export_by_queue(section, view, device, RPS_CPUS, default="")
+        export_by_queue(section, view, device, RPS_FLOW_COUNT, default=0)
