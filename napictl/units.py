@@ -1,6 +1,7 @@
 """Durations and counts, converted with integers alone."""
 
 import re
+from collections.abc import Callable
 
 from napictl.errors import BadInput, quoted
 
@@ -33,6 +34,15 @@ def parse_wait(text: str) -> int:
     if wait > _LONGEST_WAIT:
         raise BadInput(f"{quoted(text)} is longer than a week", "give a shorter time, such as 60s")
     return wait
+
+
+def wait_parser(shortest: int, objection: str, hint: str) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if (wait := parse_wait(text)) < shortest:
+            raise BadInput(objection, hint)
+        return wait
+
+    return parse
 
 
 def _parse_duration(text: str, units: dict[str, int]) -> int:

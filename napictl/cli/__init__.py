@@ -1,4 +1,4 @@
-"""The command line: one small module per verb, and the only place that exits.
+"""The command line: a small function for each verb, and the only place that exits.
 
 Help and completion must start fast, so a verb's module is loaded only when it is named, and
 imports what does the work only when it runs.

@@ -31,12 +31,10 @@ def _entries(folder: str) -> list[str]:
         return []
 
 
-def _is_elsewhere(ctx: click.Context) -> bool:
-    return bool(ctx.params.get("netns") or ctx.params.get("snapshot"))
-
-
-def _ask_elsewhere(ctx: click.Context, question: Callable[["Survey"], list[str]]) -> list[str]:
-    """Ask the namespace or the snapshot that the command line names. This takes longer."""
+def _elsewhere(ctx: click.Context, question: Callable[["Survey"], list[str]]) -> list[str] | None:
+    """Ask the namespace or the snapshot that the command line names, if any. This takes longer."""
+    if not (ctx.params.get("netns") or ctx.params.get("snapshot")):
+        return None
     from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
 
@@ -71,9 +69,7 @@ def presets(_ctx: click.Context, _parameter: click.Parameter, incomplete: str) -
     return _starting((typed + name for name in fresh), incomplete)
 
 
-def profiles(
-    _ctx: click.Context, _parameter: click.Parameter, incomplete: str
-) -> list["CompletionItem"]:
+def profiles(_ctx: object, _parameter: object, incomplete: str) -> list["CompletionItem"]:
     """The shell lists files itself. Our scripts take the help for the ending to look for."""
     from click.shell_completion import CompletionItem
 
@@ -85,9 +81,7 @@ def namespaces(_ctx: click.Context, _parameter: click.Parameter, incomplete: str
 
 
 def interfaces(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
-    if _is_elsewhere(ctx):
-        names = _ask_elsewhere(ctx, _link_names)
-    else:
+    if (names := _elsewhere(ctx, _link_names)) is None:
         names = _own_interfaces()
         if "PCI" in (parameter.metavar or "") and incomplete[:1].isdigit():
             names += filter(_is_network_card, _entries(_PCI))
@@ -118,9 +112,7 @@ def _is_network_card(address: str) -> bool:
 
 def queues(ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
     names = _named(ctx)
-    if _is_elsewhere(ctx):
-        numbers = _ask_elsewhere(ctx, lambda survey: _surveyed_queues(survey, names))
-    else:
+    if (numbers := _elsewhere(ctx, lambda survey: _surveyed_queues(survey, names))) is None:
         numbers = [number for name in names for number in _own_queues(name)]
     typed = incomplete.rstrip("0123456789")
     return _starting((typed + number for number in sorted(set(numbers), key=int)), incomplete)

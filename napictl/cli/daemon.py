@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -7,21 +5,15 @@ from typing import TYPE_CHECKING
 import click
 
 from napictl.cli import options
-from napictl.errors import BadInput, Failure
-from napictl.units import SECOND, parse_wait
+from napictl.errors import Failure
+from napictl.units import SECOND, wait_parser
 
 if TYPE_CHECKING:
     from napictl.daemon.reports import Entry
 
 # A silent change is repaired within 10 s, with time to spare for the repair itself.
 INTERVAL_NS = 7 * SECOND
-
-
-def _parse_interval(text: str) -> int:
-    interval = parse_wait(text)
-    if interval < SECOND // 10:
-        raise BadInput("that would keep a CPU busy", "give 100ms or more")
-    return interval
+_parse_interval = wait_parser(SECOND // 10, "that would keep a CPU busy", "give 100ms or more")
 
 
 @click.command("daemon", epilog="Example: systemctl enable --now napictl")
@@ -47,7 +39,7 @@ def command(
         run(host, Journal(), chosen, partial(_log, as_json))
 
 
-def _log(as_json: bool, entry: Entry) -> None:
+def _log(as_json: bool, entry: "Entry") -> None:
     from napictl.host.systemd import log_to_journal
     from napictl.render.documents import change_document
     from napictl.render.output import print_json, printable, say

@@ -11,7 +11,6 @@ from napictl.errors import BadInput
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# Each verb is the `command` of the module with its name.
 VERBS = {
     "Look": {
         "show": "Queues, NAPIs, IRQs, CPUs and settings (the default)",
@@ -46,6 +45,12 @@ VERBS = {
 }
 SUMMARIES = {verb: summary for group in VERBS.values() for verb, summary in group.items()}
 _INTERNAL = ("expire",)
+# A verb is the `command` of the module with its name, or the VERB_command of one that it shares.
+_SHARED = {
+    **dict.fromkeys((*VERBS["Take back"], *_INTERNAL), "journal"),
+    **dict.fromkeys(("diff", "apply", "export"), "profiles"),
+    **dict.fromkeys(VERBS["Other"], "dumps"),
+}
 _OWN_OPTIONS = ("-h", "--help", "--version")
 _HELP = """\
 Usage: napictl [COMMAND] [ARGS]...   Tune the network receive path.
@@ -72,7 +77,8 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES and cmd_name not in _INTERNAL:
             return None
-        command: click.Command = import_module(f"napictl.cli.{cmd_name}").command
+        module = vars(import_module(f"napictl.cli.{_SHARED.get(cmd_name, cmd_name)}"))
+        command: click.Command = module.get("command") or module[f"{cmd_name}_command"]
         command.short_help = SUMMARIES.get(cmd_name)
         return command
 
@@ -110,18 +116,12 @@ class _Root(click.Group):
 
 
 def _refuse_options_before_verb(args: list[str]) -> None:
-    if (
-        args
-        and args[0].startswith("-")
-        and (verb := next((a for a in args if a in SUMMARIES), None))
-    ):
+    verb = next((word for word in args if word in SUMMARIES), None)
+    if verb and args[0].startswith("-"):
         raise BadInput("options follow the verb", f"write 'napictl {verb} {args[0]} ...'")
 
 
-@click.group(
-    cls=_Root,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="napictl %(version)s")
 def root() -> None:
     """Tune the network receive path."""

@@ -6,14 +6,11 @@ import click
 from napictl import signals
 from napictl.cli import options
 from napictl.errors import BadInput
-from napictl.units import MS, SECOND, parse_count, parse_wait
+from napictl.units import MS, SECOND, parse_count, wait_parser
 
-
-def _parse_interval(text: str) -> int:
-    interval = parse_wait(text)
-    if interval < 10 * MS:
-        raise BadInput("the kernel counts CPU time in steps of 10ms", "give 10ms or more")
-    return interval
+_parse_interval = wait_parser(
+    10 * MS, "the kernel counts CPU time in steps of 10ms", "give 10ms or more"
+)
 
 
 def _parse_reports(text: str) -> int:

@@ -8,12 +8,13 @@ from napictl.cli.options import F
 from napictl.cpuset import IdList
 from napictl.errors import BadInput, quoted, suggest
 from napictl.presets import Preset, parse_preset
-from napictl.units import SECOND, parse_count, parse_wait
+from napictl.units import SECOND, parse_count, wait_parser
 
 _GOALS = ("latency", "throughput", "cpu", "balanced")
 _EXAMPLE = "napictl tune eth0 --unit nginx -- ssh gen wrk -L -d10s http://web/"
 _LOAD = "load command"  # its key in the context
 _TIMEOUT = 120 * SECOND
+_parse_timeout = wait_parser(1, "that leaves no time to run", "give a longer time, such as 60s")
 
 
 class _Tune(click.Command):
@@ -38,12 +39,6 @@ def _parse_goal(text: str) -> str:
         hint = suggest(goal, _GOALS, f"write one of {'|'.join(_GOALS)}")
         raise BadInput(f"{quoted(text)} is not a goal", hint)
     return goal
-
-
-def _parse_timeout(text: str) -> int:
-    if not (timeout := parse_wait(text)):
-        raise BadInput("that leaves no time to run", "give a longer time, such as 60s")
-    return timeout
 
 
 def _count(name: str, default: int, lowest: int, highest: int, help: str) -> Callable[[F], F]:
