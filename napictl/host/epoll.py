@@ -5,10 +5,13 @@ import fcntl
 import os
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cmp_to_key
+from itertools import groupby
 
 from napictl.host.base import Entry
-from napictl.host.kcmp import same_files
-from napictl.host.processes import EPOLL, NoAccess, NoSupport, ProcessHandle
+from napictl.host.processes import NoAccess, NoSupport, ProcessHandle
+from napictl.host.syscalls import kcmp_files
 from napictl.model import Descriptor
 
 _PARAMS = struct.Struct("IHBx")
@@ -28,15 +31,24 @@ def read_processes(pids: Sequence[int]) -> list[Entry]:
             if handle is None:
                 continue
             entries.append(entry := {**handle.process._asdict(), "epolls": []})
-            for fd in handle.descriptors(EPOLL):
+            for fd in handle.epolls():
                 with handle.borrowed_epoll(fd) as copy:
                     if copy is not None:
                         entry["epolls"].append(epoll := {"fd": fd, **_get(copy)})
                         epolls[Descriptor(handle.process.started, pid, fd)] = epoll
-    for number, descriptors in enumerate(same_files(epolls)):
+    files = groupby(sorted(epolls, key=_by_file), _by_file)
+    for number, descriptors in enumerate(sorted(sorted(group) for _, group in files)):
         for descriptor in descriptors:
             epolls[descriptor]["file"] = number
     return entries
+
+
+@cmp_to_key
+def _by_file(a: Descriptor, b: Descriptor) -> int:
+    """Equal for one open file. Where the kernel doesn't tell, each descriptor stands alone."""
+    with suppress(OSError, KeyError):
+        return {0: 0, 1: -1, 2: 1}[kcmp_files(a.pid, a.fd, b.pid, b.fd)]
+    return -1 if a < b else 1
 
 
 def set_parameters(pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:

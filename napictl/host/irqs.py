@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 
-from napictl.cpuset import read_list, read_mask
+from napictl.cpuset import CpuSet, read_list, read_mask
 from napictl.host.base import Host
 from napictl.model import Irq
 
@@ -47,16 +47,15 @@ class IrqReader:
         self._host = host
 
     def read(self, number: int) -> Irq:
-        host, folder = self._host, f"/proc/irq/{number}"
-        cpus = read_list(host.read(f"{folder}/smp_affinity_list"))
-        if cpus is None:
-            cpus = read_mask(host.read(f"{folder}/smp_affinity"))
-        effective = read_list(host.read(f"{folder}/effective_affinity_list"))
-        if effective is None:
-            effective = read_mask(host.read(f"{folder}/effective_affinity"))
-        mode = host.mode(f"{folder}/smp_affinity")
+        folder = f"/proc/irq/{number}"
+        cpus, effective = (self._cpus(f"{folder}/{kind}_affinity") for kind in ("smp", "effective"))
+        mode = self._host.mode(f"{folder}/smp_affinity")
         managed = mode is not None and not mode & 0o200
         return Irq(number, self._names(number), cpus, effective or None, managed)
+
+    def _cpus(self, path: str) -> CpuSet | None:
+        listed = read_list(self._host.read(f"{path}_list"))
+        return read_mask(self._host.read(path)) if listed is None else listed
 
     def count(self, number: int) -> int | None:
         """How often the IRQ has fired."""

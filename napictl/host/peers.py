@@ -3,6 +3,7 @@
 import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -96,10 +97,11 @@ def flows_by_port(host: Namespace, protocol: int) -> Mapping[int, list[Flow]]:
     """UDP sockets or TCP connections by local port. An unconnected one has an empty `remote`."""
     states = [ESTABLISHED] if protocol == socket.IPPROTO_TCP else [ESTABLISHED, CLOSE]
     flows = defaultdict(list)
-    for own in inet_sockets(host, protocol, states):
-        ends = address(own.remote) or "", address(own.local)
-        flow = Flow(*ends, own.device, own.mark, protocol, own.local_port, own.remote_port)
-        flows[own.local_port].append(flow)
+    with suppress(FileNotFoundError):  # the kernel has no diag module for this protocol
+        for own in inet_sockets(host, protocol, states):
+            ends = address(own.remote) or "", address(own.local)
+            flow = Flow(*ends, own.device, own.mark, protocol, own.local_port, own.remote_port)
+            flows[own.local_port].append(flow)
     return flows
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import select
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
 from napictl.errors import Failure
@@ -79,20 +79,16 @@ class ProcessHandle:
         finally:
             os.close(pidfd)
 
-    def descriptors(self, kind: str) -> list[int]:
-        """The descriptors whose link in /proc starts with `kind`."""
+    def epolls(self) -> list[int]:
+        """The descriptors of its epoll instances."""
         found = []
-        with self._reaching():
+        with self._reaching(), ExitStack() as stack:
             folder = os.open(f"/proc/{self.process.pid}/fd", os.O_DIRECTORY)
-            try:
-                for name in os.listdir(folder):
-                    try:
-                        if os.readlink(name, dir_fd=folder).startswith(kind):
-                            found.append(int(name))
-                    except FileNotFoundError:  # closed meanwhile
-                        continue
-            finally:
-                os.close(folder)
+            stack.callback(os.close, folder)
+            for name in os.listdir(folder):
+                with suppress(FileNotFoundError):  # closed meanwhile
+                    if os.readlink(name, dir_fd=folder) == EPOLL:
+                        found.append(int(name))
         return found
 
     @contextmanager
@@ -102,26 +98,17 @@ class ProcessHandle:
         Nothing else may be borrowed. A socket that its owner closes while we hold a copy stays in
         the owner's epoll sets, and goes on raising events there.
         """
-        copy = None
-        with self._reaching():
-            copy = self._copy_epoll(fd)
-        try:
-            yield copy
-        finally:
-            if copy is not None:
-                os.close(copy)
-
-    def _copy_epoll(self, fd: int) -> int | None:
-        """No call checks and copies at once, so the number may be reused in between."""
-        if os.readlink(f"/proc/{self.process.pid}/fd/{fd}") != EPOLL:
-            return None
-        copy, kind = pidfd_getfd(self._pidfd, fd), None
-        try:
-            kind = os.readlink(f"/proc/self/fd/{copy}")
-        finally:
-            if kind != EPOLL:
-                os.close(copy)
-        return copy if kind == EPOLL else None
+        with ExitStack() as stack:
+            epoll = None
+            with self._reaching():
+                if os.readlink(f"/proc/{self.process.pid}/fd/{fd}") == EPOLL:
+                    copy = pidfd_getfd(self._pidfd, fd)
+                    stack.callback(os.close, copy)
+                    # No call checks and copies at once, so the number may be reused in between.
+                    epoll = copy if os.readlink(f"/proc/self/fd/{copy}") == EPOLL else None
+            if epoll is None:
+                stack.close()
+            yield epoll
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -10,8 +10,11 @@ _CLONE_NEWNET = 0x40000000
 _FSOPEN, _FSCONFIG, _FSMOUNT, _PIDFD_GETFD = 430, 431, 432, 438
 _CLOEXEC, _FSCONFIG_CREATE = 1, 6
 _MACHINE = os.uname().machine
-_BPF = {"x86_64": 321, "ppc64le": 361, "s390x": 351}
-_BPF |= dict.fromkeys(("aarch64", "loongarch64", "riscv64"), 280)
+_KCMP_FILE = 0
+# The older calls' numbers differ between architectures; these are of 64-bit ones.
+_GENERIC = ("aarch64", "loongarch64", "riscv64")
+_BPF = {"x86_64": 321, "ppc64le": 361, "s390x": 351} | dict.fromkeys(_GENERIC, 280)
+_KCMP = {"x86_64": 312, "ppc64le": 354, "s390x": 343} | dict.fromkeys(_GENERIC, 272)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -48,10 +51,19 @@ def pidfd_getfd(pidfd: int, fd: int) -> int:
     return _syscall(_PIDFD_GETFD, pidfd, fd, 0)
 
 
+def _number(name: str, numbers: dict[str, int]) -> int:
+    if _MACHINE not in numbers or ctypes.sizeof(ctypes.c_long) != 8:
+        raise OSError(errno.ENOSYS, f"napictl can't call {name}() on this {_MACHINE} system")
+    return numbers[_MACHINE]
+
+
 def bpf(command: int, attr: "ctypes.Array[ctypes.c_char]") -> int:
-    if _MACHINE not in _BPF or ctypes.sizeof(ctypes.c_long) != 8:
-        raise OSError(errno.ENOSYS, f"napictl can't call bpf() on this {_MACHINE} system")
-    return _syscall(_BPF[_MACHINE], command, attr, len(attr))
+    return _syscall(_number("bpf", _BPF), command, attr, len(attr))
+
+
+def kcmp_files(pid: int, fd: int, other_pid: int, other_fd: int) -> int:
+    """0 for one open file; 1 if the first is the lesser, 2 if the greater, 3 if unordered."""
+    return _syscall(_number("kcmp", _KCMP), pid, other_pid, _KCMP_FILE, fd, other_fd)
 
 
 def bind_to_every_device(sock: socket.socket, ethertype: int) -> None:

@@ -4,19 +4,14 @@ import errno
 import os
 import re
 import socket
-import struct
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from napictl.errors import Failure
-from napictl.host.base import Entry
-from napictl.host.netlink import SOCK_DIAG, Message, Namespace
+from napictl.host.netlink import Namespace
 from napictl.host.processes import read_file
+from napictl.host.sockets import inet_sockets
 
 Address = tuple[bytes, int]  # as in a packet, where IPv4 is never mapped; and a port
-
-_SOCK_DIAG_BY_FAMILY = 20
-_V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 def descriptor_count(pid: int) -> int:
@@ -35,36 +30,22 @@ def watched_sockets(pid: int, epoll_fd: int) -> list[int]:
     return [int(inode, 16) for inode in inodes]
 
 
-class _Diag(Message):
-    """Not pyroute2's classes, which take 1.5 s for a server's 10,000 connections."""
-
-    _IDENTITY, _INODE = struct.Struct("!20xHH16s16s"), struct.Struct("84xI")
-
-    def __init__(self) -> None:
-        super().__init__({}, "BB2xI48x", ("family", "protocol", "states"))
-
-    def decode(self, data: bytes) -> Any:
-        return self._INODE.unpack_from(data) + self._IDENTITY.unpack_from(data)
-
-
 def socket_addresses(
     host: Namespace, protocol: int, states: Iterable[int]
 ) -> Iterator[tuple[int, Address, Address]]:
     """The inode, local and remote address of each socket in these states that a file holds."""
-    request: Entry = {"protocol": protocol, "states": sum(1 << state for state in states)}
-    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
-        try:
-            replies = host.socket(SOCK_DIAG).dump(
-                _SOCK_DIAG_BY_FAMILY, _Diag(), request | {"family": family}
-            )
-        except OSError as error:
-            if protocol == socket.IPPROTO_UDP and error.errno == errno.ENOENT:
-                return  # a kernel without udp_diag can still tell of TCP
-            raise Failure(
-                f"cannot list the sockets: {error.strerror}",
-                "load the module tcp_diag, or use a kernel with CONFIG_INET_DIAG",
-            ) from None
-        for inode, port, peer_port, own, peer in replies:
-            if inode:
-                local = own[:size].removeprefix(_V4_MAPPED), port
-                yield inode, local, (peer[:size].removeprefix(_V4_MAPPED), peer_port)
+    try:
+        for found in inet_sockets(host, protocol, states):
+            if found.inode:
+                yield (
+                    found.inode,
+                    (found.local, found.local_port),
+                    (found.remote, found.remote_port),
+                )
+    except OSError as error:
+        if protocol == socket.IPPROTO_UDP and error.errno == errno.ENOENT:
+            return  # a kernel without udp_diag can still tell of TCP
+        raise Failure(
+            f"cannot list the sockets: {error.strerror}",
+            "load the module tcp_diag, or use a kernel with CONFIG_INET_DIAG",
+        ) from None

@@ -10,7 +10,7 @@ import pytest
 
 from napictl.discover import arrivals
 from napictl.discover.apps import status
-from napictl.host import kcmp, processes, watched
+from napictl.host import processes, sockets, syscalls
 from napictl.host.epoll import set_parameters
 from napictl.host.live import LiveHost
 from tests.live.programs import client, puppet, puppets  # noqa: F401
@@ -97,7 +97,7 @@ def test_a_shared_instance_is_restored_after_its_first_holder_has_left(
     puppet, monkeypatch, has_kcmp, way_back
 ):
     if not has_kcmp:
-        monkeypatch.setattr(kcmp, "_NUMBER", None)
+        monkeypatch.setattr(syscalls, "_KCMP", {})
     a, b = puppet("epoll(), epoll()")
     puppet(f"put({b}, 7, 9, 0)")
     list_as_unit(UNIT, puppet.pid, puppet("fork()"))
@@ -275,7 +275,7 @@ def test_without_the_right_to_sample_the_napis_are_unknown(puppet, client, dropp
 
 def test_without_socket_diag_nothing_is_taken_for_idle(puppet, client, monkeypatch):
     puppet.serve(client, 1)
-    monkeypatch.setattr(watched._Diag, "encode", lambda *_: fail(errno.ENOENT))
+    monkeypatch.setattr(sockets._Diag, "encode", lambda *_: fail(errno.ENOENT))
     assert epolls("--pid", puppet.pid)[0]["napis"] is None
     assert "tcp_diag" in napictl("app", "show", "--pid", puppet.pid).out
 

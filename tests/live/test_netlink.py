@@ -58,13 +58,14 @@ def test_sockets_are_listed_by_state(family, address, wildcard):
         client.bind((address, 9000))
         client.connect((address, 8000))
         inode = os.fstat(server.fileno()).st_ino
-        assert inet_sockets(host, socket.IPPROTO_TCP, [LISTEN]) == [
-            InetSocket(family, LISTEN, address, 8000, wildcard, 0, 1, 0x1234, inode)
-        ]
+        address, wildcard = (socket.inet_pton(family, text) for text in (address, wildcard))
+        [listener] = inet_sockets(host, socket.IPPROTO_TCP, [LISTEN])
+        assert listener == InetSocket(address, 8000, wildcard, 0, 1, inode, listener.attributes)
+        assert listener.mark == 0x1234
         connected = inet_sockets(host, socket.IPPROTO_TCP, [ESTABLISHED])
         assert sorted((s.local_port, s.remote, s.remote_port, s.device) for s in connected) == [
             (8000, address, 9000, 1),
             (9000, address, 8000, None),
         ]
-        assert len(inet_sockets(host, socket.IPPROTO_TCP)) == 3
-        assert inet_sockets(host, socket.IPPROTO_UDP) == []
+        assert len(list(inet_sockets(host, socket.IPPROTO_TCP, range(32)))) == 3
+        assert list(inet_sockets(host, socket.IPPROTO_UDP, range(32))) == []
