@@ -29,7 +29,7 @@ class Link:
         return f"tap{self.subnet}"
 
 
-_VIRTIO = f"virtio-net-pci,disable-legacy=on,mq=on,vectors={2 * VIRTIO_QUEUES + 2}"
+_VIRTIO = f"virtio-net-pci,disable-legacy=on,mq=on,rss=on,hash=on,vectors={2 * VIRTIO_QUEUES + 2}"
 LINKS = [
     Link("virtio_net", 1, "1AF4:1041", _VIRTIO, node=1, queues=VIRTIO_QUEUES),
     Link("e1000e", 2, "8086:10D3", "e1000e", node=0),

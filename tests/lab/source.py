@@ -1,13 +1,14 @@
-"""Debian's Linux 6.12 source with the series applied."""
+"""Debian's Linux 6.12 source with the series applied, and the lab's own patch."""
 
 import shutil
 from pathlib import Path
 
 from tests.lab.cache import CACHE, digest, empty_directory
-from tests.lab.shell import CHECKOUT, LabError, run
+from tests.lab.shell import CHECKOUT, LAB, LabError, run
 
 TARBALL = Path("/usr/src/linux-source-6.12.tar.xz")
 SERIES = CHECKOUT / "kernel"
+LAB_PATCH = LAB / "netdevsim.patch"
 # A fixed path, so that make and ccache recognise their earlier work.
 TREE = CACHE / "linux/src"
 STAMP = TREE.with_suffix(".key")
@@ -17,7 +18,8 @@ def key() -> str:
     if not (SERIES / "series").exists():
         raise LabError(f"{SERIES / 'series'} is missing")
     version = run("dpkg-query", "--show", "linux-source-6.12")
-    return digest(version, SERIES / "series", SERIES / "apply", *sorted(SERIES.glob("*.patch")))
+    patches = [*sorted(SERIES.glob("*.patch")), LAB_PATCH]
+    return digest(version, SERIES / "series", SERIES / "apply", *patches)
 
 
 def is_current(wanted: str) -> bool:
@@ -35,6 +37,7 @@ def update(wanted: str) -> None:
     fresh = empty_directory(TREE.with_name("fresh"))
     run("tar", "--extract", "--strip-components=1", "--file", TARBALL, cwd=fresh)
     run(SERIES / "apply", fresh)
+    run("patch", "-p1", "--batch", "--no-backup-if-mismatch", "--input", LAB_PATCH, cwd=fresh)
     if key() != wanted:
         raise LabError("the series changed during the run: start again")
     STAMP.unlink(missing_ok=True)
