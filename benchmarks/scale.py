@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.daemon import cpu_seconds, report
 from napictl.state.journal import Journal
-from tests.support.daemons import NEVER, running_daemon, section
+from tests.support.daemons import NEVER, running_daemon, section, state
 from tests.support.namespaces import add_veth, private_namespaces
 from tests.support.rawnetlink import BASE, SUSPEND20, timings
 from tests.support.running import eventually, napictl, spawn
@@ -48,7 +48,9 @@ def revert_delay_seconds(count: int, into_round_s: float) -> float:
         time.sleep(due - into_round_s - time.monotonic())
         with running_daemon(interval=NEVER, wait=False):
             eventually(lambda: timings("v0") == [BASE] * 4)
-            return time.monotonic() - due
+            delay = time.monotonic() - due
+            eventually(state)
+            return delay
 
 
 def queue_list_megabytes(ids: str) -> float:
@@ -66,7 +68,7 @@ def queue_list_megabytes(ids: str) -> float:
 
 def main() -> int:
     few, many = first_repair_seconds(25), first_repair_seconds(200)
-    delays = [revert_delay_seconds(200, step / 4) for step in range(1, 6)]
+    delays = [revert_delay_seconds(200, step / 4) for step in range(2, 7)]
     real, wide = queue_list_megabytes("0-3"), queue_list_megabytes("0-65535")
     met = [
         report("First repair of 200 devices", many, 2, "s of CPU", f" (25 take {few:.2f} s)"),

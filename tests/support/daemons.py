@@ -1,6 +1,7 @@
 """A daemon as a process of its own, and waiting for it without guessing at times."""
 
 import json
+import os
 import signal
 import subprocess
 import tempfile
@@ -85,4 +86,5 @@ def running_daemon(*arguments, interval="100ms", wait=True, **options):
             finally:
                 process.kill()
                 daemon.text = Path(log.name).read_text()
-                print(daemon.text[-4000:])  # pytest shows it on a failure
+                if "PYTEST_CURRENT_TEST" in os.environ:  # which shows it on a failure
+                    print(daemon.text[-4000:])
