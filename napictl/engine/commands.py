@@ -7,7 +7,7 @@ from napictl.cpuset import format_list
 from napictl.discover.survey import Selection, Survey
 from napictl.engine.compare import Proposal, Request, add_jobs, advised, compare, still_there
 from napictl.errors import Failure
-from napictl.kinds.registry import inputs
+from napictl.kinds.registry import inputs, kind_of
 from napictl.model import NEWER_KERNEL, Device, Stack, Subject
 from napictl.plan import Job, Plan
 from napictl.state.transaction import lasting
@@ -41,10 +41,24 @@ def overriding(
         for warning in warnings:
             plan.warn(warning)
         add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
+        plan.overrides = _with_what_resets_wipe(survey, state, plan.wanted)
         compare(plan, survey).raise_if_blocked(even_if_pending=True)
+        plan.overrides = []
         return advised(plan, survey)
 
     return Proposal(planner, lambda plan: state.overriding(plan.wanted))
+
+
+def _with_what_resets_wipe(survey: Survey, state: State, wanted: list[Wanted]) -> list[Wanted]:
+    """A NIC that is reset gets back all that is wanted of it, beneath the command's own values."""
+    if not (reset := {item.subject for item in wanted if kind_of(item.setting).resets}):
+        return []
+    from napictl.engine.profiles import StatePlanner
+
+    stored = StatePlanner(survey, state, only=reset).wanted(survey)
+    return [
+        w for w in (*stored.wanted, *stored.overrides) if not kind_of(w.setting).resets
+    ] + wanted
 
 
 def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Selection, list[str]]:

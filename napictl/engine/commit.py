@@ -131,10 +131,10 @@ class _Commit:
                 execution.run(self._record, arrived.check)
                 if self._stored != self._after():
                     self._record()
+                self._journal.finish(transaction.id)
             except Exception as error:
                 self._roll_back(error)
                 raise
-            self._journal.finish(transaction.id)
         else:
             self._journal.touch()  # so that the daemon tries again what it had given up
             return Outcome(plan, [], execution.survey, deadline=self._shown_deadline())
@@ -193,10 +193,16 @@ class _Commit:
 
     def _end_needless_deadline(self) -> int:
         """Once all that is unconfirmed has been reset, there is nothing to wait for."""
-        if self._deadline and self._proposal.resets:
-            unconfirmed = {record.subject for t in self._joined for record in t.records}
-            if unconfirmed <= {key for t in (*self._joined, self._transaction) for key in t.resets}:
+        if self._deadline and self._joined and self._proposal.resets:
+            overrides = set(self._joined[0].before.overrides) ^ set(
+                self._transaction.before.overrides
+            )
+            unconfirmed = {item.subject for item in overrides}
+            unconfirmed |= {record.subject for t in self._joined for record in t.records}
+            reset = {key for t in (*self._joined, self._transaction) for key in t.resets}
+            if unconfirmed and unconfirmed <= reset:
                 revert(self._execution.survey.host, self._journal, self._deadline)
+                self.plan.note("that also takes back what was waiting to be confirmed")
         return max(self._journal.numbers(), default=self._transaction.id)
 
     def _roll_back(self, cause: Exception) -> None:

@@ -31,8 +31,9 @@ def confirmable(journal: Journal) -> Deadline:
             "no change is waiting to be confirmed; if one was, its deadline has passed",
             "see 'napictl status', and make the change again if it was reverted",
         )
-    for transaction in journal.transactions(deadline.transaction):
-        if not transaction.finished:
+    newest = journal.transactions(deadline.transaction)[-1:]
+    for transaction in (*newest, *journal.unfinished(locked_by_us=True)):
+        if not transaction.finished and transaction.id >= deadline.transaction:
             raise Failure(
                 f"transaction {transaction.id} did not finish, so it can't be confirmed",
                 "take it back with 'napictl undo'",

@@ -22,17 +22,15 @@ def relieved(state: State, trips: Sequence[Trip]) -> State:
 
 
 def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Sequence[str]) -> Plan:
-    """What the daemon would change after a reload."""
-    if folders:
-        state = state.adopting(survey.host.namespace, folders.files)
+    """The holds stand in for what was taken back of a file; the rest of it counts."""
+    held = state.held_files(survey.host.namespace)
+    state = replace(state, overrides=state.outranking)
     daemon = daemon_status(Journal())
     trips = daemon.trips if daemon and daemon.namespace == survey.host.namespace else ()
     only = {device.key for device in survey.select(names).devices} if names else None
-    planner = StatePlanner(survey, relieved(state, trips), only=only)
-    plan = advised(planner(survey), survey)
-    plan.overrides[:0] = [item for item in state.held_values if planner.in_scope(item.subject)]
-    for name in state.held_files(survey.host.namespace):
-        plan.note(f"{name} was taken back or staged, so only 'napictl apply' reads it again")
+    plan = advised(StatePlanner(survey, relieved(state, trips), folders, only)(survey), survey)
+    for name in held:
+        plan.note(f"{name} was taken back or staged, so only 'napictl apply' puts it in force")
     for trip in trips:
         plan.warn(trip.message)
     return plan

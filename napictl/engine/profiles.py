@@ -41,8 +41,8 @@ class StatePlanner:
     ) -> None:
         """`profile` replaces those in force, and `only` narrows it to these devices' keys."""
         self._whole = only is None
-        self.in_scope: Callable[[str], bool] = survey.covers if only is None else only.__contains__
-        self._overrides = [item for item in state.overrides if self.in_scope(item.subject)]
+        self._in_scope: Callable[[str], bool] = survey.covers if only is None else only.__contains__
+        self._overrides = [item for item in state.overrides if self._in_scope(item.subject)]
         stored = {} if profile else state.files_in_force(survey.host.namespace)
         in_force = {key: parse_profile(files) for key, files in stored.items()}
         in_force.setdefault(ALL_DEVICES, profile or Profile())
@@ -59,7 +59,7 @@ class StatePlanner:
             self._matches.append(matches)
 
     def _serving(self, keys: set[str], in_force: Mapping[str, Profile]) -> Callable[[str], bool]:
-        return lambda key: self.in_scope(key) and (key if key in in_force else ALL_DEVICES) in keys
+        return lambda key: self._in_scope(key) and (key if key in in_force else ALL_DEVICES) in keys
 
     def __call__(self, survey: Survey, group: str | None = None) -> Plan:
         return compare(self.wanted(survey, group), survey)

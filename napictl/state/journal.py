@@ -102,7 +102,7 @@ class Journal(Folder):
             hint = "'napictl undo' takes it back"
             if (depth := sum(number >= transaction.id for number in self.numbers())) > 1:
                 hint = f"run it again, or reset its devices, or run 'napictl undo' {depth} times"
-            message = f"'{transaction.command}' was interrupted and may be half done"
+            message = f"'{transaction.command}' was interrupted or not wholly undone"
             complaints.append(Failure(message, hint))
         return complaints
 
@@ -114,9 +114,11 @@ class Journal(Folder):
 
     def finish(self, number: int) -> None:
         self._move(number, _FINISHED)
-        finished = [n for n, phase in self._phases().items() if phase == _FINISHED]
-        for old in () if self.deadline() else finished[:-HISTORY]:
-            self.remove(_file(old, _FINISHED))
+        with suppress(Failure):  # it is committed, whatever becomes of the oldest
+            if (old := self.numbers()[:-HISTORY]) and not self.deadline():
+                reported = {transaction.id for transaction in self.unfinished(locked_by_us=True)}
+                for number in (number for number in old if number not in reported):
+                    self.remove(_file(number, self._phases()[number]))
 
     def reopen(self, number: int) -> None:
         self._move(number, _OPEN)

@@ -25,3 +25,11 @@ def fail(code=errno.EIO):
 
 def count_writes(monkeypatch):
     return before_each_write(monkeypatch, lambda n: None)
+
+
+class Killed(BaseException):
+    """Like SIGKILL, it runs no rollback, and the lock goes with the process."""
+
+
+def kill():
+    raise Killed

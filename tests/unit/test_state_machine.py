@@ -14,7 +14,7 @@ from napictl.state.journal import Journal
 from napictl.state.wanted import State
 from tests.support import memory
 from tests.support.daemons import section
-from tests.support.faults import before_each_write
+from tests.support.faults import Killed, before_each_write, kill
 from tests.support.rounds import Rounds
 from tests.support.running import napictl
 
@@ -39,10 +39,6 @@ COMMANDS = st.one_of(
     ),
 )
 DEADLINE_S = 60
-
-
-class Killed(BaseException):
-    """Like SIGKILL, it runs no rollback, and the lock goes with the process."""
 
 
 class Before(NamedTuple):
@@ -71,7 +67,7 @@ class Host(RuleBasedStateMachine):
     def run(self, command, kill_at=None):
         before = Before(self.host.values(), self.journal.state(), self.disturbances, self.adoptions)
         with pytest.MonkeyPatch.context() as patch:
-            before_each_write(patch, lambda n: n == kill_at and self.kill())
+            before_each_write(patch, lambda n: n == kill_at and kill())
             try:
                 code = napictl(*command.replace("MARK", str(self.mark)).split(), expect=None).code
             except Killed:
@@ -79,9 +75,6 @@ class Host(RuleBasedStateMachine):
         if code == 1:
             assert (self.host.values(), self.journal.state()) == before[:2]
         return code, before
-
-    def kill(self):
-        raise Killed
 
     @rule(command=COMMANDS, trial=st.booleans(), kill_at=st.none() | st.none() | st.integers(0, 3))
     def change(self, command, trial, kill_at):
@@ -117,9 +110,8 @@ class Host(RuleBasedStateMachine):
     def undo_restores_the_state_before(self, kill_at):
         code, _ = self.run("undo", kill_at)
         if code != 0:
-            assert code is None or not all(nic.link["up"] for nic in self.host.nics.values()) or (
-                self.stack[-1] is None or self.stack[-1].disturbances < self.disturbances
-            )  # fmt: skip
+            top, down = self.stack[-1], any(not nic.link["up"] for nic in self.host.nics.values())
+            assert code is None or down or top is None or top.disturbances < self.disturbances
             if not self.journal.deadline():
                 self.expire_marks()
             return
@@ -193,7 +185,7 @@ class Host(RuleBasedStateMachine):
 
 
 Host.TestCase.settings = settings(
-    max_examples=60,
+    max_examples=150,
     stateful_step_count=30,
     deadline=None,
     database=None,
