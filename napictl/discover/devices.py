@@ -2,15 +2,16 @@
 
 import posixpath
 import re
-from collections import defaultdict
 
+from napictl.changes import grouped
 from napictl.cpuset import CpuSet, read_list, read_mask
-from napictl.discover.irqnames import NamedDevice, queue_irqs
+from napictl.discover.irqnames import queue_irqs
+from napictl.discover.layouts import NamedDevice
 from napictl.discover.links import pci_address
 from napictl.host.base import Entry, Host
 from napictl.host.irqs import IrqReader, numbers_in, own_vectors
 from napictl.kinds.napi import read_device_wide, values_in
-from napictl.model import Device, Irq, Kernel, Link, Napi, Queue, Values
+from napictl.model import Device, Kernel, Link, Napi, Queue, Values
 
 _STEERING_FILES = {"rx": "rps_cpus", "tx": "xps_cpus"}
 QueueName = tuple[str, int]
@@ -29,10 +30,20 @@ def read_device(host: Host, link: Link, kernel: Kernel, irq_reader: IrqReader) -
     irqs = {number: irq_reader.read(number) for number in numbers}
     if legacy:  # the line that an unopened device would use is not yet its own
         irqs = {number: irq for number, irq in irqs.items() if irq.names and link.up is not False}
-    by_name = _match_names(host, link, linked, irqs, legacy)
+    ports = host.listdir(f"{link.bus_path}/net") if irqs else []
+    named = NamedDevice(
+        driver=link.driver,
+        name=link.name,
+        bus_id=bus_id or None,
+        rx_queues=sum(kind == "rx" for kind, _ in linked),
+        tx_queues=sum(kind == "tx" for kind, _ in linked),
+        siblings=tuple(name for name in ports if name != link.name),
+        vectors={number: irq.names for number, irq in irqs.items()},
+        legacy=legacy,
+    )
     irqs |= {n.irq: irq_reader.read(n.irq) for n in napis if n.irq and n.irq not in irqs}
 
-    queues = _join(host, link, linked, napis, by_name)
+    queues = _join(host, link, linked, napis, queue_irqs(named))
     return Device(
         key=link.key,
         name=link.name,
@@ -85,26 +96,6 @@ def _read_queue_links(host: Host, link: Link, napi_ids: set[int]) -> dict[QueueN
     return dict(sorted(linked.items()))
 
 
-def _match_names(
-    host: Host, link: Link, queues: dict[QueueName, int | None], irqs: dict[int, Irq], legacy: bool
-) -> dict[QueueName, int]:
-    if not irqs:
-        return {}
-    return queue_irqs(
-        NamedDevice(
-            driver=link.driver,
-            name=link.name,
-            bus_id=link.bus_path and posixpath.basename(link.bus_path),
-            pci=pci_address(link),
-            rx_queues=sum(kind == "rx" for kind, _ in queues),
-            tx_queues=sum(kind == "tx" for kind, _ in queues),
-            siblings=tuple(n for n in host.listdir(f"{link.bus_path}/net") if n != link.name),
-            vectors={number: irq.names for number, irq in irqs.items()},
-            legacy=legacy,
-        )
-    )
-
-
 def _join(
     host: Host,
     link: Link,
@@ -113,9 +104,7 @@ def _join(
     by_name: dict[QueueName, int],
 ) -> tuple[Queue, ...]:
     irq_of = {napi.id: napi.irq for napi in napis}
-    napis_on = defaultdict(list)
-    for napi in napis:
-        napis_on[napi.irq].append(napi.id)
+    napis_on = grouped(napis, lambda napi: napi.irq)
     queues = []
     for (kind, number), napi_id in linked.items():
         irq, source = irq_of[napi_id] if napi_id else None, "netlink"
@@ -125,10 +114,9 @@ def _join(
         if irq is None or (named and own_vector):
             irq, source = named, "name"
         if napi_id is None and irq is not None and len(napis_on.get(irq, ())) == 1:
-            napi_id = napis_on[irq][0]
-        mask = link.path and host.read(
-            f"{link.path}/queues/{kind}-{number}/{_STEERING_FILES[kind]}"
-        )
+            napi_id = napis_on[irq][0].id
+        file = f"queues/{kind}-{number}/{_STEERING_FILES[kind]}"
+        mask = link.path and host.read(f"{link.path}/{file}")
         queues.append(Queue(kind, number, napi_id, irq, source if irq else None, read_mask(mask)))
     return tuple(queues)
 

@@ -1,25 +1,12 @@
 """What each driver calls its IRQs, and how the numbers in those names relate to queues."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from napictl.discover import layouts
 
 
-class Layout(Enum):
-    """How a driver deals its queues out to the vectors that it numbers."""
-
-    DIRECT = auto()  # queue N has vector N
-    ROUND_ROBIN = auto()  # with too few vectors, queue N has vector N modulo their count
-    RUNS = auto()  # with too few vectors, each has a run of queues, the longer runs first
-    HALVES = auto()  # the lower half of the allocated vectors is TX, the upper half RX
-    ONE_COUNTER = auto()  # split RX and TX vectors are numbered in one sequence
-    CHANNELS = auto()  # vector N is channel N, which has one queue of each traffic class
-    PORT_POOL = auto()  # ports either share vector N or take whichever vectors are free
-    ARBITRARY = auto()  # the number says nothing about the queue
-    EXACT = auto()  # as DIRECT, but trusted only with exactly one vector for each queue
-
-
-@dataclass(frozen=True)
-class Driver:
+class Driver(NamedTuple):
     """One row of the table. Its patterns must match a whole IRQ name.
 
     Groups in `queue_names`: `number`; `rx` or `tx` if the vector serves that direction alone;
@@ -27,7 +14,7 @@ class Driver:
     """
 
     queue_names: tuple[str, ...] = ()
-    layout: Layout = Layout.DIRECT
+    layout: Callable[[layouts.Side], Sequence[int]] = layouts.direct
     # A vector that serves every queue, whichever others the device has.
     all_queues_name: str | None = None
     # The name of the device's only IRQ, if the driver can work with just one.
@@ -47,35 +34,35 @@ _TXRX = rf"{_OWNER}-(?:TxRx|{_SPLIT})-{_NUMBER}"
 _FORMER_NAME = r"[a-z][a-z0-9_.]{0,13}[0-9]"
 
 _MLX4 = Driver(
-    (rf"mlx4-{_NUMBER}@.*",), Layout.ARBITRARY, lone_name=r"mlx4_core@pci:.*", keeps_settings=True
+    (rf"mlx4-{_NUMBER}@.*",), layouts.arbitrary, lone_name=r"mlx4_core@pci:.*", keeps_settings=True
 )
-_GVE = Driver((rf"gve-ntfy-blk{_NUMBER}@.*", rf".*-ntfy-block\.{_NUMBER}"), Layout.HALVES)
+_GVE = Driver((rf"gve-ntfy-blk{_NUMBER}@.*", rf".*-ntfy-block\.{_NUMBER}"), layouts.halves)
 _SFC = Driver((rf"(?!.*-xdp-[0-9]+$){_OWNER}(?:-(?:{_SPLIT}))?-{_NUMBER}",), lone_name=_FORMER_NAME)
 
 # Keyed by the name in sysfs.
 DRIVERS: dict[str, Driver] = {
-    "bnxt_en": Driver((_TXRX,), Layout.ONE_COUNTER, lone_name=_FORMER_NAME, keeps_settings=True),
+    "bnxt_en": Driver((_TXRX,), layouts.one_counter, lone_name=_FORMER_NAME, keeps_settings=True),
     "e1000e": Driver((_TXRX,), lone_name=_FORMER_NAME),
     "ena": Driver((rf"{_OWNER}-Tx-Rx-{_NUMBER}",), keeps_settings=True, rewrites_affinity=True),
     "gve": _GVE,
     "gvnic": _GVE,
-    "i40e": Driver((f"i40e-{_TXRX}",), Layout.RUNS, lone_name=r"i40e-.*:misc"),
-    "iavf": Driver((f"iavf-{_TXRX}",), Layout.ROUND_ROBIN, keeps_settings=True),
-    "ice": Driver((f"ice-{_TXRX}",), Layout.RUNS, keeps_settings=True),
+    "i40e": Driver((f"i40e-{_TXRX}",), layouts.runs, lone_name=r"i40e-.*:misc"),
+    "iavf": Driver((f"iavf-{_TXRX}",), layouts.round_robin, keeps_settings=True),
+    "ice": Driver((f"ice-{_TXRX}",), layouts.runs, keeps_settings=True),
     "idpf": Driver(
-        (f"idpf-{_TXRX}",), Layout.ROUND_ROBIN, may_count_from_one=True, keeps_settings=True
+        (f"idpf-{_TXRX}",), layouts.round_robin, may_count_from_one=True, keeps_settings=True
     ),
-    "igb": Driver((_TXRX,), Layout.ROUND_ROBIN, lone_name=_FORMER_NAME, keeps_settings=True),
-    "igc": Driver((_TXRX,), Layout.ROUND_ROBIN, lone_name=_FORMER_NAME),
-    "ixgbe": Driver((_TXRX,), Layout.ROUND_ROBIN, lone_name=_FORMER_NAME),
-    "ixgbevf": Driver((_TXRX,), Layout.RUNS),
-    "mana": Driver((rf"mana_(?:q|(?P<pooled>msi)){_NUMBER}@.*",), Layout.PORT_POOL),
+    "igb": Driver((_TXRX,), layouts.round_robin, lone_name=_FORMER_NAME, keeps_settings=True),
+    "igc": Driver((_TXRX,), layouts.round_robin, lone_name=_FORMER_NAME),
+    "ixgbe": Driver((_TXRX,), layouts.round_robin, lone_name=_FORMER_NAME),
+    "ixgbevf": Driver((_TXRX,), layouts.runs),
+    "mana": Driver((rf"mana_(?:q|(?P<pooled>msi)){_NUMBER}@.*",), layouts.port_pool),
     "mlx4": _MLX4,
     "mlx4_core": _MLX4,
     "mlx4_en": _MLX4,
     "mlx5_core": Driver(
         (rf"mlx5_comp{_NUMBER}@.*",),
-        Layout.CHANNELS,
+        layouts.channels,
         all_queues_name=r"mlx5_combined0@.*",
         may_count_from_one=True,
         keeps_settings=True,
@@ -95,13 +82,13 @@ DRIVERS: dict[str, Driver] = {
         rewrites_affinity=True,
     ),
     "vmxnet3": Driver(
-        (rf"{_OWNER}-(?:rxtx|{_SPLIT})-{_NUMBER}",), Layout.ONE_COUNTER, lone_name=_FORMER_NAME
+        (rf"{_OWNER}-(?:rxtx|{_SPLIT})-{_NUMBER}",), layouts.one_counter, lone_name=_FORMER_NAME
     ),
 }
 
 UNKNOWN_DRIVER = Driver(
     (rf"(?i){_OWNER}-(?:tx-?rx|rx-?tx|{_SPLIT})-{_NUMBER}",),
-    Layout.EXACT,
+    layouts.exact,
     lone_name=_FORMER_NAME,
     keeps_settings=None,
 )

@@ -18,9 +18,8 @@ def read_links(host: Host, ifindex: int | None = None) -> dict[int, Link]:
 
 
 def _entries_from_sysfs(host: Host) -> list[Entry]:
-    indexes = {
-        n: host.read_int(f"/sys/class/net/{n}/ifindex") for n in host.listdir("/sys/class/net")
-    }
+    names = host.listdir("/sys/class/net")
+    indexes = {name: host.read_int(f"/sys/class/net/{name}/ifindex") for name in names}
     return [{"name": name, "ifindex": index} for name, index in indexes.items() if index]
 
 

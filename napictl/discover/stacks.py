@@ -1,10 +1,11 @@
 """From a bond, VLAN, bridge or tunnel down to the ports that receive its traffic."""
 
 import posixpath
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
+from napictl.changes import grouped
 from napictl.discover.tunnels import TUNNEL_KINDS, Tunnel, read_tunnel
 from napictl.errors import Failure
 from napictl.host.base import Host
@@ -33,10 +34,8 @@ class Stacks:
         self._host = host
         self._links = links
         self._by_name = {link.name: link for link in links.values()}
-        self._tunnels: dict[int, Tunnel] = {}
-        self._members = defaultdict(list)
-        for link in links.values():
-            self._members[link.master].append(link)
+        self._members = grouped(links.values(), lambda link: link.master)
+        self.tunnel = cache(partial(read_tunnel, host))
 
     def paths(self, top: Link) -> list[tuple[Link, ...]]:
         """One path to each port; a NIC is its own port."""
@@ -87,11 +86,6 @@ class Stacks:
         if link.kind in _ABOVE_PARENT and link.parent_is_foreign:
             raise _elsewhere(link)
         return self._attached(link)
-
-    def tunnel(self, link: Link) -> Tunnel:
-        if link.ifindex not in self._tunnels:
-            self._tunnels[link.ifindex] = read_tunnel(self._host, link)
-        return self._tunnels[link.ifindex]
 
     def _beneath_tunnel(self, tunnel: Tunnel) -> list[Link]:
         link = tunnel.link

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 from napictl.discover.drivers import keeps_settings, rewrites_affinity
-from napictl.discover.irqnames import NamedDevice, queue_irqs
+from napictl.discover.irqnames import queue_irqs
+from napictl.discover.layouts import NamedDevice
 
 PCI = "0000:3b:00.0"
 UNNAMED = ()
@@ -231,7 +232,6 @@ def check(case):
         driver=case.driver,
         name=case.name,
         bus_id=case.bus_id,
-        pci=PCI,
         rx_queues=len(case.rx),
         tx_queues=len(case.tx),
         siblings=case.siblings,
