@@ -27,7 +27,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     from napictl.engine.drift import read_drift
     from napictl.monitor.counters import Sampler
     from napictl.render import output
-    from napictl.render.metrics import exposition, families, metrics_document
+    from napictl.render.metrics import exposition, families
     from napictl.state.daemon import daemon_status
     from napictl.state.journal import Journal
 
@@ -41,7 +41,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
         output.say("warning", problem)
     found = families(sample, drift, daemon_status(Journal()), netns)
     if as_json:
-        output.print_json(metrics_document(found))
+        output.print_json({"metrics": found})
     else:
         output.print_text(exposition(found))
 

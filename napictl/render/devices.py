@@ -1,6 +1,6 @@
 """`show` for a person."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
@@ -15,7 +15,8 @@ from napictl.units import counted
 VALUE_COLUMNS = [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
 _LONGEST_CPU_LIST = 15
 
-Described = tuple[Device, Mapping[Setting, Value | None]]  # with its device-wide settings
+_Settings = Mapping[Setting, Value | None]  # those of the whole device
+Described = tuple[Device, _Settings]
 
 
 class View(NamedTuple):
@@ -34,11 +35,8 @@ class _Row(NamedTuple):
 
     @property
     def numbers(self) -> tuple[int | None, ...]:
-        return (
-            self.number,
-            self.napi.id if self.napi else None,
-            self.irq.number if self.irq else None,
-        )
+        napi, irq = self.napi, self.irq
+        return self.number, napi.id if napi else None, irq.number if irq else None
 
     @property
     def cpu_sets(self) -> tuple[CpuSet | None, ...]:
@@ -61,14 +59,13 @@ def stack_lines(stacks: Sequence[Stack]) -> list[Line]:
 
 def show_lines(devices: Sequence[Described], stacks: Sequence[Stack], view: View) -> list[Line]:
     lines = stack_lines(stacks)
-    for described in devices:
+    for device, settings in devices:
         lines += [Line("")] if lines else []
-        lines += _device_lines(described, view)
+        lines += _device_lines(device, settings, view)
     return lines
 
 
-def _device_lines(described: Described, view: View) -> Iterator[Line]:
-    device, settings = described
+def _device_lines(device: Device, settings: _Settings, view: View) -> Iterator[Line]:
     yield Line(_heading(device), "bold cyan")
     lead = f"{device.name}: " if view.name_each_row else "  "
     if not device.why_idle:
@@ -104,14 +101,10 @@ def _remarks(device: Device) -> Iterator[str]:
             yield "The driver doesn't tell which NAPI serves which queue."
         if device.irqs and any(queue.irq is None for queue in device.rx.values()):
             yield "Some queues' IRQs are unknown; --wide lists the vectors."
-    if not device.kernel.per_napi and any(v is not None for v in device.device_wide.values()):
-        values = ", ".join(
-            f"{s.name} {s.format(value)}"
-            for s in NAPI_SETTINGS
-            if (value := device.device_wide.get(s.name)) is not None
-        )
+    known = [s for s in NAPI_SETTINGS if device.device_wide.get(s.name) is not None]
+    if known and not device.kernel.per_napi:
         yield "This kernel has only device-wide values, from sysfs:"
-        yield values
+        yield ", ".join(f"{s.name} {s.format(device.device_wide[s.name])}" for s in known)
     if any(irq.strays for irq in device.irqs.values()):
         yield "* Not on a requested CPU: pending until its next interrupt, else failed."
     if managed := [irq.number for irq in device.irqs.values() if irq.managed]:
@@ -123,22 +116,17 @@ def _rows(device: Device) -> list[_Row]:
         return [_Row("vector", n, irq=irq) for n, irq in device.vectors.items()]
     napis = {napi.id: napi for napi in device.napis}
 
-    def row(kind: str, queue: Queue, rx: Queue | None, tx: Queue | None) -> _Row:
-        napi, irq = napis.get(queue.napi or 0), device.irqs.get(queue.irq or 0)
-        return _Row(
-            kind, queue.id, napi, irq, rx.steering if rx else None, tx.steering if tx else None
-        )
+    def row(kind: str, queue: Queue, rps: CpuSet | None = None, xps: CpuSet | None = None) -> _Row:
+        irq = device.irqs.get(queue.irq or 0)
+        return _Row(kind, queue.id, napis.get(queue.napi or 0), irq, rps, xps)
 
-    paired = {
-        number
-        for number, rx in device.rx.items()
-        if (tx := device.tx.get(number)) and (tx.napi, tx.irq) == (rx.napi, rx.irq)
-    }
-    rows = [
-        row("rxtx", rx, rx, device.tx[n]) if n in paired else row("rx", rx, rx, None)
-        for n, rx in device.rx.items()
-    ]
-    rows += [row("tx", tx, None, tx) for n, tx in device.tx.items() if n not in paired]
+    rows, unpaired = [], dict(device.tx)
+    for number, rx in device.rx.items():
+        if (tx := unpaired.get(number)) and (tx.napi, tx.irq) == (rx.napi, rx.irq):
+            rows.append(row("rxtx", rx, rx.steering, unpaired.pop(number).steering))
+        else:
+            rows.append(row("rx", rx, rx.steering))
+    rows += [row("tx", tx, xps=tx.steering) for tx in unpaired.values()]
     linked = {queue.napi for queue in device.queues}
     unlinked = (napi for napi in device.napis if napi.id not in linked)
     return rows + [_Row("unlinked", None, n, device.irqs.get(n.irq or 0)) for n in unlinked]
@@ -149,20 +137,13 @@ def _queue_table(device: Device, view: View) -> list[Line]:
     rows = _rows(device)
     places = ["VECTOR" if device.passed_through else "QUEUE", "NAPI", "IRQ", "CPUS", "ON"]
     places += ["RPS", "XPS", "THREAD-CPUS"] if view.wide else []
-
-    def folded(
-        items: list[_Row], continues: Callable[[list[_Row], _Row], bool]
-    ) -> list[list[_Row]]:
-        return runs(items, lambda run, row: not view.unfold and continues(run, row))
-
-    cells = [
-        _place_cells(run, view) + value_cells(run[0].napi)
-        for run in folded(rows, lambda run, row: _continues(run, row, view))
-    ]
+    folded = runs(rows, lambda run, row: not view.unfold and _continues(run, row, view))
+    cells = [_place_cells(run, view) + value_cells(run[0].napi) for run in folded]
     lines = _named_table(device, view, places + VALUE_COLUMNS, cells)
     if view.name_each_row or all(len(line.text) <= width() for line in lines):
         return lines
-    alike = folded([row for row in rows if row.napi], _same_values)
+    polled = (row for row in rows if row.napi)
+    alike = runs(polled, lambda run, row: not view.unfold and _same_values(run, row))
     values = [[_label(run, by_napi=True), *value_cells(run[0].napi)] for run in alike]
     return [
         *_named_table(device, view, places, [row[: len(places)] for row in cells]),

@@ -1,15 +1,16 @@
 """`metrics`: Prometheus's text format. Every name is public; docs/monitoring.md lists them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 from napictl import __version__
+from napictl.changes import grouped
 from napictl.cpuset import format_cpus, format_list
 from napictl.engine.drift import Drift
 from napictl.kinds.napi import NAPI_SETTINGS
-from napictl.model import Device, Values
+from napictl.model import Device, Queue, Values
 from napictl.monitor.counters import Sample
 from napictl.plan import Plan
 from napictl.render.documents import Document
@@ -27,7 +28,7 @@ def _setting_help(setting: Setting) -> str:
     return f"The value of {setting.name} in force{choices}."
 
 
-# Without the prefix. Those that end in _total are counters, and the rest gauges.
+# Without the prefix.
 METRICS = {
     "info": "The version of napictl.",
     "device_info": "A device that has a NAPI.",
@@ -63,45 +64,35 @@ class Series(NamedTuple):
     labels: Labels = MappingProxyType({})
 
 
-class Family(NamedTuple):
-    name: str
-    type: str
-    help: str
-    samples: list[tuple[dict[str, str], float]]
-
-
 def families(
     sample: Sample, drift: Drift, daemon: DaemonStatus | None, netns: str | None
-) -> list[Family]:
+) -> list[Document]:
+    """As `metrics --json` prints them."""
     samples = defaultdict(list)
     for metric, value, labels in _all_series(sample, drift, daemon):
         if value is not None:
             # The collector merges its files, so two namespaces must not give the same series.
             given = {"netns": netns, **labels}
             texts = {key: _label(str(v)) for key, v in given.items() if v not in (None, "")}
-            samples[metric].append((texts, value))
+            samples[metric].append({"labels": texts, "value": value})
     return [
-        Family(PREFIX + name, "counter" if name.endswith("_total") else "gauge", text, known)
+        {"name": PREFIX + name, "type": _type(name), "help": text, "samples": samples[name]}
         for name, text in METRICS.items()
-        if (known := samples[name])
+        if name in samples
     ]
 
 
-def exposition(found: Iterable[Family]) -> str:
+def _type(name: str) -> str:
+    return "counter" if name.endswith("_total") else "gauge"
+
+
+def exposition(found: Iterable[Document]) -> str:
     lines = []
-    for name, kind, text, samples in found:
-        lines += [f"# HELP {name} {text}", f"# TYPE {name} {kind}"]
-        lines += [f"{name}{_braced(labels)} {value}" for labels, value in samples]
+    for family in found:
+        name = family["name"]
+        lines += [f"# HELP {name} {family['help']}", f"# TYPE {name} {family['type']}"]
+        lines += [f"{name}{_braced(s['labels'])} {s['value']}" for s in family["samples"]]
     return "".join(f"{line}\n" for line in lines)
-
-
-def metrics_document(found: Iterable[Family]) -> Document:
-    return {
-        "metrics": [
-            family._asdict() | {"samples": [{"labels": k, "value": v} for k, v in family.samples]}
-            for family in found
-        ]
-    }
 
 
 def _label(text: str) -> str:
@@ -135,7 +126,7 @@ def _all_series(sample: Sample, drift: Drift, daemon: DaemonStatus | None) -> It
 
 
 def _napi_series(device: Device) -> Iterator[Series]:
-    queues = _rx_queues_by([(queue.napi, queue.id) for queue in device.rx.values()])
+    queues = _rx_queues_by(device, lambda queue: queue.napi)
     for napi in device.napis:
         labels = {"device": device.name, "napi": napi.id, "queue": queues.get(napi.id)}
         yield from _setting_series(napi.values, labels)
@@ -152,7 +143,7 @@ def _setting_series(values: Values, labels: Labels) -> Iterator[Series]:
 
 
 def _irq_series(device: Device, counts: Mapping[int, int | None]) -> Iterator[Series]:
-    queues = _rx_queues_by([(queue.irq, queue.id) for queue in device.rx.values()])
+    queues = _rx_queues_by(device, lambda queue: queue.irq)
     for number, irq in device.irqs.items():
         labels = {"device": device.name, "irq": number, "queue": queues.get(number)}
         cpus = {"cpus": format_cpus(irq.cpus), "effective_cpus": format_cpus(irq.effective_cpus)}
@@ -160,12 +151,10 @@ def _irq_series(device: Device, counts: Mapping[int, int | None]) -> Iterator[Se
         yield Series("irq_info", 1, labels | cpus)
 
 
-def _rx_queues_by(pairs: Sequence[tuple[int | None, int]]) -> dict[int | None, str]:
+def _rx_queues_by(device: Device, server: Callable[[Queue], int | None]) -> dict[int | None, str]:
     """One NAPI or IRQ may serve several queues, and is still one series."""
-    served = defaultdict(list)
-    for server, queue in pairs:
-        served[server].append(queue)
-    return {server: format_list(queues) for server, queues in served.items()}
+    served = grouped(device.rx.values(), server)
+    return {key: format_list(queue.id for queue in queues) for key, queues in served.items()}
 
 
 def _drift_series(plan: Plan) -> Iterator[Series]:

@@ -32,11 +32,17 @@ def wants_style() -> bool:
     return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def width() -> int:
+def terminal_size() -> tuple[int, int]:
+    """Columns and lines. A serial console reports none."""
     try:
-        return os.get_terminal_size().columns or 80
+        columns, lines = os.get_terminal_size()
     except OSError:
-        return 80
+        columns = lines = 0
+    return columns or 80, lines or 24
+
+
+def width() -> int:
+    return terminal_size()[0]
 
 
 def print_lines(lines: Iterable[Line]) -> bool:

@@ -1,6 +1,7 @@
 """Plain columns, and folding runs of rows that are alike."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 from napictl.cpuset import format_list
@@ -79,8 +80,7 @@ def short_list(ids: Iterable[int]) -> str:
     """A list in the kernel's syntax, with a stride where that is shorter."""
     ordered = sorted(set(ids))
     plain = format_list(ordered)
-    if len(ordered) > 4 and ordered == list(
-        range(ordered[0], ordered[-1] + 1, ordered[1] - ordered[0])
-    ):
-        return min(plain, f"{ordered[0]}-{ordered[-1]}:1/{ordered[1] - ordered[0]}", key=len)
+    steps = {b - a for a, b in pairwise(ordered)}
+    if len(ordered) > 4 and len(steps) == 1:
+        return min(plain, f"{ordered[0]}-{ordered[-1]}:1/{steps.pop()}", key=len)
     return plain or "none"

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from napictl import signals
-from napictl.render.output import is_terminal, print_text
+from napictl.render.output import is_terminal, print_text, terminal_size
 
 # The alternate screen, no cursor, and no wrapping of a line that a resize made too long.
 _TAKE = "\x1b[?1049h\x1b[?25l\x1b[?7l"
@@ -52,12 +52,7 @@ class Terminal:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Columns and lines. A serial console reports none."""
-        try:
-            columns, lines = os.get_terminal_size()
-        except OSError:
-            columns = lines = 0
-        return columns or 80, lines or 24
+        return terminal_size()
 
     def can_show(self, text: str) -> bool:
         encoding = sys.stdout.encoding or "utf-8"

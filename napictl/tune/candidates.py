@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napictl.changes import Change, Rule
+from napictl.changes import Rule
 from napictl.cpuset import IdList
 from napictl.discover.survey import Survey
 from napictl.engine.commands import overriding, usable_devices
@@ -31,7 +31,6 @@ class Setup(NamedTuple):
     queues: IdList | None
     app: str | None  # its key
     candidates: list[Candidate]
-    changes: list[Sequence[Change]]  # for each candidate, from the starting state
     notices: list[Notice]
 
     def request(self, candidate: Candidate, survey: Survey, state: State) -> Proposal:
@@ -54,7 +53,7 @@ def set_up(
     notices = [Notice("warning", message) for message in skipped]
     if not app:
         notices += _without_app(presets)
-    setup = Setup(devices, stacks, queues, app, [], [], notices)
+    setup = Setup(devices, stacks, queues, app, [], notices)
     defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not _polls(p)]
     for candidate in _candidates(presets or defaults, scale, bool(app)):
         try:
@@ -64,8 +63,7 @@ def set_up(
                 raise
             notices.append(Notice("note", f"left out {candidate.label}: {error.message}"))
             continue
-        setup.candidates.append(candidate)
-        setup.changes.append(plan.changes)
+        setup.candidates.append(candidate._replace(changes=plan.changes))
         notices.extend(n for n in plan.notices if n not in notices)
     return setup
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from napictl.kinds.epoll import PREFER
+from napictl.plan import Notice
 from napictl.tune.decision import LATENCIES, THROUGHPUT
 from napictl.tune.results import Result, Run, measured
-
-Caveat = tuple[str, str]  # "note" or "warning", and the message
 
 # An idle link still sees some packets.
 _IDLE_PACKETS, _IDLE_PACKETS_PER_SECOND = 100, 10
@@ -23,44 +22,44 @@ _FOR_P99 = {
 }
 
 
-def caveats(results: Sequence[Result]) -> list[Caveat]:
+def caveats(results: Sequence[Result]) -> list[Notice]:
     return [*_unread(results), *_unsound(results), *_disturbed(results)]
 
 
-def _unread(results: Sequence[Result]) -> Iterator[Caveat]:
+def _unread(results: Sequence[Result]) -> Iterator[Notice]:
     sources = {run.source for result in results for run in result.runs}
     if None in sources:
         which = "the load command's output" if len(sources) == 1 else "the output of some runs"
-        yield (
+        yield Notice(
             "warning",
             f"throughput and latency are missing: {which} is not that of wrk, memcaslap or "
             'mutilate, and has no line like {"requests_per_second": 9500, "p99_latency_ns": 80000}',
         )
         return
     if not measured(results, THROUGHPUT):
-        yield "note", f"throughput is missing: add {THROUGHPUT} to the JSON line"
+        yield Notice("note", f"throughput is missing: add {THROUGHPUT} to the JSON line")
     if not measured(results, LATENCIES[0]):
         some = any(measured(results, metric) for metric in LATENCIES)
         what, remedies = ("p99 latency", _FOR_P99) if some else ("latency", _FOR_LATENCY)
         remedy = remedies.get(sources.pop() or "", "the load command printed none")
-        yield "note", f"{what} is missing: {remedy}"
+        yield Notice("note", f"{what} is missing: {remedy}")
 
 
-def _unsound(results: Sequence[Result]) -> Iterator[Caveat]:
+def _unsound(results: Sequence[Result]) -> Iterator[Notice]:
     if all(_is_quiet(run) for result in results for run in result.runs):
-        yield (
+        yield Notice(
             "warning",
             "hardly a packet arrived, so the presets had nothing to act on; "
             "send the load through this interface, from another machine",
         )
         return
     if all(run.seconds < _SHORTEST_RUN_S for result in results for run in result.runs):
-        yield "warning", "runs of under a second are too short to measure CPU use well"
+        yield Notice("warning", "runs of under a second are too short to measure CPU use well")
     for result in results:
         label, share = result.candidate.label, result.summary("busy_polled_share")
         polls = result.candidate.values.get(PREFER.name) == "on"
         if polls and share and share.highest < _LEAST_POLLING:
-            yield (
+            yield Notice(
                 "warning",
                 f"{label} busy-polled next to nothing: the load is light, "
                 "or 'napictl doctor' with the same --pid or --unit says why",
@@ -72,10 +71,10 @@ def _is_quiet(run: Run) -> bool:
     return rate is not None and rate < max(_IDLE_PACKETS_PER_SECOND, _IDLE_PACKETS / run.seconds)
 
 
-def _disturbed(results: Sequence[Result]) -> Iterator[Caveat]:
+def _disturbed(results: Sequence[Result]) -> Iterator[Notice]:
     for result in results:
         if not all(run.held for run in result.runs):
-            yield (
+            yield Notice(
                 "warning",
                 f"{result.candidate.label} was not in force everywhere at the end of a run: "
                 "a link or a worker restarted, or something else writes these settings",

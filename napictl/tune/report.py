@@ -110,8 +110,8 @@ def _conclusion(decision: Decision, rounds: int) -> str:
 
 def dry_run_lines(setup: Setup, method: Method) -> list[Line]:
     lines = stack_lines(setup.stacks)
-    for candidate, changes in zip(setup.candidates, setup.changes, strict=True):
-        listed = change_lines(changes) or [Line("Nothing to change.")]
+    for candidate in setup.candidates:
+        listed = change_lines(candidate.changes) or [Line("Nothing to change.")]
         lines += [Line(f"{candidate.label}:", "bold")]
         lines += [*(line._replace(text=f"  {line.text}") for line in listed), Line("")]
     return [
@@ -126,8 +126,8 @@ def dry_run_lines(setup: Setup, method: Method) -> list[Line]:
 
 def dry_run_document(setup: Setup, method: Method) -> Document:
     presets = [
-        _candidate(candidate) | {"changes": [change_document(change) for change in changes]}
-        for candidate, changes in zip(setup.candidates, setup.changes, strict=True)
+        _candidate(candidate) | {"changes": list(map(change_document, candidate.changes))}
+        for candidate in setup.candidates
     ]
     return _setup(setup, method) | {"dry_run": True, "presets": presets}
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from napictl.changes import Change
 from napictl.monitor.activity import Activity, ratio, total
 from napictl.settings import Setting, Value
 from napictl.tune.parsers import FIGURES, LoadReport
@@ -15,6 +16,7 @@ class Candidate(NamedTuple):
     label: str  # the preset's name, and a number if it is named again
     preset: str
     values: Mapping[str, Value]  # only those that are written
+    changes: Sequence[Change] = ()  # from the starting state
 
     def only(self, settings: Sequence[Setting]) -> dict[str, Value]:
         return {s.name: self.values[s.name] for s in settings if s.name in self.values}
