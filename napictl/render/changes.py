@@ -38,18 +38,15 @@ def _single_cpu(value: Value | None) -> int | None:
 def _folded(group: list[Change]) -> list[list[Change]]:
     if not _is_cpus(group[0]) or len({change.new for change in group}) == 1:
         return list(grouped(group, lambda change: (change.old, change.new)).values())
-    return runs(group, _continues)
+    return runs(group, _alike)
 
 
-def _continues(run: list[Change], change: Change) -> bool:
-    if not keeps_step([_number(c) for c in run[-2:]], _number(change)):
-        return False
-    for side in ("old", "new"):
-        values = [getattr(c, side) for c in (*run[-2:], change)]
+def _alike(changes: list[Change]) -> bool:
+    for values in ([change.old for change in changes], [change.new for change in changes]):
         cpus = [_single_cpu(value) for value in values]
-        if len(set(values)) > 1 and (None in cpus or not keeps_step(cpus[:-1], cpus[-1])):
+        if len(set(values)) > 1 and (None in cpus or not keeps_step(cpus)):
             return False
-    return True
+    return keeps_step([_number(change) for change in changes])
 
 
 def _where(run: list[Change]) -> str:

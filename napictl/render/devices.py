@@ -137,13 +137,12 @@ def _queue_table(device: Device, view: View) -> list[Line]:
     rows = _rows(device)
     places = ["VECTOR" if device.passed_through else "QUEUE", "NAPI", "IRQ", "CPUS", "ON"]
     places += ["RPS", "XPS", "THREAD-CPUS"] if view.wide else []
-    folded = runs(rows, lambda run, row: not view.unfold and _continues(run, row, view))
+    folded = runs(rows, lambda near: not view.unfold and _alike(near, view))
     cells = [_place_cells(run, view) + value_cells(run[0].napi) for run in folded]
     lines = _named_table(device, view, places + VALUE_COLUMNS, cells)
     if view.name_each_row or all(len(line.text) <= width() for line in lines):
         return lines
-    polled = (row for row in rows if row.napi)
-    alike = runs(polled, lambda run, row: not view.unfold and _same_values(run, row))
+    alike = runs((r for r in rows if r.napi), lambda near: not view.unfold and _same_values(near))
     values = [[_label(run, by_napi=True), *value_cells(run[0].napi)] for run in alike]
     return [
         *_named_table(device, view, places, [row[: len(places)] for row in cells]),
@@ -151,10 +150,10 @@ def _queue_table(device: Device, view: View) -> list[Line]:
     ]
 
 
-def _same_values(run: list[_Row], row: _Row) -> bool:
-    index = 1 if row.kind == "unlinked" else 0
-    steady = keeps_step([r.numbers[index] for r in run[-2:]], row.numbers[index])
-    return steady and row.look[:2] == run[-1].look[:2]
+def _same_values(rows: list[_Row]) -> bool:
+    index = 1 if rows[0].kind == "unlinked" else 0
+    steady = keeps_step([row.numbers[index] for row in rows])
+    return steady and all(row.look[:2] == rows[0].look[:2] for row in rows)
 
 
 def _named_table(
@@ -165,23 +164,19 @@ def _named_table(
     return table(headings, rows, indent="  ")
 
 
-def _continues(run: list[_Row], row: _Row, view: View) -> bool:
-    recent = run[-2:]
-    if row.look != run[-1].look:
-        return False
-    if not all(keeps_step([r.numbers[i] for r in recent], row.numbers[i]) for i in range(3)):
+def _alike(rows: list[_Row], view: View) -> bool:
+    if any(row.look != rows[0].look for row in rows):
         return False
     # An IRQ that may go anywhere lands by chance; a run then shows where all of its IRQs are.
-    roams = len(row.cpu_sets[0] or ()) > 1
+    roams = len(rows[-1].cpu_sets[0] or ()) > 1
     columns = [0, *([] if roams else [1]), *([2, 3, 4] if view.wide else [])]
-    return all(_cpus_continue([r.cpu_sets[i] for r in (*recent, row)]) for i in columns)
+    steady = all(keeps_step([row.numbers[i] for row in rows]) for i in range(3))
+    return steady and all(_cpus_continue([row.cpu_sets[i] for row in rows]) for i in columns)
 
 
 def _cpus_continue(sets: list[CpuSet | None]) -> bool:
-    if all(cpus == sets[0] for cpus in sets):
-        return True
     singles = [min(cpus) for cpus in sets if cpus and len(cpus) == 1]
-    return len(singles) == len(sets) and keeps_step(singles[:-1], singles[-1])
+    return len(set(sets)) == 1 or (len(singles) == len(sets) and keeps_step(singles))
 
 
 def _label(run: list[_Row], by_napi: bool = False) -> str:

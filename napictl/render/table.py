@@ -42,13 +42,13 @@ def text_width(text: str) -> int:
     return cell_len(text)
 
 
-def runs(items: Iterable[T], continues: Callable[[list[T], T], bool]) -> list[list[T]]:
-    """Runs of three or more, and single items. Any two numbers have a step, so a pair is no run."""
+def runs(items: Iterable[T], alike: Callable[[list[T]], bool]) -> list[list[T]]:
+    """Runs of three or more, and single items. `alike` judges two or three neighbours."""
     found: list[list[T]] = []
     for item in items:
-        if found and len(found[-1]) == 2 and not continues(found[-1], item):
-            found.append([found[-1].pop()])
-        if found and continues(found[-1], item):
+        if found and len(found[-1]) == 2 and not alike([*found[-1], item]):
+            found.append([found[-1].pop()])  # any two numbers have a step, so a pair is no run
+        if found and alike([*found[-1][-2:], item]):
             found[-1].append(item)
         else:
             found.append([item])
@@ -57,11 +57,10 @@ def runs(items: Iterable[T], continues: Callable[[list[T], T], bool]) -> list[li
     return found
 
 
-def keeps_step(run: Sequence[int | None], following: int | None) -> bool:
-    """Whether a number continues a series of equal steps. `run` may be just its last two."""
-    if following is None or run[-1] is None:
-        return following is run[-1]
-    return len(run) < 2 or run[-2] is None or following - run[-1] == run[-1] - run[-2]
+def keeps_step(numbers: Sequence[int | None]) -> bool:
+    """Whether they go in equal steps, or are all unknown."""
+    known = [number for number in numbers if number is not None]
+    return len(known) in (0, len(numbers)) and len({b - a for a, b in pairwise(known)}) <= 1
 
 
 def series(numbers: Sequence[int | None]) -> str:
@@ -80,7 +79,6 @@ def short_list(ids: Iterable[int]) -> str:
     """A list in the kernel's syntax, with a stride where that is shorter."""
     ordered = sorted(set(ids))
     plain = format_list(ordered)
-    steps = {b - a for a, b in pairwise(ordered)}
-    if len(ordered) > 4 and len(steps) == 1:
-        return min(plain, f"{ordered[0]}-{ordered[-1]}:1/{steps.pop()}", key=len)
+    if len(ordered) > 4 and keeps_step(ordered):
+        return min(plain, f"{ordered[0]}-{ordered[-1]}:1/{ordered[1] - ordered[0]}", key=len)
     return plain or "none"

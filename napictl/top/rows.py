@@ -139,8 +139,9 @@ def _device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
     def preset_of(part: QueueActivity) -> str:
         return presets.get(part.queue.napi or 0) or common or UNKNOWN
 
-    def alike(run: list[QueueActivity], part: QueueActivity) -> bool:
-        return _is_opaque(run[-1]) and _is_opaque(part) and preset_of(run[-1]) == preset_of(part)
+    def alike(parts: list[QueueActivity]) -> bool:
+        opaque = all(part.packets is None and part.queue.irq is None for part in parts)
+        return opaque and len(set(map(preset_of, parts))) == 1
 
     rows = [rates(counted, ALL, common or "mixed")]
     for run in runs(counted.queues, alike):
@@ -151,10 +152,6 @@ def _device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
     if counted.queues and counted.other_interrupts is not None:
         rows.append(Row(name, OTHER, interrupts=activity.per_second(counted.other_interrupts)))
     return rows
-
-
-def _is_opaque(part: QueueActivity) -> bool:
-    return part.packets is None and part.queue.irq is None
 
 
 def _preset(values: Values) -> str:

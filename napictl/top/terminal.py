@@ -37,6 +37,7 @@ class Terminal:
     def __init__(self, pipe: signals.Pipe) -> None:
         self._pipe = pipe
         self._taken = ExitStack()
+        self.give_back = self._taken.close
         self._has_keys = False
 
     def take(self) -> None:
@@ -46,9 +47,6 @@ class Terminal:
             tty.setcbreak(_STDIN, termios.TCSANOW)
         self._taken.callback(print_text, _GIVE_BACK)
         print_text(_TAKE)
-
-    def give_back(self) -> None:
-        self._taken.close()
 
     @property
     def size(self) -> tuple[int, int]:

@@ -169,22 +169,14 @@ class LiveView:
         length = min(room // len(kinds) - 2, HISTORY)
         for kind in kinds if length >= _MIN_SPARKLINE else ():
             lines[0].append((f"  {kind.heading:<{length}}", "bold reverse"))
-            for line, drawn in zip(
-                lines[1:], self._sparklines(kind, rows, shown, length), strict=True
-            ):
+            # Totals share one scale and the other rows another, so that an idle queue looks idle.
+            series = {row: self._history.last(_key(row, kind), length) for row in rows}
+            totals = _peak(values for row, values in series.items() if row.queue == ALL)
+            others = _peak(values for row, values in series.items() if row.queue != ALL)
+            for line, row in zip(lines[1:], shown, strict=True):
+                drawn = sparkline(series[row], totals if row.queue == ALL else others, self._glyphs)
                 line.append((f"  {drawn:<{length}}", kind.style))
         return lines
-
-    def _sparklines(
-        self, kind: _Sparkline, rows: Sequence[Row], shown: Sequence[Row], length: int
-    ) -> list[str]:
-        """Totals share one scale and the other rows another, so that an idle queue looks idle."""
-        series = {row: self._history.last(_key(row, kind), length) for row in rows}
-        totals = _peak(values for row, values in series.items() if row.queue == ALL)
-        others = _peak(values for row, values in series.items() if row.queue != ALL)
-        return [
-            sparkline(series[r], totals if r.queue == ALL else others, self._glyphs) for r in shown
-        ]
 
     def _footer(self, row_count: int) -> Spans:
         parts = ["q quit", "s queue order" if self._busiest_first else "s busiest first"]

@@ -98,6 +98,8 @@ def _collect(streams: dict[int, bytearray], exited: int, deadline_ns: int, stop:
     while (left := deadline_ns - time.monotonic_ns()) > 0:
         ready = {fd for fd, _ in poller.poll(left / MS)}
         stop.check()
+        if exited in ready:  # its last words may have come between the poll of a pipe and its own
+            ready.update(fd for fd, _ in poller.poll(0))
         for fd in ready & streams.keys():
             if chunk := os.read(fd, _KEPT_BYTES):  # a whole pipe's worth
                 streams[fd] += chunk
@@ -105,15 +107,8 @@ def _collect(streams: dict[int, bytearray], exited: int, deadline_ns: int, stop:
             else:
                 poller.unregister(fd)
         if exited in ready:
-            _drain(streams)
             return True
     return False
-
-
-def _drain(streams: dict[int, bytearray]) -> None:
-    """The last words may have come between the poll of a pipe and that of the exit."""
-    for fd in select.select(list(streams), [], [], 0)[0]:
-        streams[fd] += os.read(fd, _KEPT_BYTES)
 
 
 def _failure(status: int, said: bytearray) -> Failure:
