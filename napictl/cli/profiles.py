@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from napictl.cli import candidates, options
-from napictl.errors import EXIT_FINDINGS, BadInput
+from napictl.errors import EXIT_FINDINGS, BadInput, Failure
 
 
 @click.command("diff", epilog="Example: napictl diff new.toml")
@@ -94,10 +94,16 @@ def export_command(
     from napictl.engine.export import export
     from napictl.render.output import print_json, print_text, say
     from napictl.render.profile import profile_document, profile_text
+    from napictl.state.wanted import State
 
+    try:
+        state = wanted_state(snapshot)
+    except Failure as error:  # the devices need no journal
+        say("warning", f"left out: the units, as {error.message}")
+        state = State()
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
-        found = export(survey, survey.select(names).devices, wanted_state(snapshot))
+        found = export(survey, survey.select(names).devices, state)
     of_devices = [omission for _, section in found.devices for omission in section.omissions]
     for omission in of_devices + found.omissions:
         say("warning", f"left out: {omission}")

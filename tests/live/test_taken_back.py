@@ -237,6 +237,14 @@ def test_every_damaged_file_has_a_way_out_by_command(name):
     napictl("reset")
 
 
+def test_export_gives_the_devices_without_a_readable_state():
+    napictl("set", "v0", "--preset", "suspend20")
+    whole = napictl("export", "v0").out
+    os.truncate("/run/napictl/intent.json", 20)
+    result = napictl("export", "v0")
+    assert (result.out, "left out: the units" in result.err) == (whole, True)
+
+
 def test_export_has_the_programs_half(puppets, write_profile):
     first, second = puppets(), puppets()
     first("epoll()")
