@@ -20,6 +20,7 @@ class Setting(NamedTuple):
     per_queue: bool = False  # whether --queues and queue blocks can narrow it
     parser: Callable[[str], Any] | None = None  # for text that is more than a plain value
     words: tuple[str, ...] = ()  # that it takes besides a number or a list
+    plural: bool = False  # its name counts things, as in "4 channels"
 
     @property
     def is_duration(self) -> bool:
@@ -71,6 +72,10 @@ class Setting(NamedTuple):
         if self.is_duration and isinstance(value, int):
             return format_duration(value)
         return "?" if value is None else str(value) or "none"
+
+    def phrase(self, value: Value | None) -> str:
+        shown = self.format(value)
+        return f"{shown} {self.name}" if self.plural else f"{self.name} {shown}"
 
     def to_kernel(self, value: Value) -> int:
         return self.choices.index(value) if isinstance(value, str) else value

@@ -10,7 +10,8 @@ from napictl.kinds import registry
 from napictl.model import Device
 from napictl.presets import Preset
 
-_SETTINGS = registry.options(Device, front_ends=False)
+# The values of a preset, which have a column in `show`, come right after it.
+_SETTINGS = sorted(registry.options(Device, front_ends=False), key=lambda s: not s.column)
 
 
 @click.command("set", epilog="Example: napictl set eth0 --preset suspend20 --revert-after 60")

@@ -23,7 +23,7 @@ def command(
     """
     from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
-    from napictl.kinds.registry import KINDS
+    from napictl.kinds.base import Description
     from napictl.render import output
     from napictl.render.devices import View, show_lines
     from napictl.render.documents import device_document, stack_document
@@ -31,9 +31,8 @@ def command(
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
         selected, stacks, _ = survey.select(names)
-        kinds = KINDS if as_json or unfold else ()
         devices = [
-            (device, {s: v for kind in kinds for s, v in kind.describe(survey, device).items()})
+            (device, survey.describe(device, unfold) if as_json or unfold else Description({}))
             for device in selected
         ]
     if as_json:

@@ -2,25 +2,25 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from napictl.changes import Change, grouped, topic
+from napictl.changes import Change, Wanted, grouped, topic
 from napictl.daemon.appearances import Appearances
 from napictl.daemon.backoff import Overwrites, Readings, Retries, Task
 from napictl.daemon.reports import Entry, Log, Report, described, explained
 from napictl.daemon.schedule import SETTLING_S
 from napictl.discover.survey import Survey
-from napictl.engine.compare import advised, compare, still_there
+from napictl.engine.compare import advised, compare, resets, still_there
 from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
 from napictl.engine.profiles import StatePlanner
 from napictl.engine.restore import undo_records
 from napictl.errors import Failure
 from napictl.host.base import Host
-from napictl.kinds.registry import KINDS, kind_of
+from napictl.kinds.registry import KINDS, kind_of, setting_of
 from napictl.model import Device, Subject
 from napictl.plan import Plan
 from napictl.profile.model import Profile
@@ -80,24 +80,32 @@ class Reconciler:
             return (survey := Survey(self._host)), StatePlanner(survey, state, profile)
 
         survey, planner = look()
+        groups = grouped(sorted(KINDS, key=lambda k: k.stage), lambda k: k.group)
+        plans = {group: planner(survey, group) for group in groups}
+        new = self._new_devices(survey, plans.values())
         # Each group stands or falls alone: a CPU that is offline must not cost a NIC its timeouts.
-        for group, kinds in grouped(
-            sorted(KINDS, key=lambda k: k.stage), lambda k: k.group
-        ).items():
-            repairs, plan = self.repairs, planner(survey, group)
-            if kinds[0].resets and self._reset_new_devices(current, survey, plan):
-                survey, planner = look()
+        for group in groups:
+            repairs, plan = self.repairs, plans.get(group) or planner(survey, group)
+            if due := new & {change.subject for change in _resets(plan, True).changes}:
+                self._reset(current, survey, plan, due)
+                (survey, planner), plans = look(), {}
                 plan = planner(survey, group)
-            report.note_plan(plan, reporting_changes=kinds[0].resets)
-            if not kinds[0].resets:
-                self._keep_group(current, survey, plan, group)
-                if self.repairs != repairs:
-                    survey, planner = look()
+            report.note_plan(plan, reporting_changes=False)
+            for change in _resets(plan, True).changes:
+                report.complain(group, _left_to_apply(change), change.name)
+            self._keep_group(current, survey, _resets(plan, False), group)
+            if self.repairs != repairs:
+                (survey, planner), plans = look(), {}
         self.retries.keep_only(current.failed)
         self._last, self._state_changed = current, False
 
-    def _reset_new_devices(self, current: _Round, survey: Survey, plan: Plan) -> bool:
-        """Returns whether any device may have been reset."""
+    def _new_devices(self, survey: Survey, plans: Iterable[Plan]) -> set[str]:
+        """Those that may be reset in this round."""
+        plan = Plan()
+        for part in (_resets(whole, True) for whole in plans):
+            plan.subjects |= part.subjects
+            plan.wanted += [*part.wanted, *part.overrides]
+            plan.changes += part.changes
         new = {device.key for device in self._appearances.take(survey, plan, self._state_changed)}
         known = self._appearances.known
         if (
@@ -106,12 +114,14 @@ class Reconciler:
             and save_known_links(self._journal, known)
         ):
             self._known_links = known
-        for subject, part in self._parts(current, survey, plan, new):
+        return new
+
+    def _reset(self, current: _Round, survey: Survey, plan: Plan, keys: set[str]) -> None:
+        for subject, part in self._parts(current, survey, plan, keys):
             try:
                 self._repair(current, survey, subject, part, lambda _: True)
             except Failure as error:
                 self._log(Entry("warning", "failure", explained(error), subject.name))
-        return bool(new)
 
     def _keep_group(self, current: _Round, survey: Survey, plan: Plan, group: str) -> None:
         wanted = [*plan.wanted, *plan.overrides]
@@ -223,8 +233,9 @@ class Reconciler:
         self.repairs += 1
         for key, setting in set(map(topic, done.written)):
             current.readings[key, setting] = done.survey.places(done.plan.subjects[key], setting)
-        message = f"{subject.name}: set {described(done.written)}"
-        self._log(Entry("info", "repair", message, subject.name, done.written))
+        if done.written:  # else the driver rounded them all to what it had
+            message = f"{subject.name}: set {described(done.written)}"
+            self._log(Entry("info", "repair", message, subject.name, done.written))
 
     def _advise(self, plan: Plan, subject: Subject) -> None:
         if len(self._advised) > _MAX_ADVICE:  # names come and go
@@ -233,6 +244,27 @@ class Reconciler:
             if level == "warning" and message not in self._advised:
                 self._advised.add(message)
                 self._log(Entry("warning", "advice", message, subject.name))
+
+
+def _resets(plan: Plan, resetting: bool) -> Plan:
+    """The part of a plan that would reset a NIC, or the rest."""
+
+    def belongs(item: Wanted | Change) -> bool:
+        return resets(plan.subjects[item.subject], item.setting) == resetting
+
+    return replace(
+        plan,
+        wanted=list(filter(belongs, plan.wanted)),
+        overrides=list(filter(belongs, plan.overrides)),
+        changes=list(filter(belongs, plan.changes)),
+    )
+
+
+def _left_to_apply(change: Change) -> Failure:
+    return Failure(
+        f"{change.name} has {setting_of(change.setting).phrase(change.old)}, not {change.new}",
+        "changing that resets the NIC, so run 'napictl apply' when it suits",
+    )
 
 
 def _planned(survey: Survey, subject: Subject, part: Plan) -> Plan:

@@ -14,9 +14,11 @@ from napictl.discover.stacks import Stacks
 from napictl.errors import Failure, quoted, suggest
 from napictl.host.base import Entry, Host
 from napictl.host.irqs import IrqReader
+from napictl.kinds.base import Description
 from napictl.kinds.napi import probe_kernel
-from napictl.kinds.registry import kind_of
+from napictl.kinds.registry import KINDS, kind_of
 from napictl.model import APP_KEYS, App, Cpus, Device, Kernel, Link, Stack, Subject
+from napictl.settings import Setting
 
 
 class Selection(NamedTuple):
@@ -116,6 +118,19 @@ class Survey:
             found = kind_of(setting).read(self.host, subject, setting)
             self._places[subject.key, setting] = [p for p in found if p.value is not None]
         return self._places[subject.key, setting]
+
+    def describe(self, device: Device, everything: bool) -> Description:
+        kinds = [kind for kind in KINDS if everything or kind.always_shown]
+        values = {s: v for kind in kinds for s, v in kind.describe(self, device).items()}
+        if not everything:
+            return Description(values)
+        places: dict[str, dict[Setting, list[Place]]] = {}
+        for kind in kinds:
+            if kind.listed_under:
+                own = {setting: self.places(device, setting.name) for setting in kind.settings}
+                places.setdefault(kind.listed_under, {}).update(own)
+        limits = {s: limit for kind in kinds for s, limit in kind.limits(self, device).items()}
+        return Description(values, limits, places)
 
     def covers(self, key: str) -> bool:
         """Whether a key may belong to this network namespace."""

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from napictl.changes import EVERY_SLOT, Change, Place, Wanted, grouped, winners
 from napictl.discover.survey import Survey
+from napictl.engine.rounding import Roundings
 from napictl.errors import Failure
-from napictl.kinds.registry import KINDS, inputs, kind_of, unclaimed
-from napictl.model import Subject
-from napictl.plan import Job, Plan
+from napictl.kinds.registry import KINDS, inputs, kind_of, setting_of, unclaimed
+from napictl.model import Device, Subject
+from napictl.plan import Job, Notice, Plan
 from napictl.state.wanted import State
 
 # It is asked again after each stage of writes. It holds its subjects by key, so a rename midway
@@ -48,7 +49,9 @@ def compare(plan: Plan, survey: Survey) -> Plan:
     asked, overrides = (
         grouped(items, lambda w: w.subject) for items in (plan.wanted, plan.overrides)
     )
+    roundings = Roundings(survey)
     for key, subject in plan.subjects.items():
+        earlier = len(plan.changes)
         fresh, kept = (grouped(items[key], lambda w: w.setting) for items in (asked, overrides))
         for kind, settings in grouped({**fresh, **kept}, kind_of).items():
             changes: list[Change] = []
@@ -56,9 +59,49 @@ def compare(plan: Plan, survey: Survey) -> Plan:
                 places = survey.places(subject, setting)
                 if surviving := _surviving(fresh[setting]):
                     kind.check(plan, subject, surviving, places)
-                changes += _differences(subject, places, fresh[setting] + kept[setting])
+                differing = _differences(subject, places, fresh[setting] + kept[setting])
+                changes += (c for c in differing if not _is_rounded(plan, roundings, c))
             kind.review(plan, survey, subject, by_address(changes))
+        for notice in reset_warnings(subject, plan.changes[earlier:]):
+            plan.say(notice)
+        _expect_napis(plan, subject, plan.changes[earlier:])
     return plan
+
+
+def _is_rounded(plan: Plan, roundings: Roundings, change: Change) -> bool:
+    assert change.new is not None
+    if roundings.of(change.subject, change.setting, change.new) != change.old:
+        return False
+    asked, got = map(setting_of(change.setting).format, (change.new, change.old))
+    plan.note(f"{change.name}: {change.setting} {asked} is rounded to {got}")
+    return True
+
+
+def resets(subject: Subject, setting: str) -> bool:
+    return kind_of(setting).disturbs(subject, setting) == "reset"
+
+
+def reset_warnings(subject: Subject, changes: Sequence[Change]) -> list[Notice]:
+    """One for each kind, as each resets the NIC anew."""
+    resetting = (change.setting for change in changes if resets(subject, change.setting))
+    return [
+        Notice(
+            "warning",
+            f"{subject.name}: changing {' and '.join(settings)} resets the NIC "
+            "and disrupts its traffic; its other settings are planned afterwards",
+        )
+        for settings in grouped(resetting, kind_of).values()
+    ]
+
+
+def _expect_napis(plan: Plan, subject: Subject, changes: Sequence[Change]) -> None:
+    """What waits for NAPIs is no obstacle if an earlier stage creates them."""
+    if isinstance(subject, Device) and subject.up and subject.why_idle:
+        for setting in (change.setting for change in changes):
+            waiting = [o for o in plan.obstacles if o.pending and o.subject == subject.key]
+            if waiting and kind_of(setting).disturbs(subject, setting) == "napis":
+                plan.obstacles = [o for o in plan.obstacles if o not in waiting]
+                plan.note(f"{subject.name}: {setting} creates its NAPIs, which are then set too")
 
 
 def advised(plan: Plan, survey: Survey) -> Plan:

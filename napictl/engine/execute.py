@@ -1,18 +1,23 @@
 """Write, read back, roll back. Every change goes through here."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from napictl.changes import EVERY_SLOT, Change, topic
+from napictl.changes import EVERY_SLOT, Change, grouped, topic
 from napictl.discover.survey import Survey
-from napictl.engine.compare import Planner
+from napictl.engine.compare import Planner, resets
 from napictl.engine.restore import Restoration, born_of_resets, plan_restoration, undo_records
+from napictl.engine.rounding import Roundings
 from napictl.errors import Failure
 from napictl.host.base import Host
-from napictl.kinds.registry import kind_of, setting_of
+from napictl.kinds.base import Disturbance
+from napictl.kinds.registry import KINDS, kind_of, setting_of
+from napictl.model import Device
 from napictl.plan import Plan
+from napictl.settings import Value
 
 _SETTLE_PATIENCE_S = 10.0
 
@@ -41,7 +46,8 @@ class Execution:
     def run(self, before_stage: Callable[[], None], check: Callable[[], None]) -> None:
         """`before_stage` must store `records`. `check` raises to stop between two writes."""
         attempted: set[Slot] = set()
-        while stage := _next_stage(self.plan.changes, attempted):
+        while stage := _next_stage(self.survey, self.plan.changes, attempted):
+            carrier = _carrier_to_await(self.survey, stage, self.plan.changes)
             self._unwritten = set(map(_slot, stage))
             self.records += undo_records(self.survey, stage)
             before_stage()
@@ -50,9 +56,19 @@ class Execution:
                 self._unwritten -= set(map(_slot, batch))
                 _write(self.survey.host, batch)
                 self.written += batch
-            self.survey = _survey_after(stage, self.survey)
-            _verify(self.survey, stage)
+            self.survey = _survey_after(stage, self.survey, carrier)
+            if rounded := _verify(self.survey, stage):
+                Roundings(self.survey).remember(rounded)
+                written = (c._replace(new=rounded.get(c, c.new)) for c in self.written)
+                self.written = [change for change in written if change.new != change.old]
             self.plan = self._planner(self.survey)
+        for change in self.plan.changes:
+            if kind_of(change.setting).stage <= 0:  # it was read back, and a later write undid it
+                raise Failure(
+                    f"{change.name}: its driver can't combine {change.setting} {change.new} "
+                    "with the other values",
+                    "set them one at a time, to see which",
+                )
         check()
 
     def roll_back(self) -> Restored:
@@ -66,16 +82,19 @@ def restore(survey: Survey, records: Sequence[Change]) -> Restored:
     done, errors = [], []
     way = Restoration([], [], [], {})
     # A driver may remember the values of queues that a reset takes away, so those come first.
-    for part in filter(None, (born_of_resets(records), records)):
+    for part in filter(None, (born_of_resets(survey, records), records)):
         attempted: set[Slot] = set()
-        while stage := _next_stage((way := plan_restoration(survey, part)).changes, attempted):
+        while stage := _next_stage(
+            survey, (way := plan_restoration(survey, part)).changes, attempted
+        ):
+            carrier = _carrier_to_await(survey, stage, way.changes)
             for batch in _batches(stage):
                 try:
                     _write(survey.host, batch)
                     done += batch
                 except Failure as error:
                     errors.append(error.message)
-            survey = _survey_after(stage, survey)
+            survey = _survey_after(stage, survey, carrier)
     left = [c._replace(old=c.new, new=c.old) for c in way.changes if c.new is not None]
     reasons = list(dict.fromkeys([*errors, *way.reasons]))
     return Restored(done, left + way.unreachable, reasons, way.gone, survey)
@@ -85,15 +104,41 @@ def _slot(change: Change) -> Slot:
     return change.subject, change.setting, change.slot
 
 
-def _next_stage(changes: list[Change], attempted: set[Slot]) -> list[Change]:
+def _next_stage(survey: Survey, changes: list[Change], attempted: set[Slot]) -> list[Change]:
     """Adds what it returns to `attempted`."""
     waiting = [change for change in changes if _slot(change) not in attempted]
-    lowest = min((kind_of(change.setting).stage for change in waiting), default=0)
-    stage = [change for change in waiting if kind_of(change.setting).stage == lowest]
-    if resetting := next((c for c in stage if kind_of(c.setting).resets), None):
-        stage = [change for change in stage if change.subject == resetting.subject]
+    stages = grouped(waiting, lambda change: _stage_of(survey, change))
+    stage = stages[min(stages, default=0)]
+    if disturbing := [change for change in stage if _disturbs(survey, change)]:
+        key = disturbing[0].subject  # one port, and one kind, as each may wipe what comes later
+        kind = min((kind_of(c.setting) for c in disturbing if c.subject == key), key=KINDS.index)
+        stage = [c for c in stage if c.subject == key and kind_of(c.setting) is kind]
     attempted.update(map(_slot, stage))
     return stage
+
+
+def _stage_of(survey: Survey, change: Change) -> float:
+    """NAPIs end last: a driver may remember their values, which are then out of reach."""
+    if _disturbs(survey, change) == "napis":
+        device = survey.subject(change.subject)
+        if isinstance(device, Device) and device.napis:
+            return math.inf
+    return kind_of(change.setting).stage
+
+
+def _disturbs(survey: Survey, change: Change) -> Disturbance | None:
+    subject = survey.subject(change.subject)
+    return kind_of(change.setting).disturbs(subject, change.setting) if subject else None
+
+
+def _carrier_to_await(survey: Survey, stage: list[Change], changes: list[Change]) -> str | None:
+    """A bond stays up only if one port has its link back before the next is reset."""
+    device = survey.subject(stage[0].subject)
+    if isinstance(device, Device) and any(resets(device, change.setting) for change in stage):
+        more = any(c.subject != device.key and _disturbs(survey, c) == "reset" for c in changes)
+        if more and survey.host.read_int(path := f"{device.path}/carrier"):
+            return path
+    return None
 
 
 def _batches(stage: list[Change]) -> Iterator[list[Change]]:
@@ -110,19 +155,22 @@ def _write(host: Host, batch: list[Change]) -> None:
         raise kind.explain(error, batch[0], ", ".join(values)) from None
 
 
-def _survey_after(stage: list[Change], before: Survey) -> Survey:
+def _survey_after(stage: list[Change], before: Survey, carrier: str | None) -> Survey:
     give_up = time.monotonic() + _SETTLE_PATIENCE_S
     written = {(change.subject, kind_of(change.setting)) for change in stage}
     while True:
         survey = before.again()
         pairs = ((kind, before.subject(key), survey.subject(key)) for key, kind in written)
         settled = all(kind.has_settled(old, new) for kind, old, new in pairs if old and new)
+        settled = settled and not (carrier and survey.host.read_int(carrier) == 0)
         if settled or time.monotonic() > give_up:
             return survey
         time.sleep(0.1)
 
 
-def _verify(survey: Survey, stage: list[Change]) -> None:
+def _verify(survey: Survey, stage: list[Change]) -> dict[Change, Value]:
+    """Returns what the driver made of the values that it rounded."""
+    rounded = {}
     found = {
         (key, setting, place.address): place.value
         for key, setting in set(map(topic, stage))
@@ -137,9 +185,13 @@ def _verify(survey: Survey, stage: list[Change]) -> None:
                 "run the command again once it has settled",
             )
         assert change.new is not None
-        if value is not None and not kind.accepts(change.setting, change.new, value):
+        if value is None or kind.accepts(change.setting, change.new, value):
+            continue
+        if not kind.is_rounding(change, value):
             wanted, got = map(setting_of(change.setting).format, (change.new, value))
             raise Failure(
                 f"{change.name}: {change.setting} was set to {wanted}, but reads back as {got}",
-                "something else is writing it too; 'napictl doctor' looks for the usual ones",
+                kind.ignored,
             )
+        rounded[change] = value
+    return rounded

@@ -15,6 +15,7 @@ from napictl.changes import (
 )
 from napictl.discover.survey import Survey
 from napictl.engine.compare import by_address
+from napictl.engine.rounding import Roundings
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, kind_of
 from napictl.model import App, Device, Subject
@@ -51,20 +52,27 @@ def undo_records(survey: Survey, changes: Sequence[Change]) -> list[Change]:
 
 
 def _wiped(survey: Survey, subject: Subject, changes: list[Change]) -> Iterator[Change]:
-    changed = {kind_of(change.setting) for change in changes}
-    reset = any(kind.resets for kind in changed)
+    changed = {change.setting for change in changes}
+    effects = {kind_of(setting).disturbs(subject, setting) for setting in changed} - {None}
     for kind in (kind for kind in KINDS if isinstance(subject, kind.applies_to)):
-        everything = reset and not kind.resets
-        if everything or (addresses := set(kind.wiped_by(survey, subject, changes))):
-            for setting in (setting.name for setting in kind.settings):
-                for address, (slot, *_), value in survey.places(subject, setting):
-                    if value is not None and (everything or address in addresses):
-                        yield Change(subject.key, subject.name, setting, slot, address, value, None)
+        addresses = set(kind.wiped_by(survey, subject, changes))
+        for setting in (setting.name for setting in kind.settings if effects or addresses):
+            for address, (slot, *_), value in survey.places(subject, setting):
+                lost = "reset" in effects or (effects and address.napi)
+                if value is not None and (
+                    address in addresses or (lost and setting not in changed)
+                ):
+                    yield Change(subject.key, subject.name, setting, slot, address, value, None)
 
 
-def born_of_resets(records: Sequence[Change]) -> list[Change]:
+def born_of_resets(survey: Survey, records: Sequence[Change]) -> list[Change]:
     """The writes to places that a reset among these records created."""
-    reset = {record.subject for record in records if kind_of(record.setting).resets}
+    reset = set()
+    for key, setting in set(map(topic, writes_among(records))):
+        kind = kind_of(setting)
+        device = survey.subject(key) if kind.applies_to is Device else None
+        if device and kind.disturbs(device, setting):
+            reset.add(key)
     saved = {(*topic(record), record.slot) for record in records if record.new is None}
     return [
         record
@@ -77,7 +85,7 @@ def born_of_resets(records: Sequence[Change]) -> list[Change]:
 
 def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
     way = Restoration([], [], [], {})
-    passing = set(born_of_resets(records))
+    passing, roundings = set(born_of_resets(survey, records)), Roundings(survey)
     for (key, setting), group in grouped(records, topic).items():
         try:
             subject = survey.subject(key)
@@ -89,7 +97,7 @@ def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
             way.gone.setdefault(group[0].name, []).extend(group)
             continue
         places = survey.places(subject, setting)
-        way.changes.extend(_reverse(subject, places, group))
+        way.changes.extend(_reverse(subject, places, group, roundings))
         if isinstance(subject, Device) and (subject.up is False or kind_of(setting).lingers):
             slots = slots_of(places)
             if hidden := [r for r in writes_among(group) if not (r.slot in slots or r in passing)]:
@@ -103,7 +111,9 @@ def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
     return way._replace(changes=by_address(way.changes))
 
 
-def _reverse(subject: Subject, places: list[Place], records: list[Change]) -> Iterator[Change]:
+def _reverse(
+    subject: Subject, places: list[Place], records: list[Change], roundings: Roundings
+) -> Iterator[Change]:
     """Write to a place only if it is the one that was changed, or its heir and holds our value."""
     kind = kind_of(records[0].setting)
     numbered = list(enumerate(records))
@@ -121,6 +131,7 @@ def _reverse(subject: Subject, places: list[Place], records: list[Change]) -> It
             (r.address == address and not kind.transient)
             or r.new is None
             or kind.accepts(r.setting, r.new, value)
+            or roundings.of(r.subject, r.setting, r.new) == value
             for r in history
         ):
             setting, old = history[0].setting, history[0].old

@@ -55,6 +55,9 @@ class Host(ABC):
     def set_affinity(self, thread: int, cpus: Collection[int]) -> None:
         raise NotImplementedError
 
+    def set_scheduler(self, thread: int, policy: int, priority: int) -> None:
+        raise NotImplementedError
+
     def set_epoll(self, pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:
         """The parameters that aren't named stay. An instance that has gone needs none."""
         raise NotImplementedError

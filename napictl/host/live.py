@@ -11,7 +11,7 @@ from napictl.errors import Failure
 from napictl.host import netns, writes
 from napictl.host.base import Entry, Host
 from napictl.host.netlink import Netlink
-from napictl.host.queries import QUERIES
+from napictl.host.queries import FROM_DRIVER, QUERIES
 
 _INTERFACES = "/sys/class/net/"
 _PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
@@ -108,6 +108,9 @@ class LiveHost(Host):
     def set_affinity(self, thread: int, cpus: Collection[int]) -> None:
         os.sched_setaffinity(thread, cpus)
 
+    def set_scheduler(self, thread: int, policy: int, priority: int) -> None:
+        os.sched_setscheduler(thread, policy, os.sched_param(priority))
+
     def write(self, path: str, text: str, ifindex: int | None = None) -> None:
         writes.write_file(self, self.locate, path, text, ifindex)
 
@@ -126,8 +129,7 @@ class LiveHost(Host):
         except OSError as error:
             if error.errno == errno.ENODEV:
                 return []
-            # Channel counts come from the driver, which may be busy or in recovery.
-            if error.errno == errno.EOPNOTSUPP or kind == "channels":
+            if error.errno == errno.EOPNOTSUPP or kind in FROM_DRIVER:
                 return None
             raise Failure(
                 f"cannot read the kernel's {kind} list: {error.strerror}",

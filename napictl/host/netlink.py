@@ -35,12 +35,14 @@ Attributes = Mapping[int, tuple[str, "str | Attributes"]]
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "uint": lambda data: int.from_bytes(data, sys.byteorder),
+    "u8": lambda data: data[0],
     "be16": lambda data: int.from_bytes(data, "big"),
     "text": lambda data: os.fsdecode(data.partition(b"\0")[0]),
     "bytes": bytes,
 }
 _ENCODERS: dict[str, Callable[[Any], bytes]] = {
     "uint": lambda value: value.to_bytes(4 if value < 2**32 else 8, sys.byteorder),
+    "u8": lambda value: bytes([value]),
     "be16": lambda value: value.to_bytes(2, "big"),
     "text": lambda value: os.fsencode(value) + b"\0",
     "bytes": bytes,
@@ -70,14 +72,15 @@ class Message:
 def _encode(attributes: Attributes, values: Entry) -> bytes:
     data = b""
     for number, (name, kind) in attributes.items():
-        if (value := values.get(name)) is None:
-            continue
-        if isinstance(kind, str):
-            flags, payload = 0, _ENCODERS[kind](value)
-        else:
-            flags, payload = _NESTED, _encode(kind, value)
-        data += _ATTRIBUTE.pack(4 + len(payload), number | flags)
-        data += payload.ljust(_aligned(len(payload)), b"\0")
+        for value in values.get(name[:-2], ()) if name[-1] == "]" else [values.get(name)]:
+            if value is None:
+                continue
+            if isinstance(kind, str):
+                flags, payload = 0, _ENCODERS[kind](value)
+            else:
+                flags, payload = _NESTED, _encode(kind, value)
+            data += _ATTRIBUTE.pack(4 + len(payload), number | flags)
+            data += payload.ljust(_aligned(len(payload)), b"\0")
     return data
 
 

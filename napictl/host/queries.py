@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from napictl.host import channels, flowhash, links, netdev
+from napictl.host import channels, coalesce, features, flowhash, links, netdev, rings
 from napictl.host.base import Entry
 from napictl.host.netlink import GENERIC, ROUTE, Namespace, Netlink
 
@@ -26,6 +26,11 @@ QUERIES: dict[str, Query] = {
     "qstats": _over(GENERIC, netdev.queue_statistics),
     "napi-set-policy": _over(GENERIC, netdev.napi_set_policy),
     "channels": channels.channels,
+    "rings": rings.rings,
+    "coalesce": coalesce.coalesce,
+    "features": features.features,
     "tunnel": _tunnels,
     "flow-hash": flowhash.flow_hashes,
 }
+# These come from the driver, which may be busy or in recovery.
+FROM_DRIVER = {"channels", "rings", "coalesce", "features"}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO, Self
 
 from napictl.errors import BadInput, quoted
+from napictl.host import coalesce, rings
 from napictl.host.base import Entry, Host
 from napictl.host.netdev import NAPI_ATTRIBUTES
 
@@ -27,6 +28,9 @@ _ENTRIES: dict[str, dict[str, type]] = {
     "queue": {"id!": int, "ifindex!": int, "type!": str, "napi-id": int},
     "napi-set-policy": {"name!": str, "max": int},
     "channels": {"ifindex!": int} | dict.fromkeys(_CHANNEL_KEYS, int),
+    "rings": {"ifindex!": int} | dict.fromkeys(rings.ATTRIBUTES.values(), int),
+    "coalesce": {"ifindex!": int} | dict.fromkeys(coalesce.ATTRIBUTES.values(), int),
+    "features": {"ifindex!": int, "hw": list, "active": list},
     "tunnel": {"ifindex!": int, "encap-type": str, "encap-sport": int, "encap-dport": int}
     | {"port-low": int, "port-high": int, "collect-metadata": bool}
     | {"foreign": bool, "denied": bool},

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from napictl.host import channels, netdev
+from napictl.host import channels, coalesce, features, netdev, rings
 from napictl.host.base import Entry, Host
 from napictl.host.netlink import GENERIC, Namespace
 
@@ -13,6 +13,9 @@ from napictl.host.netlink import GENERIC, Namespace
 SETTERS: dict[str, Callable[[Namespace, Entry], None]] = {
     "napi": lambda host, entry: netdev.set_napi(host.socket(GENERIC), entry),
     "channels": channels.set_channels,
+    "rings": rings.set_rings,
+    "coalesce": coalesce.set_coalesce,
+    "features": features.set_features,
 }
 
 

@@ -3,7 +3,7 @@
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
 from napictl.errors import Failure
@@ -11,6 +11,25 @@ from napictl.host.base import Entry, Host
 from napictl.model import App, Cpus, Device, Subject
 from napictl.plan import Job, Obstacle, Plan
 from napictl.settings import Setting, Value
+
+# A reset goes one port at a time, has every other value saved for undo, and is made by the daemon
+# only when a device appears. With "napis", they come or go with their values, and traffic flows on.
+Disturbance = Literal["reset", "napis"]
+
+
+class Limit(NamedTuple):
+    """What a driver allows, as far as it tells."""
+
+    most: int | None = None
+    fixed: bool = False
+
+
+class Description(NamedTuple):
+    """What `show` gives of a device's settings."""
+
+    values: dict[Setting, Value | None]
+    limits: dict[Setting, Limit] | None = None  # only with --all, as are these:
+    places: Mapping[str, dict[Setting, list[Place]]] = {}  # by the kind's `listed_under`
 
 
 class View(Protocol):
@@ -88,13 +107,15 @@ class Kind(Input, ABC):
 
     settings: tuple[Setting, ...]
     stage = 1  # lower ones are written first, and the rest is then planned again
-    resets = False  # the NIC: so one port at a time, every other value is saved, and the daemon
-    # does it only when a device appears
+    resets = False  # the NIC, whatever its driver; see `disturbs`
     transient = False  # places end at any time, may be shared, and their addresses are reused
     lingers = False  # a place that is gone may come back with its value
     renumbered = False  # after a restart, an address may stand for another place
     kept_after_undo = True  # else a restored value goes back to whoever chose it
     published = False  # whether it has a `publish`
+    always_shown = False  # `show --json` asks for `describe` even without --all
+    listed_under: Literal["napis", "queues"] | None = None  # `show --all` gives each place
+    ignored = "something else is writing it too; 'napictl doctor' looks for the usual ones"
 
     @abstractmethod
     def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
@@ -118,6 +139,16 @@ class Kind(Input, ABC):
         """Whether a value that was read counts as the wanted one."""
         return found == wanted
 
+    def is_rounding(self, change: Change, found: Value) -> bool:
+        """Whether another value, read back just after the write, is what the driver made of it.
+
+        If not, the command fails, with `ignored` as its hint.
+        """
+        return False
+
+    def disturbs(self, subject: Subject, setting: str) -> Disturbance | None:
+        return "reset" if self.resets else None
+
     def wiped_by(self, view: View, subject: Subject, changes: list[Change]) -> list[Address]:
         """The places whose values are lost with other kinds' changes, short of a reset."""
         return []
@@ -139,7 +170,10 @@ class Kind(Input, ABC):
         return None
 
     def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
-        """What `show` gives for the device as a whole."""
+        """What `show --all` gives for the device as a whole."""
+        return {}
+
+    def limits(self, view: View, device: Device) -> dict[Setting, Limit]:
         return {}
 
     def label(self, address: Address) -> tuple[str, int]:

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from napictl.changes import Address, Change
 from napictl.cpuset import HIGHEST_INDEX
 from napictl.host.base import Entry, Host
-from napictl.kinds.base import DeviceKind, Section, View
-from napictl.model import Device, Subject
-from napictl.plan import Plan
+from napictl.kinds.base import Limit, Section, View
+from napictl.kinds.driver import DriverKind, entry_of
+from napictl.model import Device
 from napictl.settings import Setting, Value
 
 CHANNELS = Setting(
-    "channels", "How many queues the NIC uses. Resets it.", minimum=1, maximum=HIGHEST_INDEX
+    "channels",
+    "How many queues the NIC uses. Resets it.",
+    minimum=1,
+    maximum=HIGHEST_INDEX,
+    plural=True,
 )
-
-
-def _counts(host: Host, ifindex: int | None) -> Entry:
-    return next(iter((ifindex and host.netlink("channels", ifindex)) or ()), {})
 
 
 def _maximum(counts: Entry) -> int:
@@ -24,47 +24,40 @@ def _maximum(counts: Entry) -> int:
 
 
 def most_channels(host: Host, device: Device) -> int:
-    return _maximum(_counts(host, device.ifindex))
+    return _maximum(entry_of(host, "channels", device.ifindex))
 
 
-class Channels(DeviceKind):
+class Channels(DriverKind):
     settings = (CHANNELS,)
     group = "channels"
-    stage = 0
     resets = True
+    kept_after_undo = True
+    always_shown = True
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         """ "RX/TX" where a device without combined channels has unequal counts."""
-        counts = _counts(host, device.ifindex)
+        counts = entry_of(host, "channels", device.ifindex)
         if counts.get("combined-max"):
             return int(counts.get("combined-count", 0))
         rx, tx = counts.get("rx-count", 0), counts.get("tx-count", 0)
         return (rx if rx == tx else f"{rx}/{tx}") if _maximum(counts) else None
 
-    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
-        for change in changes:
-            limit = _maximum(_counts(view.host, change.address.ifindex))
-            if isinstance(change.new, int) and change.new > limit:
-                message = f"{subject.name} has at most {limit} channels, not {change.new}"
-                plan.block(subject, message, f"ask for {limit} or fewer")
-                continue
-            plan.changes.append(change)
-            plan.warn(
-                f"{subject.name}: changing channels resets the NIC and disrupts its traffic; "
-                "its other settings are planned on the new queues"
-            )
+    def limit(self, host: Host, device: Device, setting: str) -> Limit:
+        return Limit(most_channels(host, device))
+
+    def refusal(self, host: Host, device: Device, change: Change) -> tuple[str, str] | None:
+        most = most_channels(host, device)
+        if isinstance(change.new, int) and change.new > most:
+            message = f"{device.name} has at most {most} channels, not {change.new}"
+            return message, f"ask for {most} or fewer"
+        return None
 
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         rx, _, tx = str(values[CHANNELS.name]).partition("/")
         counts = {"rx-count": int(rx), "tx-count": int(tx or rx)}
-        if _counts(host, address.ifindex).get("combined-max"):
+        if entry_of(host, "channels", address.ifindex).get("combined-max"):
             counts = {"combined-count": int(rx)}
         host.netlink_set("channels", {"ifindex": address.ifindex, **counts})
-
-    def has_settled(self, before: Subject, after: Subject) -> bool:
-        """Some drivers, such as iavf, create their NAPIs only after the call returns."""
-        assert isinstance(before, Device) and isinstance(after, Device)
-        return bool(after.napis or not before.napis)
 
     def export(self, section: Section, view: View, device: Device) -> None:
         if most_channels(view.host, device) > 1:

@@ -1,13 +1,31 @@
 """Every kind of setting. The engine, the daemon, profiles and the renderers know only this list."""
 
 from napictl.errors import Failure
-from napictl.kinds import channels, epoll, guard, irq, napi, napi_thread, pinning, rps, xps
+from napictl.kinds import (
+    channels,
+    coalescing,
+    epoll,
+    features,
+    guard,
+    irq,
+    napi,
+    napi_thread,
+    pinning,
+    rings,
+    rps,
+    thread_priority,
+    xps,
+)
 from napictl.kinds.base import Input, Kind
 from napictl.model import App, Device
 from napictl.settings import Setting
 
+# Within a stage, those that reset a NIC are written in this order.
 KINDS: list[Kind] = [
     channels.Channels(),
+    rings.Rings(),
+    features.Features(),
+    coalescing.Coalescing(),
     napi.NapiValues(),
     epoll.EpollValues(),
     guard.GuardSwitch(),
@@ -15,6 +33,7 @@ KINDS: list[Kind] = [
     xps.XpsCpus(),
     rps.Rps(),
     napi_thread.ThreadCpus(),
+    thread_priority.ThreadPriority(),
 ]
 # These have no settings of their own, and feed several kinds.
 FRONT_ENDS: list[Input] = [pinning.Pinning()]

@@ -46,6 +46,8 @@ _SOCKET_FLOWS = "/proc/sys/net/core/rps_sock_flow_entries"
 class Rps(Kind):
     settings = options = (RPS_CPUS, RPS_FLOW_COUNT)
     group = "rps"
+    kept_after_undo = False
+    listed_under = "queues"
 
     def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
         assert isinstance(subject, Device)
@@ -66,7 +68,7 @@ class Rps(Kind):
             return format_list(cpus)
         count: int = given and 1 << (given - 1).bit_length()
         if count != given:
-            plan.note(f"{subject.name}: the kernel rounds {setting} {given} to {count}")
+            plan.note(f"{subject.name}: {setting} {given} is rounded to {count}")
         return count
 
     def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
@@ -96,6 +98,11 @@ class Rps(Kind):
             if setting == RPS_CPUS.name:
                 file, text = "rps_cpus", format_mask(read_list(value) or ())
             host.write(f"queues/rx-{address.queue}/{file}", text, address.ifindex)
+
+    def is_rounding(self, change: Change, found: Value) -> bool:
+        """The kernel leaves out isolated CPUs."""
+        kept = change.setting == RPS_CPUS.name and read_list(found)
+        return bool(kept and kept < (read_list(change.new) or frozenset()))
 
     def explain(self, error: OSError, change: Change, settings: str) -> Failure:
         failure = super().explain(error, change, settings)

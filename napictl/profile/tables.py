@@ -90,5 +90,8 @@ class Table:
 def _nearest(key: str, valid: list[str]) -> str:
     from difflib import get_close_matches
 
-    [nearest] = get_close_matches(key.lower()[:100], valid, n=1, cutoff=0)
-    return f"the nearest valid key is {nearest}; this place takes {', '.join(valid)}"
+    key = key.lower()[:100]
+    near = get_close_matches(key, valid, n=1, cutoff=0.7)
+    near = near or [name for name in valid if len(key) > 3 and key in name]
+    lead = f"the nearest valid key is {near[0]}; " if near else ""
+    return f"{lead}this place takes {', '.join(valid)}"

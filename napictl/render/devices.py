@@ -1,22 +1,24 @@
 """`show` for a person."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from napictl.changes import Place, grouped
 from napictl.cpuset import CpuSet
+from napictl.kinds.base import Description, Limit
 from napictl.kinds.napi import NAPI_SETTINGS
+from napictl.kinds.registry import kind_of
 from napictl.model import Device, Irq, Napi, Queue, Stack
 from napictl.presets import matching_presets
 from napictl.render.output import Line, width
 from napictl.render.table import UNKNOWN, keeps_step, runs, series, short_list, table
-from napictl.settings import Setting, Value
+from napictl.settings import Setting
 from napictl.units import counted
 
 VALUE_COLUMNS = [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
 _LONGEST_CPU_LIST = 15
 
-_Settings = Mapping[Setting, Value | None]  # those of the whole device
-Described = tuple[Device, _Settings]
+Described = tuple[Device, Description]
 
 
 class View(NamedTuple):
@@ -65,18 +67,39 @@ def show_lines(devices: Sequence[Described], stacks: Sequence[Stack], view: View
     return lines
 
 
-def _device_lines(device: Device, settings: _Settings, view: View) -> Iterator[Line]:
+def _device_lines(device: Device, description: Description, view: View) -> Iterator[Line]:
     yield Line(_heading(device), "bold cyan")
     lead = f"{device.name}: " if view.name_each_row else "  "
     if not device.why_idle:
         yield from _queue_table(device, view)
     if view.wide and not device.passed_through:
         yield from _vector_table(device, view)
-    for setting, value in settings.items() if view.unfold else ():
-        if value is not None:
-            yield Line(f"{lead}{setting.name} {setting.format(value)}")
+    yield from (Line(lead + text) for text in _settings(description))
     for remark in _remarks(device):
         yield Line(lead + remark, "" if device.why_idle else "dim")
+
+
+def _settings(description: Description) -> Iterator[str]:
+    for setting, value in description.values.items():
+        if value is not None:
+            most, fixed = (description.limits or {}).get(setting, Limit())
+            limit = " (fixed)" if fixed else "" if most is None else f" (at most {most})"
+            yield f"{setting.name} {setting.format(value)}{limit}"
+    for settings in description.places.values():
+        yield from (f"{s.name} {_by_place(s, places)}" for s, places in settings.items() if places)
+
+
+def _by_place(setting: Setting, places: list[Place]) -> str:
+    """As "none", or as "0-3 (rx 0-1); none (rx 2-3)"."""
+    if len({place.value for place in places}) == 1:
+        return setting.format(places[0].value)
+    label = kind_of(setting.name).label
+    return "; ".join(
+        f"{setting.format(value)} ({word} {short_list(label(p.address)[1] for p in alike)})"
+        for (value, word), alike in grouped(
+            places, lambda p: (p.value, label(p.address)[0])
+        ).items()
+    )
 
 
 def _heading(device: Device) -> str:

@@ -1,14 +1,15 @@
 """The JSON that scripts read. Every key here is public; napictl(8) defines them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-from napictl.changes import Change, Wanted
+from napictl.changes import Change, Place, Wanted
 from napictl.cpuset import format_cpus
+from napictl.kinds.base import Description
 from napictl.kinds.napi import NAPI_SETTINGS, SYSFS_FILES
 from napictl.model import APP_KEYS, Device, Irq, Napi, Queue, Stack, Values
 from napictl.presets import matching_presets
-from napictl.settings import Setting, Value
+from napictl.settings import Setting
 
 Document = dict[str, Any]
 
@@ -21,15 +22,16 @@ def stack_document(stack: Stack) -> Document:
     return {"name": stack.name, "paths": stack.paths, "dead_ends": stack.dead_ends}
 
 
-def device_document(device: Device, settings: Mapping[Setting, Value | None]) -> Document:
-    return {
+def device_document(device: Device, description: Description) -> Document:
+    values, limits, places = description
+    document: Document = {
         "name": device.name,
         "ifindex": device.ifindex,
         "driver": device.driver,
         "pci": device.pci,
         "up": device.up,
         "numa_node": device.numa_node,
-        **{setting.json_key: value for setting, value in settings.items()},
+        **{setting.json_key: value for setting, value in values.items()},
         "idle_reason": device.why_idle.reason if device.why_idle else None,
         "device_wide": values_document(SYSFS_FILES, device.device_wide),
         "napis": [_napi(napi) for napi in device.napis],
@@ -39,6 +41,23 @@ def device_document(device: Device, settings: Mapping[Setting, Value | None]) ->
             for irq in device.other_irqs
         ],
     }
+    if limits is not None:
+        document["limits"] = {
+            setting.json_key: {"max": most, "fixed": fixed}
+            for setting, (most, fixed) in limits.items()
+        }
+    for under, settings in places.items():
+        for setting, own in settings.items():
+            _add_to_each(document[under], setting, own)
+    return document
+
+
+def _add_to_each(items: list[Document], setting: Setting, places: list[Place]) -> None:
+    """To each NAPI or RX queue."""
+    values = {place.address.napi or place.address.queue: place.value for place in places}
+    for item in items:
+        if item.get("type") != "tx":
+            item[setting.json_key] = values.get(item["id"])
 
 
 def _napi(napi: Napi) -> Document:

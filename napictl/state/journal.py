@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from napictl.changes import Wanted, topic, writes_among
 from napictl.errors import Failure
+from napictl.settings import Value
 from napictl.state import formats
 from napictl.state.folder import CannotStore, Folder
 from napictl.state.transaction import Deadline, Transaction
@@ -21,8 +22,10 @@ from napictl.state.wanted import State
 HISTORY = 100
 _STATE, _DEADLINE, _ORIGINALS = "intent.json", "pending.json", "originals.json"
 _OPEN, _FINISHED, _UNDONE = "open", "json", "undone"
+_ROUNDED = "rounded.json"
 
 T = TypeVar("T")
+Rounded = dict[tuple[str, str, Value], Value]  # by subject, setting and the value asked for
 
 
 class Damaged(Failure):
@@ -147,6 +150,19 @@ class Journal(Folder):
 
     def save_originals(self, originals: Iterable[Wanted]) -> None:
         self._save(_ORIGINALS, {"originals": formats.wanted_to_list(originals)})
+
+    def rounded(self) -> Rounded:
+        """Empty if it is damaged, which costs only one more write of each value."""
+
+        def convert(document: formats.Document) -> Rounded:
+            return {(key, name, asked): got for key, name, asked, got in document["rounded"]}
+
+        with suppress(Failure):
+            return self._load(_ROUNDED, convert) or {}
+        return {}
+
+    def save_rounded(self, rounded: Rounded) -> None:
+        self._save(_ROUNDED, {"rounded": [(*key, got) for key, got in rounded.items()]})
 
     def damaged_files(self) -> list[str]:
         names = []

@@ -45,6 +45,7 @@ def test_every_json_key_is_in_the_man_page(v0):
         server.stdout.readline()
         commands = [
             ("Devices", ["show", *recorded]),
+            ("Devices", ["show", "--all", v0]),
             ("Changes", ["pin", "eth0", "--cpus", "local", "-n", *recorded]),
             ("Changes", ["set", "absent", "--preset", "base"]),
             ("tune", [*tune, "--pid", server.pid, *load]),

@@ -3,6 +3,7 @@
 import errno
 import time
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from napictl.cpuset import format_list
@@ -11,6 +12,12 @@ from tests.support.hosts import SETTINGS, SyntheticHost
 
 UNIT, PID = "demo.service", 4000
 _FRESH = SETTINGS | {"threaded": 0}
+_ETHTOOL = {
+    "rings": {"rx": 256, "tx": 256, "rx-max": 4096, "tx-max": 1024},
+    "coalesce": {"rx-usecs": 50, "tx-usecs": 50, "rx-max-frames": 0, "tx-max-frames": 0}
+    | {"use-adaptive-rx": 1, "use-adaptive-tx": 1},
+    "features": {"hw": ["rx-gro", "rx-lro"], "active": ["rx-gro"]},
+}
 
 
 @dataclass
@@ -22,10 +29,15 @@ class Nic:
     keeps: bool  # its NAPIs' values over a restart
     napis: list = field(default_factory=list)  # for as many queues as it can have
     absent_for: int = 0  # reads until the NAPIs appear
+    ethtool: dict = field(default_factory=lambda: deepcopy(_ETHTOOL))
 
 
 class MemoryHost(RecordedHost):
-    """eth0 keeps its NAPI values when it restarts, and eth1 doesn't. demo.service has one epoll."""
+    """eth0 keeps its NAPI values when it restarts, and eth1 doesn't. demo.service has one epoll.
+
+    Both round rings up to a multiple of 32. A change of channels takes eth1's rings back to 256,
+    and one of rings its coalescing back to the default.
+    """
 
     namespace = "1.1"
 
@@ -66,6 +78,7 @@ class MemoryHost(RecordedHost):
         """All that a command can change, whether or not the link is up to show it."""
         found = {UNIT: dict(self._processes[0]["epolls"][0])}
         for name, nic in self.nics.items():
+            found[f"{name} ethtool"] = deepcopy(nic.ethtool)
             found[name] = [
                 (
                     [napi[setting] for setting in _FRESH],
@@ -74,6 +87,7 @@ class MemoryHost(RecordedHost):
                     self._files[f"{nic.path}/queues/rx-{queue}/rps_cpus"].strip(),
                     self._files[f"{nic.path}/queues/rx-{queue}/rps_flow_cnt"].strip(),
                     self._files.get(f"/proc/{napi.get('pid')}/status"),
+                    self._files.get(f"/proc/{napi.get('pid')}/stat", "").split()[-2:],
                 )
                 for queue, (napi, irq) in enumerate(
                     zip(nic.napis[: nic.count], nic.irqs, strict=False)
@@ -87,6 +101,8 @@ class MemoryHost(RecordedHost):
             return [dict(nic.link) for nic in nics]
         if kind == "napi-set-policy":
             return [{"name": name, "max": 1} for name in _FRESH]
+        if kind in _ETHTOOL:
+            return [deepcopy(nic.ethtool[kind]) | {"ifindex": nic.link["ifindex"]} for nic in nics]
         listers = {"napi": self._napis, "queue": self._queues, "channels": self._channels}
         if kind not in listers:
             return None
@@ -111,7 +127,10 @@ class MemoryHost(RecordedHost):
         if kind == "channels":
             nic = self._nic(entry["ifindex"])
             nic.count, nic.absent_for = entry["combined-count"], self.reset_delay
-            self.restart(nic)
+            self._reset(nic, losing="rings")
+            return
+        if kind in _ETHTOOL:
+            self._set_ethtool(self._nic(entry.pop("ifindex")), kind, entry)
             return
         napis = {napi["id"]: napi for nic in self.nics.values() for napi in self._live(nic)}
         if entry["id"] not in napis:
@@ -119,12 +138,29 @@ class MemoryHost(RecordedHost):
         napis[entry["id"]] |= entry
         self._thread(napis[entry["id"]])
 
+    def _set_ethtool(self, nic, kind, entry):
+        held = nic.ethtool[kind]
+        if kind == "rings":
+            held |= {ring: -(-size // 32) * 32 for ring, size in entry.items()}
+            self._reset(nic, losing="coalesce")
+        elif kind == "features":
+            wanted = {name: name in held["active"] for name in held["hw"]} | entry["wanted"]
+            held["active"] = [name for name, on in wanted.items() if on]
+        else:
+            held |= entry
+
+    def _reset(self, nic, losing):
+        self.restart(nic)
+        if not nic.keeps:
+            nic.ethtool[losing] = deepcopy(_ETHTOOL[losing])
+
     def _thread(self, napi, renew=False):
         if renew or not napi["threaded"]:
             napi.pop("pid", None)
         if napi["threaded"] and "pid" not in napi:
             napi["pid"] = next(self._ids)
             self.set_affinity(napi["pid"], range(8))
+            self.set_scheduler(napi["pid"], 0, 0)
 
     def _nic(self, ifindex):
         return next(nic for nic in self.nics.values() if nic.link["ifindex"] == ifindex)
@@ -139,6 +175,9 @@ class MemoryHost(RecordedHost):
 
     def set_affinity(self, thread, cpus):
         self._files[f"/proc/{thread}/status"] = f"Cpus_allowed_list:\t{format_list(cpus)}\n"
+
+    def set_scheduler(self, thread, policy, priority):
+        self._files[f"/proc/{thread}/stat"] = f"{thread} (napi/eth) {'0 ' * 37}{priority} {policy}"
 
     def set_epoll(self, pid, started, fd, numbers):
         self._processes[0]["epolls"][0] |= numbers

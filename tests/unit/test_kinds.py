@@ -27,10 +27,15 @@ from tests.support.running import ROOT, napictl
 # For each kind, what a profile says to change every one of its settings.
 PROFILES = {
     "Channels": "channels = 3",
+    "Rings": 'rx-ring = "max"\ntx-ring = 512',
+    "Features": 'gro = "off"\nlro = true',
+    "Coalescing": "rx-usecs = 8\ntx-usecs = 16\nrx-frames = 4\ntx-frames = 32\n"
+    "adaptive-rx = false\nadaptive-tx = false",
     "NapiValues": 'preset = "suspend20"\nthreaded = "on"',
     "EpollValues": 'preset = "napibusy"',
     "IrqCpus": 'cpus = "5,2"',
     "XpsCpus": 'cpus = "5,2"',
+    "ThreadPriority": 'thread-priority = 50\nthreaded = "on"',
     "Rps": 'rps-cpus = "2-3"\nrps-flow-count = 64',
     "ThreadCpus": 'cpus = "5,2"\nthreaded = "on"',
 }
@@ -145,7 +150,7 @@ host = memory.install(pytest.MonkeyPatch(), folder)
 path = host.nics["eth0"].path + "/tx_queue_len"
 host._files[path] = "1000"
 assert "1000  77" in napictl("set", "eth0", "--tx-queue-len", "77").out
-assert napictl("show", "eth0", "--json").json["devices"][0]["tx_queue_len"] == 77
+assert napictl("show", "eth0", "--json", "--all").json["devices"][0]["tx_queue_len"] == 77
 assert "tx-queue-len 77" in napictl("show", "eth0", "--all").out
 assert json.loads(napictl("snapshot").out)["files"][path] == "77\\n"
 (folder / "napictl.d/1.toml").write_text(napictl("export", "eth0").out)

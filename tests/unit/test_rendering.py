@@ -57,7 +57,8 @@ def test_styles_only_where_they_are_wanted(big):
 def test_in_a_pipe_every_row_names_its_device(big):
     rows = napictl("show", "--all", "--from", big).out.splitlines()[2:]
     assert [row.split()[:3] for row in rows] == [
-        ["enp129s0f0np0", "rxtx", str(n)] for n in range(128)
+        *(["enp129s0f0np0", "rxtx", str(n)] for n in range(128)),
+        ["enp129s0f0np0:", "rps-cpus", "none"],
     ]
 
 

@@ -1,0 +1,59 @@
+"""The number of descriptors in each RX and each TX ring."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from napictl.changes import Address, Change
+from napictl.host.base import Host
+from napictl.kinds.base import Limit, View
+from napictl.kinds.driver import DriverKind, entry_of, virtio_lacks
+from napictl.model import Device, Subject
+from napictl.plan import Plan
+from napictl.settings import Setting, Value
+
+RX_RING = Setting("rx-ring", "Size of each RX ring. Resets the NIC.", minimum=1, words=("max",))
+TX_RING = RX_RING._replace(name="tx-ring", help="Size of each TX ring. Resets the NIC.")
+
+_VIRTIO_RING_PACKED, _VIRTIO_RING_RESET = 34, 40
+
+
+class Rings(DriverKind):
+    settings = (RX_RING, TX_RING)
+    group = "rings"
+    resets = True
+
+    def get(self, host: Host, device: Device, setting: str) -> Value | None:
+        size: int | None = entry_of(host, "rings", device.ifindex).get(setting[:2])
+        return size
+
+    def limit(self, host: Host, device: Device, setting: str) -> Limit:
+        most = entry_of(host, "rings", device.ifindex).get(f"{setting[:2]}-max")
+        return Limit(most, fixed=virtio_lacks(host, device, _VIRTIO_RING_RESET))
+
+    def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
+        assert isinstance(subject, Device)
+        most = self.limit(view.host, subject, setting).most if given == "max" else None
+        return most or given
+
+    def refusal(self, host: Host, device: Device, change: Change) -> tuple[str, str] | None:
+        size = change.new
+        if refusal := super().refusal(host, device, change):
+            return refusal
+        if not isinstance(size, int):
+            return f"{device.name}: its driver tells no limit of {change.setting}", "give a number"
+        # It fails only after it has reset a queue, and some kernels then report success.
+        if size.bit_count() > 1 and virtio_lacks(host, device, _VIRTIO_RING_PACKED):
+            message = f"{device.name}: {change.setting} must be a power of two, not {size}"
+            return message, f"ask for {1 << size.bit_length() - 1} or {1 << size.bit_length()}"
+        return None
+
+    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
+        sizes = {setting[:2]: size for setting, size in values.items()}
+        host.netlink_set("rings", {"ifindex": address.ifindex, **sizes})
+
+    def is_rounding(self, change: Change, found: Value) -> bool:
+        """Drivers round up to a multiple or a power of two, and a little down at their limit."""
+        old, new, size = int(change.old), int(change.new or 0), int(found)
+        if size != old and (size > old) == (new > old):
+            return True
+        return 0 < size - new < min(size & -size, new) or 0 < new - size <= new // 32
