@@ -67,13 +67,15 @@ def _wiped(survey: Survey, subject: Subject, changes: list[Change]) -> Iterator[
 
 def born_of_resets(survey: Survey, records: Sequence[Change]) -> list[Change]:
     """The writes to places that a reset among these records created."""
-    reset = set()
-    for key, setting in set(map(topic, writes_among(records))):
-        kind = kind_of(setting)
-        device = survey.subject(key) if kind.applies_to is Device else None
-        if device and kind.disturbs(device, setting):
-            reset.add(key)
-    saved = {(*topic(record), record.slot) for record in records if record.new is None}
+    reset, saved = set(), set()
+    for record in records:
+        kind = kind_of(record.setting)
+        if record.subject in reset or kind.applies_to is not Device:
+            continue  # a second reset also saves the places that the first created
+        if record.new is None:
+            saved.add((*topic(record), record.slot))
+        elif (device := survey.subject(record.subject)) and kind.disturbs(device, record.setting):
+            reset.add(record.subject)
     return [
         record
         for record in writes_among(records)

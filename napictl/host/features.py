@@ -7,17 +7,17 @@ from napictl.host.netlink import Attributes, Namespace
 _GET, _SET = 11, 12
 _NAMES = ("rx-gro", "rx-lro")
 _BITSET: Attributes = {3: ("bits", {1: ("bit[]", {2: ("name", "text"), 3: ("value", "bytes")})})}
-_FEATURES = ethtool.message({2: ("hw", _BITSET), 4: ("active", _BITSET)})
-_WANTED = ethtool.message({3: ("wanted", _BITSET)})
+_FEATURES = ethtool.message({2: ("hw", _BITSET), 3: ("wanted", _BITSET), 4: ("active", _BITSET)})
 
 
 def features(host: Namespace, ifindex: int | None) -> list[Entry]:
-    """Those that are `active`, and in `hw` those that can be changed."""
+    """Those that are `wanted`, those that are `active`, and in `hw` those that can be changed."""
     return [
         {
             "ifindex": reply["ifindex"],
             "hw": [bit["name"] for bit in _bits(reply["hw"]) if "value" in bit],
-            "active": [bit["name"] for bit in _bits(reply["active"])],  # lists only set bits
+            # These two list only the bits that are set.
+            **{key: [bit["name"] for bit in _bits(reply[key])] for key in ("wanted", "active")},
         }
         for reply in ethtool.call(host, _GET, _FEATURES, {"ifindex": ifindex})
     ]
@@ -30,4 +30,4 @@ def _bits(bitset: Entry) -> list[Entry]:
 def set_features(host: Namespace, entry: Entry) -> None:
     """`wanted` maps names to true or false."""
     bits = [{"name": name, "value": b"" if on else None} for name, on in entry["wanted"].items()]
-    ethtool.call(host, _SET, _WANTED, entry | {"wanted": {"bits": {"bit": bits}}})
+    ethtool.call(host, _SET, _FEATURES, entry | {"wanted": {"bits": {"bit": bits}}})

@@ -30,7 +30,7 @@ _ENTRIES: dict[str, dict[str, type]] = {
     "channels": {"ifindex!": int} | dict.fromkeys(_CHANNEL_KEYS, int),
     "rings": {"ifindex!": int} | dict.fromkeys(rings.ATTRIBUTES.values(), int),
     "coalesce": {"ifindex!": int} | dict.fromkeys(coalesce.ATTRIBUTES.values(), int),
-    "features": {"ifindex!": int, "hw": list, "active": list},
+    "features": {"ifindex!": int, "hw": list, "wanted": list, "active": list},
     "tunnel": {"ifindex!": int, "encap-type": str, "encap-sport": int, "encap-dport": int}
     | {"port-low": int, "port-high": int, "collect-metadata": bool}
     | {"foreign": bool, "denied": bool},

@@ -62,5 +62,6 @@ class DriverKind(DeviceKind):
     def export(self, section: Section, view: View, device: Device) -> None:
         limits = self.limits(view, device)
         for setting, value in self.describe(view, device).items():
-            if value is not None and not limits[setting].fixed:
+            unsayable = isinstance(value, int) and value < setting.minimum  # netdevsim's rings
+            if value is not None and not (unsayable or limits[setting].fixed):
                 section.keys[setting.name] = value

@@ -19,7 +19,7 @@ _LRO_RESETS_NOT = ("vmxnet3",)
 class Features(DriverKind):
     settings = (GRO, LRO)
     group = "features"
-    ignored = "the kernel overruled it, as it does for LRO with XDP, or beneath a bridge or bond"
+    ignored = "the kernel overruled it, as for LRO with XDP, without RX checksums, or in a bond"
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         active = entry_of(host, "features", device.ifindex).get("active")
@@ -39,4 +39,9 @@ class Features(DriverKind):
 
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         wanted = {f"rx-{setting}": value == "on" for setting, value in values.items()}
+        before = entry_of(host, "features", address.ifindex).get("wanted", ())
         host.netlink_set("features", {"ifindex": address.ifindex, "wanted": wanted})
+        # The kernel keeps a wish that it overrules, and would grant it later, after our rollback.
+        active = entry_of(host, "features", address.ifindex).get("active", ())
+        if back := {name: name in before for name, on in wanted.items() if on != (name in active)}:
+            host.netlink_set("features", {"ifindex": address.ifindex, "wanted": back})

@@ -23,6 +23,7 @@ class Rings(DriverKind):
     resets = True
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
+        virtio_lacks(host, device, _VIRTIO_RING_RESET)  # a snapshot keeps only what is read
         size: int | None = entry_of(host, "rings", device.ifindex).get(setting[:2])
         return size
 

@@ -1,20 +1,18 @@
-"""The ioctl takes a name, and must reach the device with the ifindex all the same."""
+"""ethtool's operations on a veth: its GRO, and an ioctl that races with a rename."""
 
 import fcntl
 import socket
 import struct
-import subprocess
 
 import pytest
 
 from napictl.host import ethtool
 from napictl.host.live import LiveHost
+from tests.support.namespaces import sh
+from tests.support.rawnetlink import SUSPEND20, timings
+from tests.support.running import napictl
 
 GET_GRO, SET_GRO = 0x2B, 0x2C
-
-
-def output(command):
-    return subprocess.check_output(command, shell=True, text=True)
 
 
 @pytest.fixture
@@ -25,7 +23,8 @@ def swapped_midway(v0, monkeypatch):
     def late(*arguments):
         monkeypatch.setattr(fcntl, "ioctl", real)
         for old, new in (("v0", "spare"), ("v1", "v0"), ("spare", "v1")):
-            output(f"ip link set {old} down && ip link set {old} name {new}")
+            sh(f"ip link set {old} down")
+            sh(f"ip link set {old} name {new}")
         return real(*arguments)
 
     monkeypatch.setattr(fcntl, "ioctl", late)
@@ -33,15 +32,33 @@ def swapped_midway(v0, monkeypatch):
 
 
 def test_a_write_follows_its_device_through_a_rename(swapped_midway):
-    output("ethtool -K v1 gro on")
+    sh("ethtool -K v1 gro on")
     with LiveHost() as host:
         ethtool.ioctl(host, swapped_midway, struct.pack("II", SET_GRO, 0), write=True)
-    assert "generic-receive-offload: off" in output("ethtool -k v1")
-    assert "generic-receive-offload: on" in output("ethtool -k v0")
-    assert "altname" not in output("ip link")
+    assert "generic-receive-offload: off" in sh("ethtool -k v1")
+    assert "generic-receive-offload: on" in sh("ethtool -k v0")
+    assert "altname" not in sh("ip link")
 
 
 def test_a_read_follows_its_device_through_a_rename(swapped_midway):
     with LiveHost() as host:
         answer = ethtool.ioctl(host, swapped_midway, struct.pack("II", GET_GRO, 0), write=False)
     assert struct.unpack("II", answer) == (GET_GRO, 1)
+
+
+@pytest.mark.parametrize("way_back", ["undo", "reset"])
+def test_one_command_creates_napis_and_sets_them(v0, way_back):
+    napictl("set", "v1", "--gro", "on", "--preset", "suspend20")
+    assert timings("v1") == [SUSPEND20] * 4
+    napictl(way_back)
+    assert timings("v1") == []
+    sh("ethtool -K v1 gro on")  # veth remembers the suspend timeout
+    assert timings("v1") == [(0, 0, 0)] * 4
+
+
+def test_undoing_gro_off_brings_the_values_back(v0):
+    napictl("set", v0, "--preset", "suspend20")
+    napictl("set", v0, "--gro", "off")
+    assert timings(v0) == []
+    napictl("undo")
+    assert timings(v0) == [SUSPEND20] * 4

@@ -16,7 +16,7 @@ _ETHTOOL = {
     "rings": {"rx": 256, "tx": 256, "rx-max": 4096, "tx-max": 1024},
     "coalesce": {"rx-usecs": 50, "tx-usecs": 50, "rx-max-frames": 0, "tx-max-frames": 0}
     | {"use-adaptive-rx": 1, "use-adaptive-tx": 1},
-    "features": {"hw": ["rx-gro", "rx-lro"], "active": ["rx-gro"]},
+    "features": {"hw": ["rx-gro", "rx-lro"], "wanted": ["rx-gro"], "active": ["rx-gro"]},
 }
 
 
@@ -145,7 +145,7 @@ class MemoryHost(RecordedHost):
             self._reset(nic, losing="coalesce")
         elif kind == "features":
             wanted = {name: name in held["active"] for name in held["hw"]} | entry["wanted"]
-            held["active"] = [name for name, on in wanted.items() if on]
+            held["active"] = held["wanted"] = [name for name, on in wanted.items() if on]
         else:
             held |= entry
 

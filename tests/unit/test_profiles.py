@@ -46,6 +46,7 @@ def test_profiles_as_people_save_them(file, saved):
         (HEAD + "gro-flush-timout = 1", 3, "nearest valid key is gro-flush-timeout"),
         (HEAD + "\n" + HEAD + "Preset = 'base'", 6, "nearest valid key is preset"),
         ('[[device]]\nmatch = { nmae = "x" }', 2, "nearest valid key is name"),
+        (HEAD + "rx-rings = 1", 3, "nearest valid key is rx-ring;"),
         ("[[devices]]", 1, "nearest valid key is device"),
         ("[device]", 1, "[[device]]"),
         ("[[device]]\npreset = 'base'", 1, "has no match"),
