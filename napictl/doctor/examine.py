@@ -8,6 +8,7 @@ from napictl.doctor import drift, placement, programs, settings
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
+from napictl.doctor.nic import nic_findings
 from napictl.doctor.tunnels import tunnel_findings
 
 CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
@@ -42,7 +43,8 @@ def examine(survey: Survey, names: Sequence[str], app: str | None) -> list[Findi
     """The gravest first."""
     resolved = [name for name in names if not _is_stranded(survey, name)]
     devices = survey.select(resolved).devices if resolved or not names else ()
-    findings = check(gather(survey, devices, resolved if names else None, app))
+    facts = gather(survey, devices, resolved if names else None, app)
+    findings = [*check(facts), *nic_findings(survey, facts)]
     findings += tunnel_findings(survey, names)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 

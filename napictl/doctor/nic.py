@@ -1,0 +1,86 @@
+"""Checks of the driver's own settings: rings, offloads and coalescing."""
+
+import shlex
+from collections.abc import Iterator
+
+from napictl.discover.survey import Survey
+from napictl.doctor.facts import Facts, defers, suspend_timeout
+from napictl.doctor.finding import Finding
+from napictl.doctor.fixes import chain, napictl
+from napictl.kinds.channels import CHANNELS, most_channels
+from napictl.kinds.coalescing import TX_FRAMES
+from napictl.kinds.epoll import busy_polls
+from napictl.kinds.features import LRO
+from napictl.kinds.rings import RX_RING, Rings
+from napictl.model import Device
+from napictl.settings import Setting, Value
+from napictl.units import counted
+
+# Drivers choose among these for a packet that found no descriptor, and some fill in two.
+_OVERRUNS = ("rx_missed_errors", "rx_over_errors", "rx_fifo_errors")
+_SERIOUS_SHARE, _SERIOUS_COUNT = 0.01, 1000
+
+
+def nic_findings(survey: Survey, facts: Facts) -> Iterator[Finding]:
+    polling = bool(facts.busy_poll_sysctl) or any(busy_polls(a.epoll) for a in facts.arrivals)
+    for device in facts.devices:
+        if device.driver == "vmxnet3" and _value(survey, device, LRO) == "on":
+            yield _lro(device, polling)
+        deferring = device.driver == "virtio_net" and any(map(defers, device.napis))
+        if deferring and _value(survey, device, TX_FRAMES):
+            yield _tx_interrupts(device)
+        yield from _overruns(survey, device)
+
+
+def _value(survey: Survey, device: Device, setting: Setting) -> Value | None:
+    return next((place.value for place in survey.places(device, setting.name)), None)
+
+
+def _lro(device: Device, polling: bool) -> Finding:
+    """With LRO, vmxnet3_rq_rx_complete() bypasses GRO, which is what marks a packet's NAPI."""
+    matters = any(suspend_timeout(napi) or (polling and defers(napi)) for napi in device.napis)
+    return Finding(
+        "lro-hides-napi",
+        "warning" if matters else "info",
+        device.name,
+        "with LRO on, vmxnet3 gives sockets no NAPI id, so no program can busy-poll it or "
+        "suspend its IRQs",
+        napictl("set", device, f"--{LRO.name} off"),
+    )
+
+
+def _tx_interrupts(device: Device) -> Finding:
+    link = f"ip link set {shlex.quote(device.name)}"
+    return Finding(
+        "virtio-tx-interrupts",
+        "info",
+        device.name,
+        "virtio_net completes TX in NAPIs that never defer, so sending still interrupts. The fix "
+        "takes the link down, which drops its routes: run it from the console",
+        chain([f"{link} down", napictl("set", device, f"--{TX_FRAMES.name} 0"), f"{link} up"]),
+    )
+
+
+def _overruns(survey: Survey, device: Device) -> Iterator[Finding]:
+    def counter(name: str) -> int:
+        return survey.host.read_int(f"{device.path}/statistics/{name}") or 0
+
+    dropped = max(map(counter, _OVERRUNS)) if device.path else 0
+    if not dropped or not isinstance(size := _value(survey, device, RX_RING), int):
+        return
+    most, fixed = Rings().limit(survey.host, device, RX_RING.name)
+    channels = min(most_channels(survey.host, device), len(survey.cpus.online or ()))
+    can_grow = not fixed and 0 < size * 1.1 < (most or 0)  # drivers round the maximum down
+    fix, outlook = None, "and can't grow; 'napictl top' shows whether a queue is overloaded"
+    if can_grow or channels > len(device.rx):
+        more = f"{RX_RING.name} max" if can_grow else f"{CHANNELS.name} {channels}"
+        fix, outlook = napictl("set", device, f"--{more}"), "and the fix resets the NIC"
+    share = dropped / (dropped + counter("rx_packets"))
+    yield Finding(
+        "ring-overruns",
+        "warning" if can_grow and share >= _SERIOUS_SHARE and dropped >= _SERIOUS_COUNT else "info",
+        device.name,
+        f"since its driver was loaded, the NIC had no room for {counted(dropped, 'packet')} "
+        f"({share:.2%}); its RX rings hold {size}, {outlook}",
+        fix,
+    )
