@@ -47,6 +47,7 @@ def repair_seconds(disturb: Disturbance) -> float:
 
 
 def change_channels() -> None:
+    """As another program would, behind the daemon's back."""
     for count in (QUEUES // 2, QUEUES):
         sh(f"ethtool -L v0 rx {count} tx {count}")
 

@@ -34,7 +34,7 @@ def _silence_tx_interrupts() -> None:
     virtio-net has a NAPI and an IRQ for TX that no preset reaches, unless they are turned off.
     """
     subprocess.run(["ip", "link", "set", _DATA.name, "down"], check=True)
-    subprocess.run(["ethtool", "-C", _DATA.name, "tx-frames", "0"], check=True)
+    subprocess.run(["napictl", "set", _DATA.name, "--tx-frames", "0"], check=True)
     _DATA.configure()
     _DATA.wait_ready()
 
