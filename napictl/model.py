@@ -180,6 +180,7 @@ class App(NamedTuple):
     name: str
     processes: tuple[Process, ...] = ()
     epolls: tuple[Epoll, ...] = ()
+    unknown: tuple[str, str] | None = None  # that systemd has no such unit, and the next step
 
 
 Subject = Device | App

@@ -11,6 +11,8 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
 
     Needs no privilege and no NIC.
     """
+    from napictl.discover.units import why_unknown
+    from napictl.host.live import LiveHost
     from napictl.kinds.napi import concerns
     from napictl.profile.load import load_profile
     from napictl.render.output import Line, print_json, print_lines, say
@@ -21,6 +23,9 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
         for rule in section.rules:
             values = {**section.rules[0].options, **rule.options}
             warnings += [f"{section.place}: {c.message}" for c in concerns(values, partial=True)]
+    for app in profile.apps:
+        if unknown := why_unknown(LiveHost(), app.unit):
+            warnings.append(f"{app.place}: {'; '.join(unknown)}")
     warnings = list(dict.fromkeys(warnings))
     for warning in warnings:
         say("warning", warning)

@@ -16,23 +16,23 @@ def command(
     snapshot: str | None,
     as_json: bool,
 ) -> int:
-    """Say what is wrong and what mends it. Changes nothing.
+    """Say what is wrong and what fixes it. Changes nothing.
 
     Without a name: every device that has a NAPI. Without --pid or --unit: every program in the
-    network namespace. Exits with 3 after an error or a warning.
+    network namespace. Under load, it measures whether suspension works. Exits with 3 after an error
+    or a warning.
     """
     from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
     from napictl.doctor.examine import examine
-    from napictl.doctor.fixes import in_namespace
     from napictl.render.findings import finding_lines
+    from napictl.render.hints import in_namespace
     from napictl.render.output import print_json, print_lines
 
     key = app_options.app_key(pid, unit, snapshot)
     with open_host(netns, snapshot) as host:
         findings = examine(Survey(host), names, key)
-    if netns is not None:
-        findings = [f._replace(fix=f.fix and in_namespace(f.fix, netns)) for f in findings]
+    findings = [f._replace(fix=f.fix and in_namespace(f.fix, netns)) for f in findings]
     if as_json:
         print_json({"findings": [finding._asdict() for finding in findings]})
     else:

@@ -1,14 +1,17 @@
 """What every verb that writes does with its request: carry it out or rehearse it, and report."""
 
 import shlex
+from contextlib import suppress
 
 import click
 
 from napictl import signals
 from napictl.cli.sources import open_host, wanted_state
+from napictl.doctor.aftermath import harms_of
 from napictl.engine.commit import Outcome, Terms, commit, rehearse
 from napictl.engine.compare import Request
 from napictl.errors import BadInput
+from napictl.render.hints import in_namespace
 from napictl.render.output import say
 from napictl.render.plans import print_plan
 from napictl.render.status import deadline_document
@@ -28,7 +31,7 @@ def transact(
         raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
     with open_host(netns, snapshot) as host:
         if dry_run:
-            _report(rehearse(host, request, wanted_state(snapshot)), dry_run, as_json)
+            _report(rehearse(host, request, wanted_state(snapshot)), dry_run, as_json, netns)
             return
         command = shlex.join(["napictl", *click.get_current_context().obj.arguments])
         # Up to the last line of the report, as exit code 1 would claim that nothing changed.
@@ -36,17 +39,23 @@ def transact(
             outcome = commit(host, Journal(), request, Terms(command, revert_after), arrived)
             if revert_after and not outcome.deadline:
                 outcome.plan.note("there is nothing to revert, and so nothing to confirm")
-            _report(outcome, dry_run, as_json)
+            _report(outcome, dry_run, as_json, netns)
 
 
-def _report(outcome: Outcome, dry_run: bool, as_json: bool) -> None:
+def _report(outcome: Outcome, dry_run: bool, as_json: bool, netns: str | None) -> None:
+    plan = outcome.plan
+    with suppress(Exception):  # the change is made, so no fault in mere advice may say otherwise
+        for finding in harms_of(outcome.survey.host, outcome.changes, dry_run):
+            fix = in_namespace(finding.fix or "", netns)
+            plan.warn(f"{finding.id}: {finding.message}. Fix: {fix}")
+    plan.notices = [n._replace(message=in_namespace(n.message, netns)) for n in plan.notices]
     deadline = outcome.deadline
     extra = {
         "dry_run": dry_run,
         "transaction": outcome.transaction,
         "pending_revert": deadline_document(deadline),
     }
-    print_plan(outcome.plan, outcome.changes, as_json, extra)
+    print_plan(plan, outcome.changes, as_json, extra)
     if dry_run:
         say("note", "dry run: nothing was changed")
     if deadline:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from napictl.changes import grouped
 from napictl.cpuset import format_list
-from napictl.discover.units import running_units, unit_pids
+from napictl.discover.units import running_units, service_of, unit_pids, why_unknown
 from napictl.errors import Failure, suggest
 from napictl.host.base import Entry, Host
-from napictl.kinds.epoll import ONLY_EPOLL, values_in
+from napictl.host.processes import network_namespace
+from napictl.kinds.epoll import ONLY_EPOLL, PREFER, values_in
 from napictl.model import App, Descriptor, Epoll, Process
 
 
@@ -18,6 +19,8 @@ def read_app(host: Host, key: str) -> App:
     kind, _, rest = key.partition(":")
     if kind == "unit":
         pids = [pid for pid in unit_pids(host, rest) if pid != os.getpid()]
+        if not pids:
+            return App(key, rest, unknown=why_unknown(host, rest))
         return _app(key, rest, host.processes(pids) or [])
     pid, started = map(int, rest.split(":"))
     # The PID's next owner is none of our business, and may be beyond our rights.
@@ -49,9 +52,25 @@ def _app(key: str, name: str, entries: list[Entry]) -> App:
     )
 
 
+def prefers(epoll: Epoll) -> bool:
+    return epoll.values[PREFER.name] == "on"
+
+
 def all_pids(host: Host) -> list[int]:
     """Every process that /proc shows, but our own."""
     return sorted({int(name) for name in host.listdir("/proc") if name.isdigit()} - {os.getpid()})
+
+
+def pids_in_namespace(host: Host) -> Iterator[int]:
+    namespace = int(host.namespace.partition(".")[0])
+    return (pid for pid in all_pids(host) if network_namespace(pid) == namespace)
+
+
+def as_program(host: Host, app: App) -> App:
+    """One process under the name that its siblings share: its unit's, or else its own."""
+    [process] = app.processes
+    unit = service_of(host, process.pid)
+    return app._replace(key=f"unit:{unit}" if unit else app.key, name=unit or process.name)
 
 
 def status(host: Host, pid: int, key: str) -> str | None:
@@ -79,6 +98,8 @@ def key_of_pid(host: Host, pid: int) -> str:
 def why_no_epoll(host: Host, app: App) -> Failure | None:
     if app.epolls:
         return None
+    if app.unknown:
+        return Failure(f"{app.name} is not running: systemd has no such unit", app.unknown[1])
     if not app.processes:
         hint = suggest(app.name, running_units(host), "start it, or see 'systemctl status'")
         return Failure(f"{app.name} is not running", hint)

@@ -8,15 +8,16 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
+from napictl.discover.apps import prefers, status
 from napictl.discover.survey import Survey
 from napictl.discover.threads import Thread, read_threads
 from napictl.discover.traffic import Endpoints, Traffic
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
-from napictl.host.packets import Sampler
+from napictl.host.packets import NO_NAPI, Sampler
 from napictl.host.processes import network_namespace
 from napictl.host.watched import descriptor_count, watched_sockets
-from napictl.kinds.epoll import PREFER, busy_polls
+from napictl.kinds.epoll import busy_polls
 from napictl.model import App, Device, Epoll, Irq, Napi
 
 WINDOW_S = 0.2
@@ -43,14 +44,24 @@ class Arrival(NamedTuple):
     obscured: Obscured | None
     threads: tuple[int, ...]  # those caught waiting in it
     cpus: CpuSet  # where those may run; without any, where any thread may
+    busy_cpus: CpuSet = frozenset()  # without any, where the threads that were running may
 
     @property
     def napis(self) -> dict[int, int]:
         return self.traffic.napis
 
     @property
+    def pid(self) -> int:
+        return self.epoll.holders[0].pid
+
+    @property
+    def unpollable(self) -> bool:
+        """Whether its remote clients' packets all lack a NAPI id."""
+        return bool(self.traffic.connections[NO_NAPI]) and not self.napis
+
+    @property
     def prefers(self) -> bool:
-        return self.epoll.values[PREFER.name] == "on"
+        return prefers(self.epoll)
 
     @property
     def busy_polls(self) -> bool:
@@ -82,6 +93,7 @@ def sampling(
     threads_of = cache(partial(read_threads, host))
     workers = [_workers(epoll, threads_of) for epoll in epolls]
     per_process = Counter(epoll.holders[0].pid for epoll in epolls)
+    running = {pid: _running_cpus(host, threads_of(pid), n) for pid, n in per_process.items()}
     obscured = None
     with ExitStack() as stack:
         try:
@@ -104,7 +116,8 @@ def sampling(
                     endpoints.tally(traffic, inodes or (), alone)
                 count = None if inodes is None else len(inodes)
                 why = _TOO_MANY if inodes is None else obscured if inodes else None
-                arrivals.append(Arrival(app, epoll, count, traffic, why, *worker))
+                cpus = frozenset() if worker[0] else running[epoll.holders[0].pid]
+                arrivals.append(Arrival(app, epoll, count, traffic, why, *worker, cpus))
             return arrivals
 
         yield finish
@@ -132,6 +145,14 @@ def _workers(
     workers = waiting or [thread for h in epoll.holders for thread in threads_of(h.pid)]
     cpus = frozenset(cpu for mask in {thread.cpus for thread in workers} for cpu in mask)
     return tuple(thread.id for thread in waiting), cpus
+
+
+def _running_cpus(host: LiveHost, threads: Sequence[Thread], instances: int) -> CpuSet:
+    """Empty unless a thread is running for each instance in which none is asleep."""
+    awake = (thread for thread in threads if thread.waits_on is None)
+    running = [t for t in awake if (status(host, t.id, "State") or "").startswith("R")]
+    enough = len(running) >= instances - len({thread.waits_on for thread in threads} - {None})
+    return frozenset(cpu for thread in running if enough for cpu in thread.cpus)
 
 
 def find_sources(survey: Survey, arrivals: Iterable[Arrival]) -> dict[int, Source]:

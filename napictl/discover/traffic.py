@@ -25,6 +25,7 @@ class Traffic:
     sampled: int = 0  # sockets that got a packet
     idle: int = 0  # connections that got none
     untraced: int = 0  # flows to its ports that may have been another instance's
+    listens: bool = False
 
     @property
     def napis(self) -> dict[int, int]:
@@ -84,6 +85,7 @@ class Endpoints:
         """Add these sockets of an instance, which is `alone` if its process has no other."""
         for found in map(self._inodes.get, inodes):
             if isinstance(found, _Port):
+                traffic.listens = True
                 _add_port(traffic, found, alone)
             elif found:
                 _add(traffic, found, {flow.napi for flow in found})

@@ -3,11 +3,20 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
+from napictl.errors import suggest
 from napictl.host.base import Host
 
 _ROOTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
-_UNIT_FOLDERS = ("/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system")
+_BOOTED = "/run/systemd/system"  # as sd_booted(3)
+_UNIT_FOLDERS = (  # of systemd.unit(5)
+    *(f"/run/systemd/{name}" for name in ("transient", "generator.early")),
+    *(f"/{top}/systemd/{name}" for top in ("etc", "run") for name in ("system", "system.attached")),
+    "/run/systemd/generator",
+    *(f"/{top}/systemd/system" for top in ("usr/local/lib", "usr/lib", "lib")),
+    "/run/systemd/generator.late",
+)
 _TYPES = (".service", ".scope", ".slice")
 
 
@@ -22,6 +31,28 @@ def unit_pids(host: Host, unit: str) -> list[int]:
         if name in names:
             return sorted(set(_members(host, path)) - {0})  # 0 is outside our PID namespace
     return []
+
+
+def why_unknown(host: Host, unit: str) -> tuple[str, str] | None:
+    """Tells a misspelt service from a stopped one. Scopes and slices need no file."""
+    if not unit.endswith(".service") or host.mode(_BOOTED) is None:
+        return None
+    files = {unit, re.sub(r"@.*", "@.service", unit)}
+    if any(host.mode(f"{folder}/{f}") is not None for folder in _UNIT_FOLDERS for f in files):
+        return None
+    known = {name for folder in _UNIT_FOLDERS for name in host.listdir(folder)}
+    known.update(running_units(host))
+    if unit in known:
+        return None
+    return f"systemd has no unit {unit}", _nearest(unit, frozenset(known))
+
+
+@lru_cache(maxsize=16)  # the daemon asks at every round
+def _nearest(unit: str, known: frozenset[str]) -> str:
+    """Without the suffix, which would make any two names alike."""
+    stems = (name.removesuffix(".service") for name in known if name.endswith(".service"))
+    otherwise = "install it, or find its name with 'systemctl list-unit-files'"
+    return suggest(unit.removesuffix(".service"), stems, otherwise)
 
 
 def service_of(host: Host, pid: int) -> str | None:

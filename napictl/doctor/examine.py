@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import TUNNEL_KINDS
-from napictl.doctor import drift, placement, programs, settings
+from napictl.doctor import drift, harms, placement, programs, settings, steering, workers
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
@@ -13,14 +13,20 @@ from napictl.doctor.tunnels import tunnel_findings
 
 CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     settings.kernel_support,
+    settings.busy_poll_sysctl,
     settings.idle_devices,
     settings.combinations,
     programs.named_program,
     programs.missing_program_half,
     programs.missing_device_half,
     programs.polling_without_deferral,
-    programs.several_napis,
-    programs.rps,
+    programs.without_napi,
+    programs.unknown_units,
+    harms.harms,
+    harms.verdict,
+    workers.without_connections,
+    workers.sharing_cpus,
+    steering.rps_and_rfs,
     placement.distant_workers,
     placement.piled_queues,
     placement.isolated_cpus,

@@ -1,7 +1,8 @@
 """All that the checks may know."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from napictl.changes import Change
@@ -9,7 +10,9 @@ from napictl.discover.arrivals import Arrival
 from napictl.errors import Failure
 from napictl.host.base import Entry
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
-from napictl.model import Cpus, Device, Kernel, Napi
+from napictl.model import App, Cpus, Device, Kernel, Napi
+from napictl.monitor.activity import Activity
+from napictl.monitor.starvation import Starvation
 from napictl.state.daemon import DaemonStatus
 
 
@@ -30,26 +33,54 @@ class Facts:
     services: Sequence[Entry] = ()
     strays: Mapping[int, bool] = field(default_factory=dict)  # see IrqReader.strays
     busy_poll_sysctl: int = 0
+    rfs_queues: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by device key
     recorded: bool = False  # a snapshot: no processes, profiles, journal or daemon
 
     arrivals: Sequence[Arrival] = ()
     arrivals_complete: bool = False  # whether none can have escaped us
     app_named: bool = False
     app_fault: Failure | None = None  # why the named program has no epoll instance
+    children: Sequence[int] = ()  # those of a named process without traffic that use epoll
+    spare_workers: Sequence[Arrival] = ()
+
+    activity: Activity | None = None  # during the sample, if a program suspends IRQs
+    starved: Mapping[int, Starvation] | None = None  # by PID; None if nothing was watched
+    dry_run: bool = False  # the values are those that a command would set
 
     pinned: frozenset[int] = frozenset()  # IRQs whose CPUs a profile or `pin` has chosen
     drift: Sequence[Change] = ()
     unmatched: Sequence[str] = ()
     obstacles: Sequence[Failure] = ()
+    unknown_units: Sequence[App] = ()
     unfinished: Sequence[Failure] = ()
     profile_error: Failure | None = None
     daemon: DaemonStatus | None = None
 
     gaps: Sequence[Gap] = ()
 
+    def polls(self, arrival: Arrival) -> bool:
+        return arrival.busy_polls or bool(self.busy_poll_sysctl)
+
+    def with_gap(self, what: str, why: str, hint: str | None) -> "Facts":
+        return replace(self, gaps=[*self.gaps, Gap(what, why, hint)])
+
+    @cached_property
+    def suspending(self) -> frozenset[int]:
+        """The examined NAPIs that a program can suspend."""
+        return frozenset(n.id for device in self.devices for n in device.napis if suspends(n))
+
+    @cached_property
+    def napis(self) -> frozenset[int]:
+        """All in this namespace."""
+        return frozenset(n.id for d in (*self.devices, *self.other_devices) for n in d.napis)
+
 
 def defers(napi: Napi) -> bool:
     return bool(napi.values.get(DEFER.name) and napi.values.get(GRO_FLUSH.name))
+
+
+def suspends(napi: Napi) -> bool:
+    return defers(napi) and bool(suspend_timeout(napi))
 
 
 def suspend_timeout(napi: Napi) -> int:

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+# What was measured, of which there is one at most.
+VERDICTS = ("suspension-working", "suspension-unconfirmed", "suspension-failing")
 
 
 class Finding(NamedTuple):
@@ -11,4 +13,4 @@ class Finding(NamedTuple):
     severity: Severity  # an error or a warning makes `doctor` exit with 3
     device: str | None
     message: str
-    fix: str | None  # a command to paste; a step in words where no command mends it
+    fix: str | None  # a command to paste; a step in words where no command fixes it

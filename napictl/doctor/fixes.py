@@ -1,10 +1,10 @@
-"""Spelling the commands that mend, and the places that findings name."""
+"""Spelling the commands that fix, and the places that findings name."""
 
-import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from napictl.cpuset import format_list
+from napictl.discover.arrivals import Arrival
 from napictl.model import App, Device, Napi
 
 SUSPEND_PRESET = "suspend20"
@@ -47,15 +47,18 @@ def chain(commands: Iterable[str]) -> str:
     return " && ".join(dict.fromkeys(commands))
 
 
-def in_namespace(fix: str, netns: str) -> str:
-    """The same commands, for a shell outside the named network namespace."""
-    name = shlex.quote(netns)
+def names(arrivals: Iterable[Arrival]) -> str:
+    return ", ".join(dict.fromkeys(arrival.app.name for arrival in arrivals))
 
-    def moved(command: str) -> str:
-        if re.match("napictl (set|pin|apply)( |$)", command):
-            return f"{command} --netns {name}"
-        if re.match("(echo|for) ", command):
-            return f"ip netns exec {name} sh -c {shlex.quote(command)}"
-        return f"ip netns exec {name} {command}" if re.match("(ip|ethtool) ", command) else command
 
-    return chain(map(moved, fix.split(" && ")))
+def advice(arrivals: Sequence[Arrival], by_server: Mapping[str, str], otherwise: str) -> str:
+    """What suits this server, which its process's name tells."""
+    known = (by_server.get(p.name) for arrival in arrivals for p in arrival.app.processes)
+    return next(filter(None, known), otherwise)
+
+
+def plain_deferral(devices: Iterable[Device], arrivals: Iterable[Arrival]) -> str:
+    """Takes both halves of suspension off."""
+    preset = "--preset defer20"
+    programs = (f"napictl app set {selector(arrival.app)} {preset}" for arrival in arrivals)
+    return chain([*(napictl("set", device, preset) for device in devices), *programs])

@@ -3,20 +3,32 @@
 import errno
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from napictl.changes import grouped
-from napictl.discover.apps import all_pids, read_app, read_process, why_no_epoll
-from napictl.discover.arrivals import sampling
+from napictl.discover.apps import (
+    as_program,
+    children_with_epolls,
+    pids_in_namespace,
+    prefers,
+    read_app,
+    read_process,
+    why_no_epoll,
+)
 from napictl.discover.survey import Survey
-from napictl.discover.units import service_of
 from napictl.doctor.facts import Facts, Gap, suspend_timeout
+from napictl.doctor.fixes import selector
+from napictl.doctor.measure import measure
 from napictl.engine.drift import read_drift
+from napictl.errors import Failure
 from napictl.host import processes
+from napictl.host.base import Host
 from napictl.host.live import LiveHost
+from napictl.host.netns import inside
 from napictl.host.processes import NoAccess, NoSupport
 from napictl.kinds.epoll import busy_polls
 from napictl.kinds.irq import pinned_irqs
+from napictl.kinds.napi import THREADED
 from napictl.model import App, Device
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
@@ -37,96 +49,114 @@ def gather(
         other_devices=[d for d in survey.receiving().devices if d.key not in keys],
         services=survey.services,
         strays=survey.irqs.strays(in_use),
-        busy_poll_sysctl=host.read_int("/proc/sys/net/core/busy_poll") or 0,
+        busy_poll_sysctl=core_sysctl(host, "busy_poll") or 0,
     )
+    facts = _with_rfs(facts, host)
+    if any(n.values.get(THREADED.name) == "busy-poll" for d in devices for n in d.napis):
+        why = "the kernel doesn't count the packets of threaded busy-poll"
+        facts = facts.with_gap("the busy-polled share", why, None)
     if not isinstance(host, LiveHost):
         gap = Gap("programs, profiles and the daemon", "a snapshot records none of them", None)
-        return replace(facts, recorded=True, gaps=[gap])
-    facts = _with_app(facts, host, app) if app else _with_every_app(facts, host)
+        return replace(facts, recorded=True, gaps=[*facts.gaps, gap])
+    facts = _with_app(facts, survey, app) if app else _with_every_app(facts, survey)
     return _with_drift(facts, survey, names or ()) if names or names is None else facts
 
 
-def _with_gap(facts: Facts, what: str, why: str, hint: str | None) -> Facts:
-    return replace(facts, gaps=[*facts.gaps, Gap(what, why, hint)])
+def core_sysctl(host: Host, name: str) -> int | None:
+    """One that applies to every network namespace, but shows only in the initial one."""
+    path = f"/proc/sys/net/core/{name}"
+    if (value := host.read_int(path)) is None and isinstance(host, LiveHost):
+        with (
+            suppress(OSError, Failure),
+            open("/proc/1/ns/net", "rb") as first,
+            inside(first.fileno()),
+        ):
+            return host.read_int(path)
+    return value
 
 
-def _with_app(facts: Facts, host: LiveHost, key: str) -> Facts:
+def _with_rfs(facts: Facts, host: Host) -> Facts:
+    queues = {
+        d.key: [q for q in d.rx if host.read_int(f"{d.path}/queues/rx-{q}/rps_flow_cnt")]
+        for d in facts.devices
+    }
+    if not any(queues.values()):
+        return facts
+    if (entries := core_sysctl(host, "rps_sock_flow_entries")) is None:
+        why = "rps_flow_cnt is set, but net.core.rps_sock_flow_entries can't be read from here"
+        return facts.with_gap("RFS", why, "run doctor on the host itself")
+    return replace(facts, rfs_queues=queues if entries else {})
+
+
+def _with_app(facts: Facts, survey: Survey, key: str) -> Facts:
+    host = survey.host
     try:
         app = read_app(host, key)
     except (NoAccess, NoSupport) as error:
-        return _with_gap(facts, _PROGRAMS, error.message, error.hint)
-    facts = replace(
-        facts, app_named=True, app_fault=why_no_epoll(host, app), arrivals_complete=True
-    )
-    return _with_arrivals(facts, host, [app])
+        return facts.with_gap(_PROGRAMS, error.message, error.hint)
+    facts = replace(facts, app_named=True, app_fault=why_no_epoll(host, app))
+    # The others' timers must not be taken for this program's.
+    everybody = _apps_in(host)[0] if facts.suspending and any(map(prefers, app.epolls)) else []
+    facts = measure(facts, survey, [app], everybody)
+    if key.startswith("pid:") and not any(a.napis or a.unpollable for a in facts.arrivals):
+        facts = replace(facts, children=children_with_epolls(host, app))
+    for arrival in (a for a in facts.arrivals if a.napis and not a.napis.keys() & facts.napis):
+        return facts.with_gap(
+            f"the queues that feed {app.name}",
+            "they are in another network namespace, so it polls and suspends no device of this one",
+            f"nsenter --net --target {arrival.pid} napictl doctor {selector(app)}",
+        )
+    return replace(facts, arrivals_complete=not facts.children)
 
 
-def _with_every_app(facts: Facts, host: LiveHost) -> Facts:
+def _with_every_app(facts: Facts, survey: Survey) -> Facts:
+    host = survey.host
     try:
         apps, refusals = _apps_in(host)
     except NoSupport:  # then no program prefers busy polling, and no NAPI suspends
         return facts
-    suspending = any(suspend_timeout(napi) for device in facts.devices for napi in device.napis)
-    wanted = []
-    for app in apps:
-        # Listing an instance's sockets holds it up, so only where its NAPIs can matter.
-        if any(suspending or busy_polls(epoll) for epoll in app.epolls):
-            [process] = app.processes
-            unit = service_of(host, process.pid)
-            wanted.append(
-                app._replace(key=f"unit:{unit}" if unit else app.key, name=unit or process.name)
-            )
-    facts = _with_arrivals(facts, host, wanted)
+    # Listing an instance's sockets holds it up, so only where its NAPIs can matter.
+    all_matter = facts.busy_poll_sysctl or any(
+        suspend_timeout(napi) for device in facts.devices for napi in device.napis
+    )
+    wanted = [app for app in apps if any(all_matter or busy_polls(e) for e in app.epolls)]
+    facts = measure(facts, survey, [as_program(host, app) for app in wanted], wanted)
     if not processes.may_trace_all():
         why = "other users' processes take ptrace rights"
-        return _with_gap(facts, _PROGRAMS, why, "run napictl as root, with CAP_SYS_PTRACE")
+        return facts.with_gap(_PROGRAMS, why, "run napictl as root, with CAP_SYS_PTRACE")
     if refusals:
-        return _with_gap(facts, _PROGRAMS, refusals[0].message, refusals[0].hint)
+        return facts.with_gap(_PROGRAMS, refusals[0].message, refusals[0].hint)
     return replace(facts, arrivals_complete=True)
 
 
-def _apps_in(host: LiveHost) -> tuple[list[App], list[NoAccess]]:
+def _apps_in(host: Host) -> tuple[list[App], list[NoAccess]]:
     """Each process of the network namespace."""
-    namespace = int(host.namespace.partition(".")[0])
     apps: list[App] = []
     refusals = []
-    for pid in all_pids(host):
-        if processes.network_namespace(pid) == namespace:
-            try:
-                apps += filter(None, [read_process(host, pid)])
-            except NoAccess as error:
-                refusals.append(error)
+    for pid in pids_in_namespace(host):
+        try:
+            apps += filter(None, [read_process(host, pid)])
+        except NoAccess as error:
+            refusals.append(error)
     return apps, refusals
-
-
-def _with_arrivals(facts: Facts, host: LiveHost, apps: Sequence[App]) -> Facts:
-    """One sample serves them all."""
-    if not any(app.epolls for app in apps):
-        return facts
-    with sampling(host, apps) as finish:
-        arrivals = finish()
-    for obscured, unknown in grouped(arrivals, lambda arrival: arrival.obscured).items():
-        if obscured:
-            names = ", ".join(dict.fromkeys(arrival.app.name for arrival in unknown))
-            facts = _with_gap(facts, f"the NAPIs that feed {names}", *obscured)
-    return replace(facts, arrivals=arrivals)
 
 
 def _with_drift(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
     drift = read_drift(survey, Journal(), names)
     plan, obstacles = drift.plan, []
     if error := drift.journal_error:
-        facts = _with_gap(facts, "overrides", error.message, error.hint)
+        facts = facts.with_gap("overrides", error.message, error.hint)
     if (error := drift.profile_error) and error.message.endswith(os.strerror(errno.EACCES)):
-        facts = _with_gap(facts, "the profiles", error.message, "run napictl as root")
+        facts = facts.with_gap("the profiles", error.message, "run napictl as root")
     else:
         facts = replace(facts, profile_error=error)
     for subject, failure, pending in plan.obstacles:
         if isinstance(failure, NoAccess):
             what = f"drift of {subject.removeprefix('unit:')}"
-            facts = _with_gap(facts, what, failure.message, failure.hint)
+            facts = facts.with_gap(what, failure.message, failure.hint)
         elif not pending:
             obstacles.append(failure)
+    profiled = (plan.subjects[key] for key in dict.fromkeys(w.subject for w in plan.wanted))
     wanted = [*plan.wanted, *drift.state.overrides]
     return replace(
         facts,
@@ -136,6 +166,7 @@ def _with_drift(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
         drift=plan.changes,
         unmatched=plan.unmatched,
         obstacles=obstacles,
+        unknown_units=[s for s in profiled if isinstance(s, App) and s.unknown],
         unfinished=drift.unfinished,
         daemon=daemon_status(Journal()),
     )

@@ -144,11 +144,11 @@ def distant_workers(facts: Facts) -> Iterator[Finding]:
 def _queues_apart(device: Device, facts: Facts) -> Iterator[_Apart]:
     for queue in device.rx.values():
         fed = [a for a in facts.arrivals if queue.napi in a.napis]
-        fed = [a for a in fed if a.busy_polls or facts.app_named]
+        fed = [a for a in fed if facts.polls(a) or facts.app_named]
         workers = frozenset(cpu for arrival in fed for cpu in arrival.cpus)
         irq = device.irqs.get(queue.irq or 0)
         if irq and workers and _destination(irq) and not _destination(irq) & workers:
-            yield _Apart(irq, queue.id, workers, any(arrival.busy_polls for arrival in fed))
+            yield _Apart(irq, queue.id, workers, any(map(facts.polls, fed)))
 
 
 def _nodes(cpus: CpuSet, facts: Facts) -> set[int]:

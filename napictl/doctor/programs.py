@@ -1,17 +1,27 @@
 """Checks that the two halves of suspension meet: the NAPIs' and the programs'."""
 
-import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from napictl.changes import grouped
 from napictl.cpuset import format_list
 from napictl.discover.arrivals import Arrival
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import SUSPEND_PRESET, chain, napictl, place, selector, set_napis
+from napictl.doctor.fixes import (
+    SUSPEND_PRESET,
+    chain,
+    names,
+    napictl,
+    place,
+    plain_deferral,
+    selector,
+    set_napis,
+)
+from napictl.doctor.harms import starved
 from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
 from napictl.kinds.epoll import PREFER, USECS
-from napictl.kinds.napi import GRO_FLUSH, SUSPEND, THREADED
+from napictl.kinds.napi import GRO_FLUSH, SUSPEND
 from napictl.model import NEWER_KERNEL, Device, Napi
 from napictl.units import format_duration
 
@@ -22,42 +32,78 @@ def named_program(facts: Facts) -> Iterator[Finding]:
     if not (facts.app_named and facts.arrivals):
         return
     if not any(arrival.napis for arrival in facts.arrivals):
-        yield from _without_traffic(facts.arrivals)
+        if not (_unpollable(facts.arrivals) or starved(facts)):
+            yield from _without_traffic(facts.arrivals, facts.children)
     elif not any(arrival.busy_polls for arrival in facts.arrivals):
         fed = [device for device in facts.devices if _feeding(device.napis, facts.arrivals)]
         suspending = any(suspend_timeout(napi) for device in fed for napi in device.napis)
-        if fed and not suspending and SUSPEND.name in facts.kernel.per_napi:
+        fit = all(len(arrival.napis) < 2 for arrival in facts.arrivals)
+        if fed and fit and not suspending and SUSPEND.name in facts.kernel.per_napi:
             steps = [napictl("set", device, f"--preset {SUSPEND_PRESET}") for device in fed]
             yield Finding(
                 "suspension-off",
                 "info",
                 None,
-                f"neither {_names(facts.arrivals)} nor its queues are set up for IRQ suspension",
+                f"neither {names(facts.arrivals)} nor its queues are set up for IRQ suspension",
                 chain([*steps, _make_prefer(facts.arrivals)]),
             )
 
 
-def _without_traffic(arrivals: Sequence[Arrival]) -> Iterator[Finding]:
+def _without_traffic(arrivals: Sequence[Arrival], children: Sequence[int]) -> Iterator[Finding]:
     samples = [arrival.traffic for arrival in arrivals if not arrival.obscured]
     if len(samples) < len(arrivals):  # not-checked says why
         return
-    if any(sample.untraced for sample in samples):
+    fix = "run doctor again while clients send requests through a NIC, on lasting connections"
+    if children:
+        why = f"it seems to be a master, whose workers are PID {format_list(children)}"
+        fix = f"name its unit with --unit, or a worker: 'napictl doctor --pid {children[0]}'"
+    elif any(sample.untraced for sample in samples):
         why = "its flows could not be traced to an epoll instance"
     elif any(sample.packets for sample in samples):
-        why = "its packets came over loopback, or from a device with no NAPI id"
+        why = "its packets came over loopback"
     else:
         why = "it got no packet during the sample, and idle connections tell nothing"
     yield Finding(
         "app-without-traffic",
         "info",
         None,
-        f"no NAPI is known to feed {_names(arrivals)}, so its queues were not checked: {why}",
-        "run doctor again while clients send requests through a NIC, on lasting connections",
+        f"no NAPI is known to feed {names(arrivals)}, so its queues were not checked: {why}",
+        fix,
     )
 
 
+def _unpollable(arrivals: Sequence[Arrival]) -> list[Arrival]:
+    """The instances of the programs that remote clients reach, but never through a NAPI."""
+    lost = {a.app.name for a in arrivals if a.unpollable} - {
+        a.app.name for a in arrivals if a.napis
+    }
+    return [arrival for arrival in arrivals if arrival.app.name in lost]
+
+
+def without_napi(facts: Facts) -> Iterator[Finding]:
+    for name, group in grouped(_unpollable(facts.arrivals), lambda a: a.app.name).items():
+        preferring = [arrival for arrival in group if arrival.prefers]
+        if preferring or facts.app_named:
+            yield Finding(
+                "app-without-napi",
+                "warning" if preferring else "info",
+                None,
+                f"{name} cannot poll or suspend a NIC, as its packets arrive without a NAPI id. "
+                "They lose it on the veth of a bridged container, and in some tunnels. Suspension "
+                "takes the host's network, or a NIC or VF of its own; defer20 on the NIC "
+                "needs neither",
+                plain_deferral((), preferring) or None,
+            )
+
+
+def unknown_units(facts: Facts) -> Iterator[Finding]:
+    for why, hint in (app.unknown for app in facts.unknown_units if app.unknown):
+        message = f"a profile's [[app]] section does nothing: {why}"
+        yield Finding("profile-unknown-unit", "warning", None, message, hint)
+
+
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
-    if not facts.arrivals_complete:
+    if not facts.arrivals_complete or (facts.app_named and _unpollable(facts.arrivals)):
         return
     blame = _blame_named if facts.app_named else _blame_any
     for device in facts.devices:
@@ -70,7 +116,9 @@ def missing_program_half(facts: Facts) -> Iterator[Finding]:
                 device.name,
                 f"the program's half is missing: {SUSPEND.name} is set on {place(device, napis)}, "
                 f"but {lack}",
-                _make_prefer(culprits) or "name your server to 'napictl app set'",
+                _make_prefer(culprits)
+                or "name your server to 'napictl app set'; if it is in a bridged container, it "
+                f"cannot suspend this device, so run '{plain_deferral([device], ())}'",
             )
 
 
@@ -80,7 +128,7 @@ def _blame_named(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[
         culprits = [a for a in arrivals if a.napis.keys() & ids and not a.prefers]
     else:
         culprits = [] if any(arrival.prefers for arrival in arrivals) else list(arrivals)
-    return (f"{PREFER.name} is off in {_names(culprits)}", culprits) if culprits else None
+    return (f"{PREFER.name} is off in {names(culprits)}", culprits) if culprits else None
 
 
 def _blame_any(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Arrival]] | None:
@@ -88,12 +136,12 @@ def _blame_any(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Ar
     fed = [arrival for arrival in arrivals if arrival.napis.keys() & ids]
     preferring = {a.app.name for a in arrivals if a.prefers and _may_be_fed(a, ids)}
     if forgotten := [a for a in fed if a.app.name in preferring and not a.prefers]:
-        return f"{PREFER.name} is off in some workers of {_names(forgotten)}", forgotten
+        return f"{PREFER.name} is off in some workers of {names(forgotten)}", forgotten
     if preferring:
         return None
-    lack = f"no program there has {PREFER.name} on"
+    lack = f"no program in this network namespace has {PREFER.name} on"
     if busiest := _busiest(fed, ids):
-        return f"{lack}; most of the active connections are those of {_names(busiest)}", busiest
+        return f"{lack}; most of the active connections are those of {names(busiest)}", busiest
     return lack, []
 
 
@@ -115,7 +163,8 @@ def _make_prefer(arrivals: Iterable[Arrival]) -> str:
 
 def missing_device_half(facts: Facts) -> Iterator[Finding]:
     """With no time to poll, preferring serves suspension alone."""
-    arrivals = [a for a in facts.arrivals if a.prefers and not _spins(a, facts)]
+    lost = _unpollable(facts.arrivals)
+    arrivals = [a for a in facts.arrivals if a.prefers and not _spins(a, facts) and a not in lost]
     for device in facts.devices:
         if napis := _feeding((n for n in device.napis if not suspend_timeout(n)), arrivals):
             if not any(map(suspend_timeout, device.napis)):  # the next client may use any queue
@@ -150,7 +199,7 @@ def _no_timeout(
         "app-without-suspend",
         "warning",
         device.name if device else None,
-        f"the device's half is missing: {PREFER.name} is on in {_names(arrivals)}, but "
+        f"the device's half is missing: {PREFER.name} is on in {names(arrivals)}, but "
         f"{SUSPEND.name} is 0 on {place(device, napis) if device else 'every device'}",
         fix,
     )
@@ -165,7 +214,7 @@ def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
                 "app-without-deferral",
                 "warning",
                 device.name,
-                f"{_names(a for a in arrivals if _feeding(napis, [a]))} prefers busy polling, but "
+                f"{names(a for a in arrivals if _feeding(napis, [a]))} prefers busy polling, but "
                 f"nothing defers IRQs on {place(device, napis)}, so they still interrupt it",
                 set_napis(device, napis, "--preset napibusy"),
             )
@@ -175,56 +224,5 @@ def _spins(arrival: Arrival, facts: Facts) -> bool:
     return bool(arrival.epoll.values[USECS.name] or facts.busy_poll_sysctl)
 
 
-def several_napis(facts: Facts) -> Iterator[Finding]:
-    examined = {napi.id for device in facts.devices for napi in device.napis}
-    existing = examined | {napi.id for device in facts.other_devices for napi in device.napis}
-    mixed = defaultdict(list)
-    for arrival in facts.arrivals:
-        napis = arrival.napis.keys() & existing  # the others are in another namespace
-        if len(napis) > 1 and napis & examined and (arrival.busy_polls or facts.app_named):
-            mixed[arrival.app.name].append((arrival, napis))
-    for program, found in mixed.items():
-        widest = max((napis for _, napis in found), key=len)
-        devices = [d.name for d in facts.devices if any(n.id in widest for n in d.napis)]
-        instances = f"{len(found)} epoll instances" if found[1:] else "an epoll instance"
-        yield Finding(
-            "epoll-several-napis",
-            "warning" if any(arrival.busy_polls for arrival, _ in found) else "info",
-            devices[0] if len(devices) == 1 else None,
-            f"several NAPIs feed {instances} of {program}, such as {format_list(widest)}; an "
-            "instance polls only one, and the others wait for an interrupt or a timeout",
-            "give each worker the connections of one queue (memcached -N), or use one queue",
-        )
-
-
-def rps(facts: Facts) -> Iterator[Finding]:
-    polled = {napi for arrival in facts.arrivals if arrival.busy_polls for napi in arrival.napis}
-    for device in facts.devices:
-        ids: set[int | None] = {
-            napi.id
-            for napi in device.napis
-            if napi.id in polled
-            or suspend_timeout(napi)
-            or napi.values.get(THREADED.name) == "busy-poll"
-        }
-        if ids and len(ids) == len(device.napis):  # then so is a queue whose NAPI is unknown
-            ids.add(None)
-        if queues := [q.id for q in device.rx.values() if q.steering and q.napi in ids]:
-            folder = shlex.quote(f"/sys/class/net/{device.name}/queues")
-            numbers = " ".join(map(str, queues))
-            yield Finding(
-                "rps-on-polled-queue",
-                "warning",
-                device.name,
-                f"RPS hands the packets of RX queue {format_list(queues)} to other CPUs, so a "
-                "busy poll returns before they have reached their sockets",
-                f"for q in {numbers}; do echo 0 > {folder}/rx-$q/rps_cpus; done",
-            )
-
-
 def _feeding(napis: Iterable[Napi], arrivals: Sequence[Arrival]) -> list[Napi]:
     return [napi for napi in napis if any(napi.id in arrival.napis for arrival in arrivals)]
-
-
-def _names(arrivals: Iterable[Arrival]) -> str:
-    return ", ".join(dict.fromkeys(arrival.app.name for arrival in arrivals))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from napictl.doctor.facts import Facts, defers, suspend_timeout
+from napictl.doctor.facts import Facts, suspend_timeout, suspends
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import napictl, place, set_napis
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND, Concern, concerns
@@ -19,6 +19,17 @@ def kernel_support(facts: Facts) -> Iterator[Finding]:
         lack = "cannot suspend IRQs" + ("" if kernel.per_napi else ", or set a single NAPI")
         message = f"this kernel {lack}; deferral for a whole device and pinning work"
         yield Finding("kernel-without-suspension", "info", None, message, NEWER_KERNEL)
+
+
+def busy_poll_sysctl(facts: Facts) -> Iterator[Finding]:
+    if usecs := facts.busy_poll_sysctl:
+        message = (
+            f"net.core.busy_poll makes every epoll instance on this host poll for up to {usecs}us "
+            "before it sleeps, even with busy-poll-usecs 0. That costs CPU time and counts as "
+            "busy-polled, but suspends no IRQ"
+        )
+        fix = "unless that is meant, set it to 0 in /etc/sysctl.d, and run 'sysctl --system'"
+        yield Finding("busy-poll-sysctl", "info", None, message, fix)
 
 
 def idle_devices(facts: Facts) -> Iterator[Finding]:
@@ -48,7 +59,7 @@ def _remedy(concern: Concern, values: Values) -> str:
     flush = f"--{GRO_FLUSH.name} 20us"
     if concern.id == "long-flush-timeout":
         return f"--{GRO_FLUSH.name} 200us"
-    if concern.id == "suspend-not-above-flush":
+    if concern.id in ("suspend-not-above-flush", "long-suspend-timeout"):
         suspend = f"--{SUSPEND.name} {format_duration(USUAL_SUSPEND_TIMEOUT)}"
         too_long = int(values[GRO_FLUSH.name] or 0) >= USUAL_SUSPEND_TIMEOUT
         return f"{flush} {suspend}" if too_long else suspend
@@ -58,7 +69,7 @@ def _remedy(concern: Concern, values: Values) -> str:
 
 def suspend_delay(facts: Facts) -> Iterator[Finding]:
     for device in facts.devices:
-        if napis := [napi for napi in device.napis if suspend_timeout(napi) and defers(napi)]:
+        if napis := [napi for napi in device.napis if suspends(napi)]:
             longest = format_duration(max(map(suspend_timeout, napis)))
             yield Finding(
                 "suspend-delay",

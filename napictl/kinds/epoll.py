@@ -44,6 +44,8 @@ class EpollValues(Kind):
 
     def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
         assert isinstance(subject, App)
+        if subject.unknown:  # still pending, as it may be installed later
+            plan.warn("; ".join(subject.unknown))
         if not subject.processes:
             plan.block(subject, f"{subject.name} is not running", "start it first", pending=True)
         elif not subject.epolls:

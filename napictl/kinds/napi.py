@@ -13,7 +13,7 @@ from napictl.kinds.queues import lacks_places, napi_places, queue_slot, selected
 from napictl.model import NEWER_KERNEL, Device, Kernel, Subject, Values
 from napictl.plan import Plan
 from napictl.settings import Setting, Value
-from napictl.units import MS, format_duration
+from napictl.units import MS, SECOND, format_duration
 
 DEFER = Setting(
     "defer-hard-irqs", "Empty polls before the IRQ is unmasked.", "DEFER", per_queue=True
@@ -230,6 +230,12 @@ def concerns(values: Values, partial: bool = False) -> Iterator[Concern]:
             "suspend-not-above-flush",
             f"{SUSPEND.name} {format_duration(suspend)} is not above "
             f"{GRO_FLUSH.name} {format_duration(flush)}, so it suspends nothing",
+        )
+    if suspend >= SECOND:
+        yield Concern(
+            "long-suspend-timeout",
+            f"{SUSPEND.name} lets a program that stalls cut off all traffic on these queues, "
+            f"ssh included, for {format_duration(suspend)}; the usual value is 20ms",
         )
     if flush >= NOTICEABLE_DELAY:
         yield Concern(

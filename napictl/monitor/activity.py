@@ -48,7 +48,7 @@ class Activity(NamedTuple):
     cpus: Mapping[int, CpuUse]  # those that were online in both
     busy_cpus: float | None  # the whole host's use: 1.5 is one CPU and a half
     host_interrupts: int | None  # of every kind, timers included
-    busy_polled: int | None  # packets, in the whole network namespace
+    busy_polled: int | None  # packets, in the whole network namespace; unknown if NAPI threads poll
     pollable: int | None  # the packets of all its devices with NAPIs, sampled or not
 
     @property
@@ -83,13 +83,14 @@ def between(before: Sample, after: Sample) -> Activity:
         if (then := before.cpus.get(cpu)) and duration > 0
     }
     busy = sum(1 - times.idle_ns / duration for times in spent.values())
+    uncounted = before.threads_poll or after.threads_poll
     return Activity(
         duration_ns=duration,
         devices=tuple(_device(earlier.get(_identity(c.device)), c) for c in after.devices),
         cpus={cpu: _use(times, duration) for cpu, times in spent.items()},
         busy_cpus=max(busy, 0.0) if spent else None,
         host_interrupts=_growth(before.host_interrupts, after.host_interrupts),
-        busy_polled=_growth(before.busy_polled, after.busy_polled),
+        busy_polled=None if uncounted else _growth(before.busy_polled, after.busy_polled),
         pollable=total(
             _growth(before.pollable.get(ifindex), after.pollable.get(ifindex))
             for ifindex in {*before.pollable, *after.pollable}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from napictl.discover.survey import Survey
 from napictl.host.base import Host
+from napictl.kinds.napi import THREADED
 from napictl.model import Device
 from napictl.units import SECOND
 
@@ -33,6 +34,7 @@ class Sample(NamedTuple):
     host_interrupts: int | None  # of every kind, timers included
     busy_polled: int | None  # in the whole network namespace
     pollable: Mapping[int, int | None]  # packets of its devices with NAPIs, by ifindex
+    threads_poll: bool = False  # `busy_polled` leaves out what NAPI threads poll
 
 
 class Sampler:
@@ -43,6 +45,10 @@ class Sampler:
         self._host = survey.host
         self._irqs = survey.irqs
         self._pollable = survey.receiving_links()
+        self._threads_poll = any(
+            THREADED.from_kernel(entry.get(THREADED.name)) == "busy-poll"
+            for entry in self._host.netlink("napi") or []
+        )
 
     def take(self) -> Sample:
         # Counters that are divided by one another, or by the time, are read back to back.
@@ -64,6 +70,7 @@ class Sampler:
             host_interrupts=_host_interrupts(statistics),
             busy_polled=busy_polled,
             pollable={link.ifindex: packets[link.ifindex] for link in self._pollable},
+            threads_poll=self._threads_poll,
         )
 
     def _is_called(self, ifindex: int, name: str) -> bool:

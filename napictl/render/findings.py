@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from napictl.doctor.finding import Finding
+from napictl.doctor.finding import VERDICTS, Finding
 from napictl.render.output import Line, printable, width
 from napictl.units import counted
 
@@ -14,7 +14,7 @@ _COMFORTABLE_WIDTH = 100
 
 def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
     columns = max(min(width(), _COMFORTABLE_WIDTH) - 2, 20)
-    for finding in findings:
+    for finding in (finding for finding in findings if finding.id not in VERDICTS):
         place = f"{finding.device}: " if finding.device else ""
         yield Line(f"{finding.severity}: {place}{finding.id}", _STYLES[finding.severity])
         message = printable(finding.message)
@@ -23,6 +23,8 @@ def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
         if finding.fix:  # never wrapped, so that it can be pasted
             yield Line(f"  fix: {finding.fix}", "cyan")
         yield Line("")
+    for verdict in (finding.message for finding in findings if finding.id in VERDICTS):
+        yield Line(f"{verdict.capitalize()}.")
     tally = Counter(finding.severity for finding in findings)
     faults = [counted(tally[kind], kind) for kind in ("error", "warning") if tally[kind]]
     yield Line(f"{' and '.join(faults) or 'No errors or warnings'}.")

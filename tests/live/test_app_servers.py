@@ -26,7 +26,8 @@ def test_memcached_with_several_queues_needs_its_napi_option(by_napi):
         napictl("set", "v0", "--preset", "suspend20")
         napictl("app", "set", "--pid", pid, "--preset", "suspend20")
         busy_polled_share(PACKETS)  # every connection is in use by then
-        assert list(faults("--pid", pid)) == ([] if by_napi else ["epoll-several-napis"])
+        found = faults("--pid", pid).keys() - {"workers-share-cpu"}  # it is given one CPU
+        assert found == (set() if by_napi else {"epoll-several-napis"})
 
 
 @pytest.mark.parametrize("server", SERVERS)

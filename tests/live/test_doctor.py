@@ -1,9 +1,12 @@
 import json
+import os
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from napictl.doctor import gather
 from napictl.host.packets import Sampler
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
@@ -12,7 +15,7 @@ from tests.support.findings import faults, findings, raised_and_mended
 from tests.support.namespaces import add_veth, flap, sh
 from tests.support.programs import IN_CLIENT, PREFERRING, list_as_unit
 from tests.support.rawnetlink import BASE, SUSPEND20, timings
-from tests.support.running import COMMAND, napictl
+from tests.support.running import COMMAND, eventually, napictl
 from tests.support.tunnels import ip
 
 # ruff: noqa: F811
@@ -33,7 +36,8 @@ def test_a_healthy_host_exits_0_and_nothing_is_written(puppet, client, monkeypat
     napictl("app", "set", "--pid", puppet.pid, *SUSPEND)
     log = count_writes(monkeypatch)
     for options in ((), ("v0", "--pid", puppet.pid)):
-        assert findings(*options).keys() == {"suspend-delay", "settings-not-kept"}
+        expected = {"suspend-delay", "settings-not-kept", "suspension-unconfirmed"}
+        assert findings(*options).keys() == expected
     assert log == []
 
 
@@ -46,6 +50,7 @@ def test_a_healthy_host_exits_0_and_nothing_is_written(puppet, client, monkeypat
         ("defer-without-timeout", (7, 0, 0), (7, 20_000, 0)),
         ("suspend-not-above-flush", (100, 20_000, 20_000), SUSPEND20),
         ("suspend-not-above-flush", (100, 2**64 - 1, 1), SUSPEND20),
+        ("long-suspend-timeout", (100, 20_000, 1_000_000_000), SUSPEND20),
         ("long-flush-timeout", (100, 5_000_000, 0), (100, 200_000, 0)),
     ],
 )
@@ -183,6 +188,103 @@ def test_rps_matters_only_on_a_polled_queue(v0):
     assert not faults()
     napictl("set", v0, *SUSPEND)
     assert "RX queue 2 " in raised_and_mended("rps-on-polled-queue")["message"]
+
+
+@pytest.fixture
+def sysctls(monkeypatch):
+    """Stands in for net.core's, which belong to the whole machine."""
+    values = {"busy_poll": 0, "rps_sock_flow_entries": 0}
+    monkeypatch.setattr(gather, "core_sysctl", lambda host, name: values[name])
+    return values
+
+
+def test_rfs_steers_once_both_of_its_tables_have_a_size(v0, sysctls):
+    Path("/sys/class/net/v0/queues/rx-2/rps_flow_cnt").write_text("64")
+    napictl("set", v0, *SUSPEND)
+    assert "rfs-on-polled-queue" not in findings()
+    sysctls["rps_sock_flow_entries"] = None
+    assert "RFS" in findings()["not-checked"]["message"]
+    sysctls["rps_sock_flow_entries"] = 4096
+    assert "RX queue 2 " in raised_and_mended("rfs-on-polled-queue")["message"]
+
+
+@pytest.mark.parametrize("client", [4], indirect=True)
+def test_the_busy_poll_sysctl_makes_every_instance_poll(puppet, client, sysctls):
+    puppet.serve(client, 64)
+    Path("/sys/class/net/v0/queues/rx-0/rps_cpus").write_text("1")
+    assert not findings()
+    sysctls["busy_poll"] = 50
+    assert findings().keys() == {"busy-poll-sysctl", "epoll-several-napis", "rps-on-polled-queue"}
+
+
+def test_threaded_busy_polling_leaves_the_share_unknown(puppet, client):
+    puppet.serve(client, 1)
+    top = ("top", "--json", "--count", "1", "--interval", "0.2")
+    eventually(lambda: napictl(*top).json["busy_polled_share"] == 0)
+    if napictl("set", "v0", "--threaded", "busy-poll", expect=None).code:
+        pytest.skip("needs Linux 6.19")
+    assert napictl(*top).json["busy_polled_share"] is None
+    assert "threaded busy-poll" in findings()["not-checked"]["message"]
+
+
+def test_a_master_is_told_from_a_server_without_traffic(v0, puppet):
+    puppet("epoll()")
+    napictl("set", v0, *SUSPEND)
+    worker = puppet("fork()")
+    try:
+        found = findings("--pid", puppet.pid)
+    finally:
+        os.kill(worker, signal.SIGKILL)
+    assert f"workers are PID {worker}" in found["app-without-traffic"]["message"]
+    assert "suspend-without-app" not in found
+
+
+def test_a_bridged_container_is_told_that_it_cannot_suspend_the_nic(puppets, client):
+    ip("netns add box", "link add br0 up type bridge", "link set v0 master br0")
+    ip("link add host0 up master br0 type veth peer name eth0 netns box")
+    ip("address add 10.9.0.3/24 dev eth0", "link set eth0 up", netns="box")
+    server = puppets("nsenter", "--net=/run/netns/box")
+    server.serve(client, 2, "10.9.0.3")
+    program = ("--pid", server.pid)
+    napictl("set", "v0", *SUSPEND)
+    assert "bridged container" in faults()["suspend-without-app"]["fix"]
+    assert not faults(*program)
+    assert "bridged container" in findings(*program)["app-without-napi"]["message"]
+    assert "app-without-napi" in napictl("app", "set", *program, *SUSPEND).err
+    assert list(faults(*program)) == ["app-without-napi"]
+    raised_and_mended("app-without-napi", "--netns", "box")
+
+
+def test_queues_in_another_namespace_are_not_taken_for_ours(puppet, client):
+    puppet.serve(client, 1)
+    gap = findings("--pid", puppet.pid, "--netns", "client")["not-checked"]
+    assert "another network namespace" in gap["message"]
+    assert gap["fix"].startswith(f"nsenter --net --target {puppet.pid} napictl doctor ")
+
+
+def test_hints_name_the_namespace(client):
+    hint = "'ip netns exec client ethtool -K v1 gro on'"
+    assert hint in findings("v1", "--netns", "client")["device-idle"]["fix"]
+    assert hint in napictl("set", "v1", *SUSPEND, "--netns=client", expect=1).err
+    assert "'ip netns list'" in napictl("set", "v1", *SUSPEND, "--netns", "absent", expect=1).err
+    sh(hint.strip("'"))
+    refusal = napictl("set", "v1", "--napi", "1", *SUSPEND, "--netns", "client", expect=1)
+    assert "'napictl show v1 --netns client'" in refusal.err
+
+
+def test_a_misspelt_unit_is_told_from_a_stopped_one(v0, write_profile):
+    profile = '[[app]]\nunit = "{}"\npreset = "suspend20"\n'.format
+    write_profile(profile("demo-cahce"))
+    assert not faults()  # without systemd, nothing tells
+    os.makedirs("/run/systemd/system")
+    for unit in ("demo-cache.service", "demo-pool@.service"):
+        Path("/run/systemd/system", unit).touch()
+    assert "did you mean demo-cache?" in faults()["profile-unknown-unit"]["fix"]
+    for verb in ("check", "diff", "apply"):
+        assert "did you mean demo-cache?" in napictl(verb, "--json").json["warnings"][0]
+    for stopped in ("demo-cache", "demo-pool@1"):
+        write_profile(profile(stopped))
+        assert not faults() and not napictl("check").err
 
 
 def test_fixes_work_from_outside_the_namespace(client):

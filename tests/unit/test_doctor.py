@@ -15,7 +15,7 @@ from napictl.doctor.examine import check
 from napictl.doctor.finding import Finding
 from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
-from napictl.model import App, Epoll
+from napictl.model import App, Descriptor, Epoll
 from napictl.render.findings import finding_lines
 from napictl.state.daemon import BackOff, DaemonStatus
 from tests.support.findings import faults, findings
@@ -65,7 +65,7 @@ class Case:
         self.facts["arrivals"] = [
             Arrival(
                 App("unit:demo", "demo"),
-                Epoll((), values),
+                Epoll((Descriptor(0, 1, 3 + queue),), values),
                 1,
                 Traffic(Counter([8193 + queue])),
                 None,

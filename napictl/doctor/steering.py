@@ -1,0 +1,44 @@
+"""Checks that nothing passes a polled queue's packets to other CPUs."""
+
+import shlex
+from collections.abc import Iterator
+
+from napictl.cpuset import format_list
+from napictl.doctor.facts import Facts, suspend_timeout
+from napictl.doctor.finding import Finding
+from napictl.kinds.napi import THREADED
+from napictl.model import Device
+
+
+def rps_and_rfs(facts: Facts) -> Iterator[Finding]:
+    for device in facts.devices:
+        polled = _polled_queues(facts, device)
+        if queues := [queue for queue in polled if device.rx[queue].steering]:
+            yield Finding("rps-on-polled-queue", "warning", *_report("RPS", device, queues))
+        if queues := [queue for queue in polled if queue in facts.rfs_queues.get(device.key, ())]:
+            yield Finding("rfs-on-polled-queue", "warning", *_report("RFS", device, queues))
+
+
+def _polled_queues(facts: Facts, device: Device) -> list[int]:
+    polled = {napi for arrival in facts.arrivals if facts.polls(arrival) for napi in arrival.napis}
+    ids: set[int | None] = {
+        napi.id
+        for napi in device.napis
+        if napi.id in polled
+        or suspend_timeout(napi)
+        or napi.values.get(THREADED.name) == "busy-poll"
+    }
+    if ids and len(ids) == len(device.napis):  # then so is a queue whose NAPI is unknown
+        ids.add(None)
+    return [queue.id for queue in device.rx.values() if queue.napi in ids]
+
+
+def _report(steering: str, device: Device, queues: list[int]) -> tuple[str, str, str]:
+    folder = shlex.quote(f"/sys/class/net/{device.name}/queues")
+    file = "rps_cpus" if steering == "RPS" else "rps_flow_cnt"
+    return (
+        device.name,
+        f"{steering} hands the packets of RX queue {format_list(queues)} to other CPUs, so a busy "
+        "poll returns before they have reached their sockets",
+        f"for q in {' '.join(map(str, queues))}; do echo 0 > {folder}/rx-$q/{file}; done",
+    )
