@@ -1,11 +1,11 @@
 """Checks that nothing passes a polled queue's packets to other CPUs."""
 
-import shlex
 from collections.abc import Iterator
 
 from napictl.cpuset import format_list
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
+from napictl.doctor.fixes import napictl
 from napictl.kinds.napi import THREADED
 from napictl.model import Device
 
@@ -34,11 +34,10 @@ def _polled_queues(facts: Facts, device: Device) -> list[int]:
 
 
 def _report(steering: str, device: Device, queues: list[int]) -> tuple[str, str, str]:
-    folder = shlex.quote(f"/sys/class/net/{device.name}/queues")
-    file = "rps_cpus" if steering == "RPS" else "rps_flow_cnt"
+    only = f"--queues {format_list(queues)} " if len(queues) < len(device.rx) else ""
     return (
         device.name,
         f"{steering} hands the packets of RX queue {format_list(queues)} to other CPUs, so a busy "
         "poll returns before they have reached their sockets",
-        f"for q in {' '.join(map(str, queues))}; do echo 0 > {folder}/rx-$q/{file}; done",
+        napictl("set", device, f"{only}--rps-cpus none --rps-flow-count 0"),
     )
