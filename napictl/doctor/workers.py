@@ -89,6 +89,9 @@ def without_connections(facts: Facts) -> Iterator[Finding]:
 
 def sharing_cpus(facts: Facts) -> Iterator[Finding]:
     workers = [a for a in facts.arrivals if a.prefers and a.napis.keys() & facts.suspending]
+    # A thread that only accepts connections for others is no worker.
+    handing_over = {arrival.pid for arrival in workers if not arrival.traffic.listens}
+    workers = [a for a in workers if not (a.traffic.listens and a.pid in handing_over)]
     masks = [arrival.busy_cpus or arrival.cpus for arrival in workers]
     told: set[int] = set()
     for cpus in sorted(set(filter(None, masks)), key=len):

@@ -16,6 +16,7 @@ from napictl.doctor.finding import Finding
 from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
 from napictl.model import App, Descriptor, Epoll
+from napictl.monitor.activity import Activity, DeviceActivity
 from napictl.render.findings import finding_lines
 from napictl.state.daemon import BackOff, DaemonStatus
 from tests.support.findings import faults, findings
@@ -170,6 +171,39 @@ def test_irqs_follow_distant_workers(tmp_path, finding, cpus, severity):
     case.workers({cpus[0]}, {cpus[1]}, range(8))
     assert case.mend(finding).severity == severity
     assert [case.cpus_of(irq) for irq in case.irqs] == [*map(str, cpus), "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("cpus", "severity"),
+    [
+        (({0}, {1}), None),
+        (({0}, {0}, range(8)), "warning"),
+        (({0}, {1}, {0, 1}), "warning"),
+        (({0, 1}, {0, 1}, range(8)), None),
+    ],
+)
+def test_workers_that_outnumber_their_cpus(tmp_path, cpus, severity):
+    case = Case(tmp_path, True)
+    case.workers(*cpus)
+    finding = case.findings().get("workers-share-cpu")
+    assert (finding and finding.severity) == severity
+
+
+def test_a_thread_that_only_accepts_may_share_a_worker_s_cpu(tmp_path):
+    case = Case(tmp_path, True)
+    case.workers({0}, {0})
+    case.facts["arrivals"][0].traffic.listens = True
+    assert "workers-share-cpu" not in case.findings()
+
+
+def test_the_verdict_gives_the_interrupt_rate_of_a_nic(tmp_path):
+    case = Case(tmp_path, True)
+    case.workers({0})
+    [device] = Survey(RecordedHost.load(str(case.host.save(tmp_path)))).receiving().devices
+    nic = DeviceActivity(device, packets=1000, interrupts=70, other_interrupts=10, queues=())
+    case.facts |= {"activity": Activity(500_000_000, (nic,), {}, 0, 0, 970, 1000), "starved": {}}
+    figures = "97% busy-polled, 120 interrupts/s, no queue goes unpolled"
+    assert case.findings()["suspension-working"].message.endswith(figures)
 
 
 def test_the_place_of_a_worker_that_does_not_poll_is_no_fault(tmp_path):
