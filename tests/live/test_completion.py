@@ -60,7 +60,9 @@ def test_commands_options_and_values(shell):
         "exp": "export",  # and not the timer's hidden verb
         "app se": "set",
         "--js": "--json",
-        "set lo --gro": "--gro-flush-timeout",
+        "set lo --gro-": "--gro-flush-timeout",
+        "set lo --rx-ring m": "max",
+        "set lo --rps-cpus n": "none",
         "set lo --preset na": "napibusy",
         "set lo --preset=na": "--preset=napibusy",
         "set --threaded=on --preset fu": "fullbusy",
