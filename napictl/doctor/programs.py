@@ -105,6 +105,8 @@ def unknown_units(facts: Facts) -> Iterator[Finding]:
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
     if not facts.arrivals_complete or (facts.app_named and _unpollable(facts.arrivals)):
         return
+    if facts.daemon and facts.daemon.trips:  # the guard took that half off, and says so itself
+        return
     blame = _blame_named if facts.app_named else _blame_any
     for device in facts.devices:
         napis = [napi for napi in device.napis if suspend_timeout(napi)]

@@ -11,6 +11,7 @@ import pytest
 from napictl.doctor import aftermath, measure
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import harms, servers
+from tests.support.daemons import running_daemon
 from tests.support.findings import faults, findings, run_fix
 from tests.support.programs import add_client_link, list_as_unit
 from tests.support.running import COMMAND, eventually, napictl
@@ -77,6 +78,17 @@ def test_a_healthy_server_is_said_to_work(server, tmp_path):
         napictl("set", "v0", *APART)
         assert not {*warned("app", "set", "--pid", pid, *SUSPEND)} & {i for i, _ in ROWS.values()}
         eventually(says_so)
+
+
+def test_it_does_not_ask_for_the_half_that_the_guard_took_off():
+    with harms.timeout_zero() as server, running_daemon():
+        server.suspend()
+        eventually(lambda: not any(e["prefer_busy_poll"] == "on" for e in epolls(server)))
+        assert "suspend-without-app" not in with_finding("guard-tripped")
+
+
+def epolls(server):
+    return napictl("app", "show", "--pid", *server.pids, "--json").json["epolls"]
 
 
 def test_where_the_timers_are_hidden_it_does_not_vouch_for_the_queues(monkeypatch):
