@@ -161,11 +161,9 @@ def test_workers_that_get_no_connections_are_counted_without_the_helper_threads(
     assert "to 2 workers" in finding["message"] and "-N" in finding["fix"]
 
 
-def test_few_clients_leave_workers_without_connections_and_that_is_no_fault():
-    with harms.healthy("memcached-by-napi", "pair") as server:
-        napictl("set", "v0", *APART)
-        napictl("app", "set", "--pid", *server.pids, *SUSPEND)
-        assert not faults()
+def test_few_clients_for_each_worker_prove_nothing():
+    with memcached(2, "-t8", "-N8"):  # 64 connections
+        assert "worker-without-connections" not in with_finding("workers-share-cpu")
 
 
 def test_workers_share_a_cpu_until_each_has_its_own():
