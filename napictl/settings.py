@@ -13,7 +13,7 @@ class Setting(NamedTuple):
     name: str
     help: str = ""
     column: str = ""
-    syntax: Literal["count", "duration", "choice", "cpus", "switch"] = "count"
+    syntax: Literal["count", "duration", "choice", "cpus", "list", "switch"] = "count"
     minimum: int = 0
     maximum: int = 2**31 - 1
     choices: tuple[str, ...] = ()  # the kernel's number for a choice is its index
@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
     @property
     def metavar(self) -> str:
-        plain = {"duration": "T", "cpus": "LIST"}.get(self.syntax, "N")
+        plain = {"duration": "T", "cpus": "LIST", "list": "LIST"}.get(self.syntax, "N")
         return "|".join(self.choices or (plain, *self.words))
 
     def parse(self, text: str) -> Any:

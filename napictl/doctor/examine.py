@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import TUNNEL_KINDS
-from napictl.doctor import drift, harms, placement, programs, settings, steering, workers
+from napictl.doctor import drift, harms, placement, programs, rss, settings, steering, workers
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
@@ -51,6 +51,7 @@ def examine(survey: Survey, names: Sequence[str], app: str | None) -> list[Findi
     devices = survey.select(resolved).devices if resolved or not names else ()
     facts = gather(survey, devices, resolved if names else None, app)
     findings = [*check(facts), *nic_findings(survey, facts)]
+    findings += rss.unused_queues(survey, devices)
     findings += tunnel_findings(survey, names)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 

@@ -93,7 +93,7 @@ def _fixed_source_port(facts: Facts) -> Iterator[Finding]:
     message = (
         f"every outer packet has the source port {tunnel.fixed_sport}, so the peer's NIC sees one "
         "flow and uses one queue; so does this host's if the peer is set up alike. "
-        "Mend both ends, unless a NAT or firewall needs that port"
+        "Fix both ends, unless a NAT or firewall needs that port"
     )
     yield Finding("tunnel-fixed-source-port", "warning", facts.name, message, fix)
 
@@ -128,7 +128,7 @@ def _ports_not_hashed(facts: Facts) -> Iterator[Finding]:
                     f"{port.name} hashes only the addresses of UDP over IPv{version}, so each "
                     f"peer's traffic lands on one of its {port.rx_queues} queues"
                 )
-                fix = f"ethtool -N {shlex.quote(port.name)} rx-flow-hash udp{version} sdfn"
+                fix = f"napictl set {shlex.quote(port.name)} --rss-udp-ports on"
                 yield Finding("tunnel-udp-ports-not-hashed", "info", facts.name, message, fix)
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from napictl.engine.compare import Planner, resets
 from napictl.engine.restore import Restoration, born_of_resets, plan_restoration, undo_records
 from napictl.engine.rounding import Roundings
 from napictl.errors import Failure
-from napictl.host.base import Host
 from napictl.kinds.base import Disturbance
 from napictl.kinds.registry import KINDS, kind_of, setting_of
 from napictl.model import Device
@@ -54,7 +54,7 @@ class Execution:
             for batch in _batches(stage):
                 check()
                 self._unwritten -= set(map(_slot, batch))
-                _write(self.survey.host, batch)
+                _write(self.survey, batch, self.plan.changes)
                 self.written += batch
             self.survey = _survey_after(stage, self.survey, carrier)
             if rounded := _verify(self.survey, stage):
@@ -90,7 +90,7 @@ def restore(survey: Survey, records: Sequence[Change]) -> Restored:
             carrier = _carrier_to_await(survey, stage, way.changes)
             for batch in _batches(stage):
                 try:
-                    _write(survey.host, batch)
+                    _write(survey, batch, way.changes)
                     done += batch
                 except Failure as error:
                     errors.append(error.message)
@@ -146,11 +146,14 @@ def _batches(stage: list[Change]) -> Iterator[list[Change]]:
     return (list(batch) for _, batch in runs)
 
 
-def _write(host: Host, batch: list[Change]) -> None:
+def _write(survey: Survey, batch: list[Change], coming: Sequence[Change]) -> None:
     kind = kind_of(batch[0].setting)
     values = {change.setting: change.new for change in batch if change.new is not None}
     try:
-        kind.write(host, batch[0].address, values)
+        with ExitStack() as stack:
+            for other in reversed(KINDS) if kind.resets else ():
+                stack.enter_context(other.around_reset(survey, batch[0], coming))
+            kind.write(survey.host, batch[0].address, values)
     except OSError as error:
         raise kind.explain(error, batch[0], ", ".join(values)) from None
 

@@ -5,7 +5,7 @@ from napictl.host.base import Entry
 from napictl.host.netlink import Attributes, Namespace
 
 _GET, _SET = 11, 12
-_NAMES = ("rx-gro", "rx-lro")
+_NAMES = ("rx-gro", "rx-lro", "rx-ntuple-filter")
 _BITSET: Attributes = {3: ("bits", {1: ("bit[]", {2: ("name", "text"), 3: ("value", "bytes")})})}
 _FEATURES = ethtool.message({2: ("hw", _BITSET), 3: ("wanted", _BITSET), 4: ("active", _BITSET)})
 

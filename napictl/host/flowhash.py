@@ -1,41 +1,65 @@
-"""The header fields that a NIC hashes to pick an RX queue. Older kernels have only the ioctl."""
+"""RSS: the header fields that a NIC hashes, and the table from hashes to RX queues."""
 
-import fcntl
-import os
-import socket
 import struct
-from array import array
+from contextlib import suppress
 
+from napictl.host import ethtool
 from napictl.host.base import Entry
 from napictl.host.links import links
 from napictl.host.netlink import ROUTE, Namespace
 
-_SIOCETHTOOL, _GRXFH = 0x8946, 0x29
-_FLOW_TYPES = {"udp4": 0x02, "udp6": 0x06}
+FLOW_TYPES = {"tcp4": 0x01, "udp4": 0x02, "tcp6": 0x05, "udp6": 0x06}
+RXNFC_SIZE = 192
+
+_GRXFH, _SRXFH, _GRXRINGS, _GRXFHINDIR, _SRXFHINDIR = 0x29, 0x2A, 0x2D, 0x38, 0x39
 _RXNFC = struct.Struct("IIQ")  # the start of struct ethtool_rxnfc: cmd, flow_type, data
-_RXNFC_SIZE, _IFREQ_SIZE = 192, 40
+_UDP = ("udp4", "udp6")
+
+
+def ifindexes(host: Namespace, ifindex: int | None) -> list[int]:
+    """The ioctl has no dump."""
+    return [ifindex] if ifindex else [link["ifindex"] for link in links(host.socket(ROUTE), None)]
 
 
 def flow_hashes(host: Namespace, ifindex: int | None) -> list[Entry]:
     """A flow type is left out where the driver doesn't tell."""
-    found = links(host.socket(ROUTE), ifindex)
-    with host.inside(), socket.socket(socket.AF_UNIX) as handle:
-        return [
-            {"ifindex": link["ifindex"]}
-            | {
-                name: fields
-                for name, flow_type in _FLOW_TYPES.items()
-                if (fields := _hashed_fields(handle, link["name"], flow_type)) is not None
-            }
-            for link in found
-        ]
+    entries: list[Entry] = [{"ifindex": index} for index in ifindexes(host, ifindex)]
+    for entry in entries:
+        for flow in _UDP:
+            with suppress(OSError):  # drivers refuse with EOPNOTSUPP, EINVAL and more
+                entry[flow] = _rxnfc(host, entry["ifindex"], _GRXFH, FLOW_TYPES[flow])
+    return entries
 
 
-def _hashed_fields(handle: socket.socket, name: str, flow_type: int) -> int | None:
-    rxnfc = array("B", _RXNFC.pack(_GRXFH, flow_type, 0).ljust(_RXNFC_SIZE, b"\0"))
-    ifreq = struct.pack("16sP", os.fsencode(name), rxnfc.buffer_info()[0])
-    try:
-        fcntl.ioctl(handle, _SIOCETHTOOL, ifreq.ljust(_IFREQ_SIZE, b"\0"))
-    except OSError:  # drivers refuse with EOPNOTSUPP, EINVAL and more
-        return None
-    return int(_RXNFC.unpack_from(rxnfc)[2])
+def set_flow_hashes(host: Namespace, entry: Entry) -> None:
+    for flow in (flow for flow in _UDP if flow in entry):
+        _rxnfc(host, entry["ifindex"], _SRXFH, FLOW_TYPES[flow], entry[flow])
+
+
+def _rxnfc(host: Namespace, ifindex: int, command: int, flow_type: int = 0, data: int = 0) -> int:
+    request = _RXNFC.pack(command, flow_type, data).ljust(RXNFC_SIZE, b"\0")
+    answer = ethtool.ioctl(host, ifindex, request, write=command == _SRXFH)
+    return int(_RXNFC.unpack_from(answer)[2])
+
+
+def tables(host: Namespace, ifindex: int | None) -> list[Entry]:
+    entries = []
+    for index in ifindexes(host, ifindex):
+        with suppress(OSError):
+            size = _indirection(host, index, _GRXFHINDIR, [])[0]
+            table = " ".join(map(str, _indirection(host, index, _GRXFHINDIR, [0] * size)[1:]))
+            queues = _rxnfc(host, index, _GRXRINGS)
+            entries.append({"ifindex": index, "queues": queues, "table": table})
+    return entries
+
+
+def set_table(host: Namespace, entry: Entry) -> None:
+    """An empty table gives it back to the driver, which then adapts it to the channels."""
+    _indirection(host, entry["ifindex"], _SRXFHINDIR, list(map(int, entry["table"].split())))
+
+
+def _indirection(host: Namespace, ifindex: int, command: int, table: list[int]) -> tuple[int, ...]:
+    """The size, and then the entries."""
+    layout = struct.Struct(f"{2 + len(table)}I")
+    request = layout.pack(command, len(table), *table)
+    return layout.unpack(ethtool.ioctl(host, ifindex, request, write=command == _SRXFHINDIR))[1:]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from napictl.host import channels, coalesce, features, flowhash, links, netdev, rings
+from napictl.host import channels, coalesce, features, flowhash, flowrules, links, netdev, rings
 from napictl.host.base import Entry
 from napictl.host.netlink import GENERIC, ROUTE, Namespace, Netlink
 
@@ -31,6 +31,9 @@ QUERIES: dict[str, Query] = {
     "features": features.features,
     "tunnel": _tunnels,
     "flow-hash": flowhash.flow_hashes,
+    "rss": flowhash.tables,
+    "flow-table": flowrules.rule_tables,
+    "flow-rule": flowrules.rules,
 }
 # These come from the driver, which may be busy or in recovery.
 FROM_DRIVER = {"channels", "rings", "coalesce", "features"}

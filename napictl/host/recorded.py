@@ -36,6 +36,10 @@ _ENTRIES: dict[str, dict[str, type]] = {
     | {"foreign": bool, "denied": bool},
     "routes": {"type": str, "oif": int, "ip-version": int, "peers": int},
     "flow-hash": {"ifindex!": int, "udp4": int, "udp6": int},
+    "rss": {"ifindex!": int, "queues!": int, "table!": str},
+    "flow-table": {"ifindex!": int, "size!": int},
+    "flow-rule": {"ifindex!": int, "location!": int, "own!": bool}
+    | {"queue": int, "flow": str, "port": int},
     "services": {"name!": str, "pid": int, "napictl-policy": bool},
     "processes": {"pid!": int, "started!": int, "name!": str},
     "epolls": {"fd!": int, "file!": int}

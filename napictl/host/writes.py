@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from napictl.host import channels, coalesce, features, netdev, rings
+from napictl.host import channels, coalesce, features, flowhash, flowrules, netdev, rings
 from napictl.host.base import Entry, Host
 from napictl.host.netlink import GENERIC, Namespace
 
@@ -16,6 +16,9 @@ SETTERS: dict[str, Callable[[Namespace, Entry], None]] = {
     "rings": rings.set_rings,
     "coalesce": coalesce.set_coalesce,
     "features": features.set_features,
+    "flow-hash": flowhash.set_flow_hashes,
+    "rss": flowhash.set_table,
+    "flow-rule": flowrules.set_rule,
 }
 
 

@@ -3,6 +3,7 @@
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
@@ -152,6 +153,12 @@ class Kind(Input, ABC):
     def wiped_by(self, view: View, subject: Subject, changes: list[Change]) -> list[Address]:
         """The places whose values are lost with other kinds' changes, short of a reset."""
         return []
+
+    def around_reset(
+        self, view: View, change: Change, coming: Sequence[Change]
+    ) -> AbstractContextManager[None]:
+        """Make way for a write of a kind that `resets`. `coming` is all that is yet to write."""
+        return nullcontext()
 
     def has_settled(self, before: Subject, after: Subject) -> bool:
         """Whether the driver has finished what a write began."""

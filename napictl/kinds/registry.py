@@ -10,9 +10,13 @@ from napictl.kinds import (
     irq,
     napi,
     napi_thread,
+    ntuple,
     pinning,
+    ports,
     rings,
     rps,
+    rss,
+    rss_fields,
     thread_priority,
     xps,
 )
@@ -34,6 +38,10 @@ KINDS: list[Kind] = [
     rps.Rps(),
     napi_thread.ThreadCpus(),
     thread_priority.ThreadPriority(),
+    rss_fields.RssUdpPorts(),
+    ntuple.Ntuple(),
+    rss.RssQueues(),
+    ports.Ports(),
 ]
 # These have no settings of their own, and feed several kinds.
 FRONT_ENDS: list[Input] = [pinning.Pinning()]

@@ -76,7 +76,8 @@ def _value(table: Table, setting: Setting, value: Any) -> Any:
         return _boolean(value)
     if setting.choices and isinstance(value, bool):
         return setting.choices[value]
-    text = {"choice": _string, "cpus": _list_text}.get(setting.syntax, _number_or_string)(value)
+    readers = {"choice": _string, "cpus": _list_text, "list": _list_text}
+    text = readers.get(setting.syntax, _number_or_string)(value)
     parsed = setting.parse(text)
     if doubt := setting.doubt(text):
         table.warn(setting.name, doubt)

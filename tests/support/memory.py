@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from napictl.cpuset import format_list
 from napictl.host.recorded import RecordedHost
+from tests.support.flows import NTUPLE, Flows
 from tests.support.hosts import SETTINGS, SyntheticHost
 
 UNIT, PID = "demo.service", 4000
@@ -30,6 +31,7 @@ class Nic:
     napis: list = field(default_factory=list)  # for as many queues as it can have
     absent_for: int = 0  # reads until the NAPIs appear
     ethtool: dict = field(default_factory=lambda: deepcopy(_ETHTOOL))
+    flows: Flows = field(default_factory=Flows)
 
 
 class MemoryHost(RecordedHost):
@@ -79,6 +81,7 @@ class MemoryHost(RecordedHost):
         found = {UNIT: dict(self._processes[0]["epolls"][0])}
         for name, nic in self.nics.items():
             found[f"{name} ethtool"] = deepcopy(nic.ethtool)
+            found[f"{name} flows"] = nic.flows.values(nic.count)
             found[name] = [
                 (
                     [napi[setting] for setting in _FRESH],
@@ -101,8 +104,13 @@ class MemoryHost(RecordedHost):
             return [dict(nic.link) for nic in nics]
         if kind == "napi-set-policy":
             return [{"name": name, "max": 1} for name in _FRESH]
+        if kind == "features":
+            return [n.flows.among(n.ethtool[kind]) | {"ifindex": n.link["ifindex"]} for n in nics]
         if kind in _ETHTOOL:
             return [deepcopy(nic.ethtool[kind]) | {"ifindex": nic.link["ifindex"]} for nic in nics]
+        if kind in Flows.KINDS:
+            entries = ((nic, e) for nic in nics for e in nic.flows.read(kind, nic.count))
+            return [entry | {"ifindex": nic.link["ifindex"]} for nic, entry in entries]
         listers = {"napi": self._napis, "queue": self._queues, "channels": self._channels}
         if kind not in listers:
             return None
@@ -124,8 +132,16 @@ class MemoryHost(RecordedHost):
         return [{"combined-count": nic.count, "combined-max": len(nic.napis)}]
 
     def netlink_set(self, kind, entry):
+        if kind in Flows.KINDS:
+            nic = self._nic(entry["ifindex"])
+            nic.flows.write(kind, entry, nic.count)
+            return
+        if NTUPLE in entry.get("wanted", ()):
+            self._nic(entry["ifindex"]).flows.set_ntuple(entry["wanted"][NTUPLE])
+            return
         if kind == "channels":
             nic = self._nic(entry["ifindex"])
+            nic.flows.require_within(entry["combined-count"])
             nic.count, nic.absent_for = entry["combined-count"], self.reset_delay
             self._reset(nic, losing="rings")
             return

@@ -37,6 +37,10 @@ PROFILES = {
     "XpsCpus": 'cpus = "5,2"',
     "ThreadPriority": 'thread-priority = 50\nthreaded = "on"',
     "Rps": 'rps-cpus = "2-3"\nrps-flow-count = 64',
+    "RssUdpPorts": 'rss-udp-ports = "on"',
+    "Ntuple": '[[device.queue]]\nids = 1\nports = "udp/53"',
+    "RssQueues": "rss-queues = [1]",
+    "Ports": '[[device.queue]]\nids = 0\nports = ["tcp/6379", "udp6/53"]',
     "ThreadCpus": 'cpus = "5,2"\nthreaded = "on"',
 }
 

@@ -32,7 +32,7 @@ def findings(tmp_path):
     return find
 
 
-HASH_FIX = "ethtool -N eth0 rx-flow-hash udp{} sdfn"
+HASH_FIX = "napictl set eth0 --rss-udp-ports on"
 CASES = {
     "fou, spread": (tunnel_host("ipip", FOU, hashes={"udp4": WITH_PORTS}), {}),
     "fou, fixed port": (
@@ -44,11 +44,11 @@ CASES = {
     ),
     "ports not hashed": (
         tunnel_host("ipip", FOU, hashes={"udp4": ADDRESSES, "udp6": ADDRESSES}),
-        {"udp-ports-not-hashed": HASH_FIX.format(4)},
+        {"udp-ports-not-hashed": HASH_FIX},
     ),
     "ports not hashed, ipv6": (
         tunnel_host("geneve", version=6, hashes={"udp4": ADDRESSES, "udp6": ADDRESSES}),
-        {"udp-ports-not-hashed": HASH_FIX.format(6)},
+        {"udp-ports-not-hashed": HASH_FIX},
     ),
     "only the other version": (tunnel_host("vxlan", hashes={"udp6": ADDRESSES}), {}),
     "hash unknown": (tunnel_host("vxlan", hashes={"udp4": 0}), {}),

@@ -21,6 +21,7 @@ from tests.support.namespaces import flap, sh
 from tests.support.programs import busy_polled_share, started
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, napictl
+from tests.vm import flows, knobs
 from tests.vm.irqs import affinity, vectors
 
 GUEST = {"kernels": ["series"], "systemd": True, "alone": True}
@@ -38,6 +39,16 @@ threaded = "on"
 channels = 3
 cpus = "3,1,2"
 other-cpus = "0,3"
+rss-queues = "1"
+rss-udp-ports = "off"
+
+[[device]]
+match = {{ driver = "netdevsim" }}
+optional = true
+
+[[device.queue]]
+ids = "1"
+ports = "tcp/6379"
 
 [[device]]
 match = {{ driver = "vmxnet3" }}
@@ -162,6 +173,20 @@ def test_the_daemon_serves_a_renamed_nic_and_a_late_one():
     eventually(lambda: unit("napictl", "StatusText") == "keeps 2 devices")
     assert (unit("napictl", "NRestarts"), unit("napictl", "DropInPaths")) == ("0", "")
     assert journal(f"NAPICTL_EVENT=repair NAPICTL_TARGET={LATE.name}")
+
+
+@after_a_boot_with_the_daemon
+def test_the_daemon_steers_from_its_sandbox():
+    assert (set(flows.table(RENAMED.name)), flows.udp_ports(RENAMED.name)) == ({1}, set())
+    before = set(os.listdir("/sys/class/net"))
+    knobs.add_netdevsim(1, ports=1, queues=2)
+    try:
+        sh("udevadm settle")
+        [name] = set(os.listdir("/sys/class/net")) - before
+        eventually(lambda: list(flows.rules(name).values()) == [(6379, 1)] * 2)
+        assert set(flows.table(name)) == {0}
+    finally:
+        knobs.delete_netdevsim(1)
 
 
 @after_a_boot_with_the_daemon

@@ -1,0 +1,163 @@
+"""A NIC's ntuple flow rules, and which of them napictl made.
+
+A rule has no room for its owner's name. So before napictl inserts one, it claims it with an empty
+file, which a full file system still takes. A rule is napictl's while it is just what a claim says.
+"""
+
+import errno
+import os
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from napictl.host import ethtool, netns
+from napictl.host.base import Entry
+from napictl.host.flowhash import FLOW_TYPES, RXNFC_SIZE, ifindexes
+from napictl.host.netlink import Namespace
+
+CLAIMS = Path("/run/napictl/flow-rules")
+
+_COUNT, _GET, _LIST, _DELETE, _INSERT = range(0x2E, 0x33)
+# struct ethtool_rxnfc: cmd, data; the rule's type, values, masks, action and location; rule_cnt.
+_RXNFC = struct.Struct("I4xQI72s72sQI4xI")
+_LOC_SPECIAL, _LOC_ANY = 1 << 31, 2**32 - 1
+_FLOW_EXTENSIONS, _FLOW_RSS = 0xC0000000, 0x20000000
+_FLOWS = {number: name for name, number in FLOW_TYPES.items()}
+
+
+def _call(
+    host: Namespace,
+    ifindex: int,
+    command: int,
+    rule: tuple[int, bytes, bytes, int] = (0, b"", b"", 0),
+    location: int = 0,
+    count: int = 0,
+) -> bytes:
+    request = _RXNFC.pack(command, 0, *rule, location, count).ljust(RXNFC_SIZE + 4 * count, b"\0")
+    return ethtool.ioctl(host, ifindex, request, write=command in (_DELETE, _INSERT))
+
+
+def _port_field(flow: str, port: int) -> bytes:
+    """A rule's values or masks, with nothing but the destination port."""
+    return (bytes(10 if flow.endswith("4") else 34) + port.to_bytes(2)).ljust(72, b"\0")
+
+
+def _table(host: Namespace, ifindex: int) -> tuple[int, bool, tuple[int, ...]]:
+    """Its size, whether the driver picks locations, and those in use."""
+    _, flags, *_, count = _RXNFC.unpack_from(_call(host, ifindex, _COUNT))
+    answer = _call(host, ifindex, _LIST, count=count + 64)  # some may come meanwhile
+    _, size, *_, count = _RXNFC.unpack_from(answer)
+    used = struct.unpack_from(f"{count}I", answer, _RXNFC.size)
+    return size & ~_LOC_SPECIAL, bool(flags & _LOC_SPECIAL), used
+
+
+def rule_tables(host: Namespace, ifindex: int | None) -> list[Entry]:
+    entries = []
+    for index in ifindexes(host, ifindex):
+        with suppress(OSError):
+            size, driver_picks, _ = _table(host, index)
+            if size or driver_picks:
+                entries.append({"ifindex": index, "size": size})
+    return entries
+
+
+def rules(host: Namespace, ifindex: int | None) -> list[Entry]:
+    entries = []
+    for index in ifindexes(host, ifindex):
+        try:
+            entries += _rules(host, index)
+        except OSError as error:  # after any other error, there may be rules that we don't see
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENODEV):
+                raise
+    return entries
+
+
+def _rules(host: Namespace, ifindex: int) -> list[Entry]:
+    found = []
+    for location in _table(host, ifindex)[2]:
+        try:
+            found.append(_rule(host, ifindex, location))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EINVAL):  # else it was deleted meanwhile
+                raise
+    claims = _claims(host, ifindex) if found else {}
+    return [r | {"own": _name(r) in claims or _name(r, _LOC_ANY) in claims} for r in found]
+
+
+def _rule(host: Namespace, ifindex: int, location: int) -> Entry:
+    """It has `flow` and `port` if it matches nothing else, and `queue` if it leads to just one."""
+    answer = _call(host, ifindex, _GET, location=location)
+    _, _, flow_type, values, masks, action, _, _ = _RXNFC.unpack_from(answer)
+    rule: Entry = {"ifindex": ifindex, "location": location}
+    if action < 2**32 and not flow_type & _FLOW_RSS:
+        rule["queue"] = action
+    flow = _FLOWS.get(flow_type & ~(_FLOW_EXTENSIONS | _FLOW_RSS))
+    if flow and masks == _port_field(flow, 0xFFFF):
+        rule |= {"flow": flow, "port": int.from_bytes(values[masks.index(0xFF) :][:2])}
+    return rule
+
+
+def set_rule(host: Namespace, entry: Entry) -> None:
+    """Delete an entry that has a location; insert one that has none."""
+    ifindex = entry["ifindex"]
+    _settle_claims(host, ifindex)
+    try:
+        if "location" not in entry:
+            _insert(host, entry)
+        elif entry in rules(host, ifindex):  # else it is no longer ours
+            _call(host, ifindex, _DELETE, location=entry["location"])
+    finally:
+        _settle_claims(host, ifindex)
+
+
+def _insert(host: Namespace, rule: Entry) -> None:
+    ifindex, flow = rule["ifindex"], rule["flow"]
+    # Some drivers would replace the rule that has the same match.
+    if any((r.get("flow"), r.get("port")) == (flow, rule["port"]) for r in _rules(host, ifindex)):
+        raise OSError(errno.EEXIST, "another flow rule matches that port")
+    size, driver_picks, used = _table(host, ifindex)
+    # The last location has the lowest priority, so that an admin's rules win.
+    free = (location for location in reversed(range(size)) if location not in used)
+    if (location := _LOC_ANY if driver_picks else next(free, None)) is None:
+        raise OSError(errno.ENOSPC, "its table of flow rules is full")
+    claim = _folder(host, ifindex) / _name(rule, location)
+    for folder in (CLAIMS, claim.parent):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+    claim.touch()
+    spec = FLOW_TYPES[flow], _port_field(flow, rule["port"]), _port_field(flow, 0xFFFF)
+    answer = _call(host, ifindex, _INSERT, (*spec, rule["queue"]), location)
+    location = _RXNFC.unpack_from(answer)[6]
+    if _name(_rule(host, ifindex, location)) != _name(rule, location):  # it would be an orphan
+        _call(host, ifindex, _DELETE, location=location)
+        raise OSError(errno.EOPNOTSUPP, "the driver made another rule of it")
+
+
+def _name(rule: Entry, location: int | None = None) -> str:
+    where = rule["location"] if location is None else location
+    return f"{where}-{rule.get('flow')}-{rule.get('port')}-{rule.get('queue')}"
+
+
+def _folder(host: Namespace, ifindex: int) -> Path:
+    with host.inside():
+        return CLAIMS / f"{netns.identity()}-{ifindex}"
+
+
+def _claims(host: Namespace, ifindex: int) -> dict[str, Path]:
+    folder = _folder(host, ifindex)
+    try:
+        return {name: folder / name for name in os.listdir(folder)}
+    except FileNotFoundError:
+        return {}
+
+
+def _settle_claims(host: Namespace, ifindex: int) -> None:
+    """Note the locations that the driver picked, and give up the rules that are gone."""
+    with suppress(OSError):
+        own = [rule for rule in _rules(host, ifindex) if rule["own"]]
+        names = {_name(r, where): _name(r) for r in own for where in (None, _LOC_ANY)}
+        for name, path in _claims(host, ifindex).items():
+            if name in names:
+                path.rename(path.with_name(names[name]))
+            else:
+                path.unlink()

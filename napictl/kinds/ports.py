@@ -1,0 +1,238 @@
+"""Dedicated queues: flow rules send some ports to a queue, and RSS keeps all else off it."""
+
+import errno
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, grouped, winners
+from napictl.cpuset import format_list
+from napictl.errors import Failure
+from napictl.host.base import Entry, Host
+from napictl.kinds import port_list
+from napictl.kinds.base import Kind, Section, View
+from napictl.kinds.channels import CHANNELS
+from napictl.kinds.driver import entry_of
+from napictl.kinds.ntuple import NTUPLE, delete_rules, flow_rules, takes_rules
+from napictl.kinds.port_list import NONE, Port, from_text, to_text
+from napictl.kinds.queues import queue_address, queue_slot, queue_slots, selected_queues
+from napictl.kinds.rss import GROUP, dedicated_queues, plan_table, read_rss, rx_count, wanted_of
+from napictl.model import Device, Subject
+from napictl.plan import Obstacle, Plan
+from napictl.settings import Setting, Value
+
+PORTS = Setting(
+    "ports",
+    "Dedicate a queue to these ports, such as tcp/6379.",
+    syntax="list",
+    per_queue=True,
+    parser=port_list.parse,
+    words=(NONE,),
+)
+MOST_RULES = Setting("flow-rules-max")
+_NOT_OURS = "napictl leaves others' rules alone; whoever made it must change or delete it first"
+
+Routes = dict[Port, int]  # to which queue
+
+
+def _port(rule: Entry) -> Port:
+    return Port(rule.get("flow", ""), rule.get("port", 0))
+
+
+def _routes(rules: Iterable[Entry]) -> Routes:
+    return {_port(rule): rule.get("queue", -1) for rule in rules if rule["own"]}
+
+
+def _at(routes: Routes, queue: int | None) -> str:
+    return to_text([port for port in routes if routes[port] == queue])
+
+
+def _most_rules(host: Host, device: Device) -> int | None:
+    return entry_of(host, "flow-table", device.ifindex).get("size") or None
+
+
+class Ports(Kind):
+    settings = options = (PORTS,)
+    group = GROUP
+    stage = 3  # the table is planned from the queues that were dedicated before
+    kept_after_undo = False
+    listed_under = "queues"
+
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+        assert isinstance(subject, Device)
+        ports = rule.options[PORTS.name]
+        if ports == NONE and rule.queues is None and rule.napis is None:
+            return [EVERY_SLOT]
+        if rule.queues is None:
+            hint = "name it with --queues, or in a [[device.queue]] block"
+            plan.block(subject, f"{subject.name}: ports needs a queue", hint)
+            return []
+        queues = selected_queues(plan, view, rule, subject)
+        if ports != NONE and queues[1:]:
+            plan.block(
+                subject,
+                f"{subject.name}: a flow rule leads to one queue, "
+                f"so {ports} cannot go to {format_list(queues)}",
+                "give each port one queue; rss-queues spreads all other traffic",
+            )
+            return []
+        if ports != NONE:
+            plan.want(subject, NTUPLE.name, EVERY_SLOT, "on", rule)
+        return [queue_slot("rx", number) for number in queues]
+
+    def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
+        return "" if given == NONE else to_text(from_text(given))
+
+    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+        assert isinstance(subject, Device)
+        if read_rss(host, subject.ifindex) and takes_rules(host, subject):
+            routes = _routes(flow_rules(host, subject.ifindex))
+            for rx in subject.rx.values():
+                yield Place(queue_address(subject, [rx]), queue_slots([rx]), _at(routes, rx.id))
+
+    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
+        if not places and any(item.value for item in asked):
+            plan.block(
+                subject,
+                f"{subject.name} cannot dedicate a queue: its driver lacks flow rules or RSS",
+                "give the server a NIC of its own, or use one queue with --channels 1",
+            )
+
+    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+        assert isinstance(subject, Device)
+        places, rules = view.places(subject, PORTS.name), flow_rules(view.host, subject.ifindex)
+        wanted, present = wanted_of(plan, subject, PORTS.name), _routes(rules)
+        # A port that is wanted on two queues goes to the later one.
+        asked = sorted(winners(places, wanted), key=lambda pair: wanted.index(pair[1]))
+        origins = {place.address.queue: item.origin for place, item in asked}
+        routes = {port: queue for port, queue in present.items() if queue not in origins}
+        for place, item in asked:
+            routes |= dict.fromkeys(from_text(item.value), place.address.queue or 0)
+        if refusal := _refusal(view.host, subject, rules, routes, origins):
+            by_override = all(item in plan.overrides for item in wanted)
+            plan.obstacles.append(Obstacle(subject.key, refusal, pending=by_override))
+            plan_table(plan, view, subject, dedicated_queues(view.host, subject.ifindex))
+        elif plan_table(plan, view, subject, set(routes.values())):
+            for address, (slot, *_), old in places:
+                if old is not None and old != (new := _at(routes, address.queue)):
+                    what = subject.key, subject.name, PORTS.name, slot, address
+                    plan.changes.append(Change(*what, old, new, origins.get(address.queue)))
+            _warn_of_other_traffic(plan, subject, rules, set(routes.values()))
+
+    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
+        ports, rules = from_text(values[PORTS.name]), flow_rules(host, address.ifindex)
+        # Those that leave this queue, and those that come from another.
+        moving = (r for r in rules if (r.get("queue") == address.queue) != (_port(r) in ports))
+        delete_rules(host, moving)
+        for port in sorted(ports - from_text(_at(_routes(rules), address.queue))):
+            entry = {"ifindex": address.ifindex, "queue": address.queue, **port._asdict()}
+            try:
+                host.netlink_set("flow-rule", entry)
+            except OSError as error:
+                error.filename = to_text([port])
+                raise
+
+    def wiped_by(self, view: View, subject: Subject, changes: list[Change]) -> list[Address]:
+        """A write may take a port from another queue, and ntuple takes all when it goes off."""
+        if {change.setting for change in changes} & {PORTS.name, NTUPLE.name}:
+            return [place.address for place in view.places(subject, PORTS.name) if place.value]
+        return []
+
+    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
+        failure = super().explain(error, change, str(error.filename or settings))
+        if error.errno == errno.EEXIST:
+            failure.hint = _NOT_OURS
+        elif error.errno in (errno.EINVAL, errno.EOPNOTSUPP) and "6/" in str(error.filename):
+            ipv4 = str(error.filename).replace("6/", "4/")
+            failure.hint = f"if its driver has no rules for IPv6, write {ipv4}"
+        return failure
+
+    def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
+        return {MOST_RULES: _most_rules(view.host, device)}
+
+    def export(self, section: Section, view: View, device: Device) -> None:
+        for address, _, value in view.places(device, PORTS.name):
+            if value:
+                section.queues[address.queue or 0][PORTS.name] = value
+
+    def advise(self, plan: Plan, view: View) -> None:
+        for change in plan.changes:
+            if refusal := _in_the_way(change, _doomed(view.host, change), plan.changes):
+                plan.obstacles.append(Obstacle(change.subject, refusal))
+
+    @contextmanager
+    def around_reset(self, view: View, change: Change, coming: Sequence[Change]) -> Iterator[None]:
+        if refusal := _in_the_way(change, doomed := _doomed(view.host, change), coming):
+            raise refusal
+        delete_rules(view.host, doomed)
+        yield
+
+
+def _warn_of_other_traffic(
+    plan: Plan, device: Device, rules: list[Entry], queues: set[int]
+) -> None:
+    if 0 in queues:
+        plan.warn(
+            f"{device.name}: most NICs send what they can't hash, such as ARP, to queue 0; "
+            "better dedicate another"
+        )
+    for rule in rules:
+        if not rule["own"] and rule.get("queue") in queues:
+            plan.warn(
+                f"{device.name}: flow rule {rule['location']}, which napictl didn't make, "
+                f"also sends traffic to queue {rule['queue']}"
+            )
+
+
+def _refusal(
+    host: Host,
+    device: Device,
+    rules: list[Entry],
+    routes: Routes,
+    origins: Mapping[int | None, str | None],
+) -> Failure | None:
+    name, present = device.name, _routes(rules)
+    foreign = [rule for rule in rules if not rule["own"]]
+    for rule in foreign:
+        if _port(rule) in routes.keys() - present.keys():
+            message = (
+                f"{name}: flow rule {rule['location']} already steers {to_text([_port(rule)])}"
+            )
+            return Failure(message, _NOT_OURS)
+    # A command sees no other queue's override, which would bring the port back some day.
+    taken = (p for p in present if present[p] not in origins and routes[p] != present[p])
+    for queue, ports in grouped(taken, present.__getitem__).items():
+        if origins[routes[ports[0]]] is None:
+            return Failure(
+                f"{name}: {to_text(ports)} already goes to queue {queue}",
+                f"first take it off that queue, as with 'napictl set {name} --queues {queue} "
+                f"--ports {NONE}'",
+            )
+    if (most := _most_rules(host, device)) and len(routes) + len(foreign) > most:
+        return Failure(
+            f"{name} has room for {most - len(foreign)} flow rules, not {len(routes)}",
+            "name fewer ports; each takes one rule for IPv4 and one for IPv6",
+        )
+    return None
+
+
+def _doomed(host: Host, change: Change) -> list[Entry]:
+    """The rules whose queue a change of channels removes. The kernel refuses while there is one."""
+    rules = flow_rules(host, change.address.ifindex) if change.setting == CHANNELS.name else ()
+    return [rule for rule in rules if rule.get("queue", -1) >= rx_count(change.new)]
+
+
+def _in_the_way(change: Change, doomed: list[Entry], coming: Sequence[Change]) -> Failure | None:
+    freeing = change.subject, PORTS.name, ""
+    freed = {c.address.queue for c in coming if (c.subject, c.setting, c.new) == freeing}
+    for rule in doomed:
+        name, queue = change.name, rule["queue"]
+        lost = f"queue {queue}, which {change.new} channels would remove"
+        if not rule["own"]:
+            return Failure(f"{name}: flow rule {rule['location']} leads to {lost}", _NOT_OURS)
+        if queue not in freed:
+            return Failure(
+                f"{name}: {_at(_routes(doomed), queue)} goes to {lost}",
+                f"first run 'napictl set {name} --queues {queue} --ports {NONE}'",
+            )
+    return None

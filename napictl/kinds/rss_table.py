@@ -1,0 +1,63 @@
+"""An RSS table, and the text that stands for it: "default", "0-2", or "table:0*32,1*96"."""
+
+import re
+from collections.abc import Collection, Iterable
+from itertools import cycle, groupby, islice
+
+from napictl.cpuset import IdList, format_list, parse_list
+from napictl.errors import BadInput, quoted
+
+Table = tuple[int, ...]
+
+DEFAULT = "default"
+_EXACT = "table:"
+_RUN = r"[0-9]{1,5}(\*[1-9][0-9]{0,4})?"
+
+
+def parse(text: str) -> str:
+    text = text.strip()
+    if text.startswith(_EXACT):
+        if not re.fullmatch(f"{_EXACT}{_RUN}(,{_RUN})*", text):
+            raise BadInput(f"{quoted(text)} is no table", "write one such as table:0*32,1*96")
+        return text
+    try:
+        return parse_list(text).text
+    except BadInput as error:
+        raise BadInput(error.message, f"{error.hint}; or write {DEFAULT}") from None
+
+
+def spread(queues: Iterable[int], size: int) -> Table:
+    """In turn, as the kernel fills a table. Empty if there is no queue."""
+    return _repeated(sorted(set(queues)), size)
+
+
+def _repeated(entries: Iterable[int], size: int) -> Table:
+    return tuple(islice(cycle(entries), size))
+
+
+def from_text(text: str, queues: int, size: int) -> Table:
+    if text.startswith(_EXACT):
+        runs = (run.partition("*") for run in text.removeprefix(_EXACT).split(","))
+        return _repeated((int(q) for q, _, times in runs for _ in range(int(times or 1))), size)
+    listed = range(queues) if text == DEFAULT else IdList(text).expand(queues - 1)
+    return spread(listed, size)
+
+
+def to_text(table: Table, queues: int) -> str:
+    """The kernel doesn't tell whether a table was set, so one that equals its default is that."""
+    size = len(table)
+    if table == spread(range(queues), size):
+        return DEFAULT
+    if table == spread(table, size):
+        return format_list(table)
+    period = next(n for n in range(1, size + 1) if table[n:] == table[: size - n])
+    runs = ((queue, len(list(run))) for queue, run in groupby(table[:period]))
+    return _EXACT + ",".join(f"{queue}*{times}".removesuffix("*1") for queue, times in runs)
+
+
+def without(table: Table, queues: Collection[int]) -> Table:
+    """The other queues keep their weights. Empty if there are none."""
+    kept = [queue for queue in table if queue not in queues]
+    if not kept or table == spread(table, len(table)):
+        return spread(kept, len(table))
+    return tuple(kept[n * len(kept) // len(table)] for n in range(len(table)))
