@@ -23,7 +23,7 @@ from napictl.settings import Setting, Value
 
 PORTS = Setting(
     "ports",
-    "Dedicate a queue to these ports, such as tcp/6379.",
+    "Dedicate a queue to ports, such as tcp/6379.",
     syntax="list",
     per_queue=True,
     parser=port_list.parse,

@@ -20,7 +20,7 @@ from napictl.settings import Setting, Value
 
 RSS_QUEUES = Setting(
     "rss-queues",
-    "The queues over which RSS spreads flows, or default.",
+    "The queues over which RSS spreads flows.",
     syntax="list",
     parser=rss_table.parse,
     words=(DEFAULT,),

@@ -191,7 +191,7 @@ def test_a_profile_moves_a_port_and_the_daemon_keeps_rss_off_it(host, nic, write
         assert shown() == ("0,2-3", "1=tcp/6379")
 
 
-@pytest.mark.parametrize("channels", [3, 6])
+@pytest.mark.parametrize("channels", [3, 4, 6])
 def test_a_failure_of_any_write_leaves_all_as_it_was(host, write_profile, monkeypatch, channels):
     set_("--queues 1 --ports udp/53")
     set_("--queues 2 --ports tcp/80")
