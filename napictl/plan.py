@@ -52,7 +52,8 @@ class Plan:
         if notice not in self.notices:
             self.notices.append(notice)
 
-    def raise_if_blocked(self, even_if_pending: bool = False) -> None:
+    def unless_blocked(self, even_if_pending: bool = False) -> "Plan":
         for obstacle in sorted(self.obstacles, key=lambda obstacle: obstacle.pending):
             if even_if_pending or not obstacle.pending:
                 raise obstacle.error
+        return self

@@ -31,7 +31,7 @@ def diff_command(
             plan = apply(profile, as_overrides=True)(survey, state).planner(survey)
         else:
             plan = plan_drift(survey, state, profile, ())
-    plan.raise_if_blocked()
+    plan.unless_blocked()
     print_plan(
         plan, plan.changes, as_json, {}, "No value differs." if plan.unmatched else "No drift."
     )
@@ -79,7 +79,7 @@ def apply_command(
     if wait is not None and rest["snapshot"] is None:
         with open_host(rest["netns"], warn=False) as host:
             wait_for_devices(host, profile, device, wait)
-    transact(apply(profile, device, bool(files), clear_overrides, staged), **rest)
+    transact(apply(profile, device, bool(files), clear_overrides, bool(staged)), **rest)
 
 
 @click.command("export", epilog="Example: napictl export eth0 > /etc/napictl.d/50-eth0.toml")

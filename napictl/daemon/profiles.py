@@ -1,6 +1,7 @@
 """Adopting the profile files, which the daemon does at its start and at a reload alone."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from napictl.daemon.reports import Entry, Log, explained
 from napictl.errors import Failure
@@ -17,49 +18,42 @@ class Profiles:
         self._files = files
         self._namespace = namespace
         self._log = log
-        self._read = self._load()
-        self._adopted = False
-        self._seen: State | None = None
+        self._unadopted: Profile | None = None
+        self._applied: object = None
+        self.own: Profile | None = None  # of `daemon FILE...`, in place of the profiles in force
         self.problem: Entry | None = None
-
-    @property
-    def own(self) -> Profile | None:
-        """The files of `daemon FILE...`, which stand in for the profiles in force."""
-        return self._read if self._files else None
+        self._load()
 
     def reload(self) -> None:
         try:
-            self._read, self._adopted, self._seen, self.problem = self._load(), False, None, None
+            self._load()
         except Failure as error:
             message = f"the old profiles stay in force: {explained(error)}"
             self.problem = Entry("error", "broken-profile", message)
 
-    def state(self, journal: Journal, dry_run: bool) -> State:
-        """The wanted state, with the files adopted: in the journal if it can be, else here."""
-        state = journal.state()
-        if self._seen and state.changed_profiles(self._seen) and not self._files:
-            self._adopted, self.problem = True, None  # an `apply` has overtaken us
-        if not (self._adopted or self._seen or self._files):
-            for name in state.held_files(self._namespace):
-                message = f"{name} was taken back or staged, so only 'napictl apply' reads it again"
-                self._log(Entry("warning", "advice", message))
-        self._seen = state
-        if self._adopted or self._files:
-            return state
-        adopted = state.adopting(self._namespace, self._read.files)
-        try:
-            if adopted != state and not dry_run:
-                journal.save_state(adopted)
-                self._seen = adopted
-            self._adopted = not dry_run
-        except CannotStore:
-            pass
-        return adopted
-
-    def _load(self) -> Profile:
-        profile = load_profile(self._files)
+    def _load(self) -> None:
+        profile, self.problem, self._applied = load_profile(self._files), None, None
+        self.own, self._unadopted = (profile, None) if self._files else (None, profile)
         paths = ", ".join(file.path for file in profile.files)
         self._log(Entry("info", "profiles", f"read {paths}" if paths else "there are no profiles"))
         for warning in profile.warnings:
             self._log(Entry("warning", "advice", warning))
-        return profile
+
+    def state(self, journal: Journal, dry_run: bool) -> State:
+        """The wanted state, with the files adopted: in the journal if it can be, else here."""
+        state = journal.state()
+        if self._applied not in (None, state.profiles) and not self.own:  # an `apply` overtook us
+            self._unadopted = self.problem = None
+        if profile := self._unadopted:
+            for name in state.held_files() if self._applied is None else ():
+                self._log(
+                    Entry("warning", "advice", f"{name} was taken back; 'napictl apply' ends that")
+                )
+            self._applied, state = state.profiles, state.adopting(self._namespace, profile.files)
+            with suppress(CannotStore):
+                if not dry_run:
+                    journal.save_state(state)
+                    self._unadopted = None
+        if not self._unadopted:
+            self._applied = state.profiles
+        return state

@@ -12,7 +12,7 @@ from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.plan import Plan
 from napictl.profile.model import Profile
-from napictl.state.wanted import State, profile_name
+from napictl.state.wanted import State
 from napictl.units import format_duration
 
 # Polled, because nothing announces a NAPI, and many drivers create theirs after the link's event.
@@ -24,9 +24,12 @@ def apply(
     names: Sequence[str] = (),
     as_overrides: bool = False,
     clear_overrides: bool = False,
-    staged: str | None = None,
+    staged: bool = False,
 ) -> Request:
-    """Put the folders' `profile` in force or, `as_overrides`, the values of other files."""
+    """Put the folders' `profile` in force or, `as_overrides`, the values of other files.
+
+    The values of a `staged` one become holds, so that they outlast a reload.
+    """
 
     def request(survey: Survey, before: State) -> Proposal:
         namespace = survey.host.namespace
@@ -53,11 +56,7 @@ def apply(
             return plan
 
         def after(plan: Plan) -> State:
-            if as_overrides:
-                return state.overriding(plan.wanted)
-            return (
-                state.holding([profile_name(namespace, staged)], plan.wanted) if staged else state
-            )
+            return state.overriding(plan.wanted if as_overrides or staged else (), hold=staged)
 
         return Proposal(planner, after)
 

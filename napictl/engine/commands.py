@@ -42,7 +42,7 @@ def overriding(
             plan.warn(warning)
         add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
         plan.overrides = _with_what_resets_wipe(survey, state, plan.wanted)
-        compare(plan, survey).raise_if_blocked(even_if_pending=True)
+        compare(plan, survey).unless_blocked(even_if_pending=True)
         plan.overrides = []
         return advised(plan, survey)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from napictl import signals
 from napictl.changes import EVERY_SLOT, Change, Incomplete, grouped, topic, writes_among
 from napictl.discover.survey import Survey
-from napictl.engine.compare import Planner, Proposal, Request
+from napictl.engine.compare import Proposal, Request
 from napictl.engine.deadline import revert, revert_if_overdue
 from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 def rehearse(host: Host, request: Request, state: State) -> Outcome:
     survey = Survey(host)
-    plan = _checked(request(survey, state).planner)(survey)
+    plan = request(survey, state).planner(survey).unless_blocked()
     return Outcome(plan, plan.changes, survey)
 
 
@@ -67,15 +67,6 @@ def commit(
             return change.run(arrived)
 
 
-def _checked(planner: Planner) -> Planner:
-    def plan_or_raise(survey: Survey) -> Plan:
-        plan = planner(survey)
-        plan.raise_if_blocked()
-        return plan
-
-    return plan_or_raise
-
-
 class _Commit:
     def __init__(
         self, journal: Journal, survey: Survey, before: State, proposal: Proposal, terms: Terms
@@ -97,11 +88,13 @@ class _Commit:
         unconfirmed = [r for t in self._joined for r in t.records if r.subject in proposal.resets]
         hidden = {record.subject for record in plan_restoration(survey, unconfirmed).unreachable}
         self._transaction.resets = tuple(key for key in proposal.resets if key not in hidden)
-        planner = _checked(proposal.planner)
-        self.plan = planner(survey)
-        self._execution = Execution(planner, survey, self.plan)
+        self.plan = self._plan(survey)
+        self._execution = Execution(self._plan, survey, self.plan)
         self._originals = Originals(journal)
         self._stored: State | None = None
+
+    def _plan(self, survey: Survey) -> Plan:
+        return self._proposal.planner(survey).unless_blocked()
 
     def _require_room_under_deadline(self) -> None:
         deadline, terms = self._deadline, self._terms

@@ -22,15 +22,12 @@ def relieved(state: State, trips: Sequence[Trip]) -> State:
 
 
 def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Sequence[str]) -> Plan:
-    """The holds stand in for what was taken back of a file; the rest of it counts."""
-    held = state.held_files(survey.host.namespace)
-    state = replace(state, overrides=state.outranking)
     daemon = daemon_status(Journal())
     trips = daemon.trips if daemon and daemon.namespace == survey.host.namespace else ()
     only = {device.key for device in survey.select(names).devices} if names else None
     plan = advised(StatePlanner(survey, relieved(state, trips), folders, only)(survey), survey)
-    for name in held:
-        plan.note(f"{name} was taken back or staged, so only 'napictl apply' puts it in force")
+    for name in state.held_files():
+        plan.note(f"{name} was taken back; 'napictl apply' ends that")
     for trip in trips:
         plan.warn(trip.message)
     return plan

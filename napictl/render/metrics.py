@@ -52,6 +52,9 @@ METRICS = {
     "daemon_problems": "Problems that the daemon reports.",
     "daemon_backoffs": "Settings that the daemon has stopped repairing for a while.",
     "daemon_backoff": "One such setting, by device or unit.",
+    "guard_able": "Whether the daemon can guard against starved queues.",
+    "guard_trips_total": "How often the guard has taken suspension off a program.",
+    "guard_tripped": "A program that is without suspension at present, by cause.",
 }
 PREFIX = "napictl_"
 
@@ -168,7 +171,7 @@ def _drift_series(plan: Plan) -> Iterator[Series]:
 
 
 def _journal_series(drift: Drift) -> Iterator[Series]:
-    holds = Counter(item.hold for item in drift.state.outranking)
+    holds = Counter(item.hold for item in drift.state.overrides)
     yield Series("overrides", holds[False], {"kind": "override"})
     yield Series("overrides", holds[True], {"kind": "hold"})
     yield Series("revert_pending", int(drift.deadline is not None))
@@ -183,3 +186,7 @@ def _daemon_series(daemon: DaemonStatus) -> Iterator[Series]:
     yield Series("daemon_backoffs", len(backoffs))
     for name, setting in backoffs:
         yield Series("daemon_backoff", 1, {"target": name, "setting": setting})
+    yield Series("guard_able", int(not daemon.cannot_guard))
+    yield Series("guard_trips_total", daemon.trip_count)
+    for relief, cause, _ in daemon.trips:
+        yield Series("guard_tripped", 1, {"target": relief.name, "cause": cause})

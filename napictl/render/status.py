@@ -40,11 +40,11 @@ def status_lines(status: Status) -> Iterator[Line]:
     else:
         yield Line("Pending revert: none")
     if state.held:
-        yield Line(f"Kept out until 'napictl apply': {', '.join(state.held_files())}", "yellow")
-    yield Line("Overrides and holds:" + " none" * (not state.outranking))
+        yield Line(f"Taken back until 'napictl apply': {', '.join(state.held_files())}", "yellow")
+    yield Line("Overrides and holds:" + " none" * (not state.overrides))
     yield from table(
         ["KIND", "TARGET", "WHERE", "SETTING", "VALUE", "FROM"],
-        override_rows(state.outranking),
+        override_rows(state.overrides),
         "  ",
     )
     yield Line("Transactions, newest first:" if transactions else "Transactions: none")
@@ -78,7 +78,7 @@ def status_document(status: Status) -> Document:
                 for trip in (daemon.trips if daemon else ())
             ],
         },
-        "overrides": [override_document(item) for item in status.state.outranking],
+        "overrides": [override_document(item) for item in status.state.overrides],
         "held_profiles": status.state.held_files(),
         "pending_revert": deadline_document(status.deadline),
         "transactions": [

@@ -30,7 +30,6 @@ def state_to_document(state: State) -> Document:
         "profiles": state.profiles,
         "overrides": wanted_to_list(state.overrides),
         "held": sorted(state.held),
-        "held_values": wanted_to_list(state.held_values),
         "transaction": state.transaction,
     }
 
@@ -44,8 +43,7 @@ def state_from_document(document: Document) -> State:
             for name, versions in document["profiles"].items()
         },
         wanted_from_list(document["overrides"]),
-        frozenset(document["held"]),
-        wanted_from_list(document["held_values"]),
+        frozenset(map(tuple, document["held"])),
         int(document["transaction"]),
     )
 

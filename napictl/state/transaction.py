@@ -28,9 +28,12 @@ class Transaction:
         """The state before it, but for the profiles that the daemon has adopted since."""
         profiles = {n: v for n, v in state.profiles.items() if n not in self.profiles}
         profiles |= {n: v for n, v in self.before.profiles.items() if n in self.profiles}
-        restored = lasting(old_values(self.records)) if self.profiles else ()
-        earlier = replace(self.before, profiles=profiles)
-        return earlier.holding(state.held | self.profiles, [*state.held_values, *restored])
+        taken = state.versions(self.profiles) - self.before.versions(self.profiles)
+        earlier = replace(
+            self.before, profiles=profiles, held=self.before.held | state.held | taken
+        )
+        # So that `diff` sees no drift, and an edit elsewhere in the file brings none of it back.
+        return earlier.overriding(lasting(old_values(self.records)) if self.profiles else (), True)
 
 
 def lasting(restored: Iterable[Wanted]) -> list[Wanted]:

@@ -1,6 +1,7 @@
 """The wanted state: the profiles in force, and the overrides that outrank them."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -19,49 +20,47 @@ Versions = Mapping[str, ProfileFile | None]
 class State:
     profiles: Mapping[str, Versions] = field(default_factory=dict)  # by "NAMESPACE/FILE-NAME"
     overrides: tuple[Wanted, ...] = ()  # holds first; the last for a place wins
-    held: frozenset[str] = frozenset()  # profiles that only a plain `apply` reads again
-    held_values: tuple[Wanted, ...] = ()  # what stands in for those files; only ever reported
+    held: frozenset[tuple[str, int]] = frozenset()  # versions that were taken back, by checksum
     transaction: int = 0  # the newest one that this includes
-
-    @property
-    def outranking(self) -> tuple[Wanted, ...]:
-        """All that stands in for what the profile folders say."""
-        return self.held_values + self.overrides
 
     def wants_the_same(self, other: "State") -> bool:
         mine, theirs = ((s.profiles, set(s.overrides), s.held) for s in (self, other))
         return mine == theirs
 
     def overriding(self, wanted: Iterable[Wanted], hold: bool = False) -> Self:
-        return replace(self, overrides=merged([*self.overrides, *marked(wanted, hold)]))
+        origin = "hold" if hold else "override"
+        marked = (item._replace(hold=hold, origin=item.origin or origin) for item in wanted)
+        return replace(self, overrides=merged([*self.overrides, *marked]))
 
     def without(self, unwanted: Callable[[Wanted], bool]) -> Self:
-        return replace(
-            self,
-            overrides=tuple(item for item in self.overrides if not unwanted(item)),
-            held_values=tuple(item for item in self.held_values if not unwanted(item)),
-        )
+        return replace(self, overrides=tuple(item for item in self.overrides if not unwanted(item)))
 
-    def holding(self, names: Iterable[str], values: Iterable[Wanted]) -> Self:
-        values = merged([*self.held_values, *marked(values, hold=True)])
-        return replace(self, held=self.held.union(names), held_values=values)
+    def versions(self, names: Iterable[str]) -> set[tuple[str, int]]:
+        files = ((n, f) for n in names for f in self.profiles.get(n, {ALL_DEVICES: None}).values())
+        return {(name, _checksum(file)) for name, file in files}
 
     def adopting(self, namespace: str, files: Sequence[ProfileFile]) -> Self:
-        """With these files in force, but for those that are held."""
-        offered = _by_name(namespace, files)
-        kept = {n: v for n, v in self.profiles.items() if n in self.held or _foreign(n, namespace)}
-        new = {n: {ALL_DEVICES: file} for n, file in offered.items() if n not in self.held}
-        return replace(self, profiles={**new, **kept})
+        """With these files in force, but for those that were taken back and not edited since."""
+        offered, profiles = _by_name(namespace, files), dict(self.profiles)
+        for name in self._names(namespace, offered):
+            if (name, _checksum(offered.get(name))) not in self.held:
+                profiles[name] = {ALL_DEVICES: offered[name]} if name in offered else {}
+        return replace(self, profiles={name: v for name, v in profiles.items() if v})
+
+    def _names(self, namespace: str, more: Iterable[str] = ()) -> list[str]:
+        return sorted(
+            {*more, *(name for name in self.profiles if name.startswith(f"{namespace}/"))}
+        )
 
     def applying(
         self, namespace: str, files: Sequence[ProfileFile], devices: Collection[str] | None
     ) -> Self:
         """With these files in force, held or not; if `devices` are given, for those alone."""
         if devices is None:
-            held = frozenset(name for name in self.held if _foreign(name, namespace))
+            held = frozenset(pair for pair in self.held if not pair[0].startswith(f"{namespace}/"))
             return replace(self, held=held).adopting(namespace, files)
         offered, profiles = _by_name(namespace, files), dict(self.profiles)
-        for name in {*offered, *(n for n in profiles if not _foreign(n, namespace))}:
+        for name in self._names(namespace, offered):
             versions = {k: v for k, v in profiles.pop(name, {}).items() if k not in devices}
             if offered.get(name) != versions.get(ALL_DEVICES):
                 versions |= dict.fromkeys(devices, offered.get(name))
@@ -71,7 +70,7 @@ class State:
 
     def files_in_force(self, namespace: str) -> dict[str, tuple[ProfileFile, ...]]:
         """In reading order, for ALL_DEVICES and for each device that has its own."""
-        own = [v for name, v in sorted(self.profiles.items()) if not _foreign(name, namespace)]
+        own = [self.profiles[name] for name in self._names(namespace)]
         return {
             key: tuple(filter(None, (v.get(key, v.get(ALL_DEVICES)) for v in own)))
             for key in sorted({ALL_DEVICES}.union(*own))
@@ -81,26 +80,16 @@ class State:
         names = {*self.profiles, *other.profiles}
         return frozenset(n for n in names if self.profiles.get(n) != other.profiles.get(n))
 
-    def held_files(self, namespace: str | None = None) -> list[str]:
-        names = (name for name in self.held if not (namespace and _foreign(name, namespace)))
-        return sorted({name.partition("/")[2] for name in names})
-
-
-def profile_name(namespace: str, path: str) -> str:
-    return f"{namespace}/{os.path.basename(path)}"
+    def held_files(self) -> list[str]:
+        return sorted({name.partition("/")[2] for name, _ in self.held})
 
 
 def _by_name(namespace: str, files: Sequence[ProfileFile]) -> dict[str, ProfileFile]:
-    return {profile_name(namespace, file.path): file for file in files}
+    return {f"{namespace}/{os.path.basename(file.path)}": file for file in files}
 
 
-def _foreign(name: str, namespace: str) -> bool:
-    return not name.startswith(f"{namespace}/")
-
-
-def marked(wanted: Iterable[Wanted], hold: bool) -> list[Wanted]:
-    origin = "hold" if hold else "override"
-    return [item._replace(hold=hold, origin=item.origin or origin) for item in wanted]
+def _checksum(file: ProfileFile | None) -> int:
+    return zlib.crc32("".join(file.text.split()).encode()) if file else -1
 
 
 def merged(wanted: Iterable[Wanted]) -> tuple[Wanted, ...]:

@@ -33,6 +33,8 @@ def test_it_outranks_an_override_and_says_so_everywhere(harm, cause):
         assert (trip["app"], trip["cause"]) == (entry["target"], cause)
         assert entry["message"] in napictl("status").out
         assert napictl("diff", "--json").json["warnings"] == [entry["message"]]
+        labels = f'target="{entry["target"]}",cause="{cause}"'
+        assert f"napictl_guard_tripped{{{labels}}} 1" in napictl("metrics").out
         assert findings()["guard-tripped"]["message"] == entry["message"]
 
 

@@ -226,6 +226,6 @@ def test_the_daemon_honours_a_run_and_carries_on_afterwards(scene, write_profile
                 assert timings("v0") == [SUSPEND20] * 4
                 assert finish(tune)[0] == 0
             assert timings("v0") == [(100, 50_000, 0)] * 4
-            assert Journal().state().outranking == ()
+            assert Journal().state().overrides == ()
         finally:
             daemon.kill()

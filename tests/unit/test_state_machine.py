@@ -108,10 +108,11 @@ class Host(RuleBasedStateMachine):
     @precondition(lambda self: self.stack)
     @rule(kill_at=st.none() | st.none() | st.none() | st.integers(0, 2))
     def undo_restores_the_state_before(self, kill_at):
+        top = self.journal.transactions()[-1]
         code, _ = self.run("undo", kill_at)
         if code != 0:
-            top, down = self.stack[-1], any(not nic.link["up"] for nic in self.host.nics.values())
-            assert code is None or down or top is None or top.disturbances < self.disturbances
+            last, down = self.stack[-1], any(not nic.link["up"] for nic in self.host.nics.values())
+            assert code is None or down or last is None or last.disturbances < self.disturbances
             if not self.journal.deadline():
                 self.expire_marks()
             return
@@ -119,7 +120,8 @@ class Host(RuleBasedStateMachine):
             self.expired.add(mark)
         if before := self.stack.pop():
             state = self.journal.state()
-            assert state.overrides == before.state.overrides
+            changed = set(state.overrides) ^ set(before.state.overrides)
+            assert not changed or (top.profiles and all(item.hold for item in changed))
             assert before.adoptions < self.adoptions or state.profiles == before.state.profiles
             assert before.disturbances < self.disturbances or self.host.values() == before.values
 

@@ -8,6 +8,7 @@ import pytest
 from napictl.state import journal
 from tests.support.daemons import section
 from tests.support.faults import Killed, before_each_write, fail, kill
+from tests.support.rounds import Rounds
 from tests.support.running import napictl
 
 SET = ("set", "eth0", "--preset", "defer20")
@@ -31,6 +32,26 @@ def test_a_file_that_was_taken_back_hides_no_other_drift(write_profile):
     assert drifting() == set()
     write_profile(section("eth*"))
     assert drifting() == {"eth1"}
+
+
+def test_an_edited_file_is_adopted_but_for_the_values_that_were_taken_back(host, write_profile):
+    write_profile(section("eth0"))
+    napictl("apply")
+    napictl("undo")
+    write_profile(section("eth*"))
+    Rounds(host).run()
+    assert [host.values()[name][0][0][0] for name in ("eth0", "eth1")] == [0, 100]
+
+
+def test_a_removal_that_was_taken_back_is_not_adopted(host, write_profile, tmp_path):
+    write_profile(section("eth1"))
+    napictl("apply")
+    (tmp_path / "napictl.d/50-test.toml").unlink()
+    napictl("apply")
+    napictl("undo")
+    host.restart(host.nics["eth1"])
+    Rounds(host).run()
+    assert host.values()["eth1"][0][0][0] == 100
 
 
 def test_a_reset_leaves_an_unconfirmed_override_of_another_device(host):
