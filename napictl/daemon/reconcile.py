@@ -68,6 +68,8 @@ class Reconciler:
         """The wanted state has changed, so whatever was given up on gets another try."""
         self._overwrites, self.retries = Overwrites(), Retries()
         self._advised: set[str] = set()
+        # The kernel announces ethtool's writes, ours too. Those of a failure must earn no retry.
+        self._echoes: dict[str, float] = {}
         self._state_changed = True
 
     def run(self, state: State, profile: Profile | None, report: Report) -> None:
@@ -97,6 +99,7 @@ class Reconciler:
             if self.repairs != repairs:
                 (survey, planner), plans = look(), {}
         self.retries.keep_only(current.failed)
+        self._echoes = {k: t for k, t in self._echoes.items() if t > current.began - SETTLING_S}
         self._last, self._state_changed = current, False
 
     def _new_devices(self, survey: Survey, plans: Iterable[Plan]) -> set[str]:
@@ -159,7 +162,8 @@ class Reconciler:
         self, current: _Round, survey: Survey, subject: Subject, part: Plan, task: Task
     ) -> None:
         # A link that restarts loses values through nobody's fault, and may have lost its faults.
-        restarted = self._last_event(subject) > self._last.began - SETTLING_S
+        since = max(self._last.began - SETTLING_S, self._echoes.get(subject.key, -math.inf))
+        restarted = self._last_event(subject) > since
         error = None if restarted else self.retries.waiting(task, current.began)
         if error is None:
             try:
@@ -168,8 +172,10 @@ class Reconciler:
                 self._repair(current, survey, subject, part, lambda change: change not in withheld)
                 return
             except Failure as failure:
-                if self._last_event(subject) > current.began:
-                    return  # it changed under our hands, and another round is due
+                if (event := self._last_event(subject)) > current.began:
+                    if _incarnation(survey.again().subject(subject.key)) != _incarnation(subject):
+                        return  # it changed under our hands, and another round is due
+                    self._echoes[subject.key] = event
                 error = failure
                 self.retries.failed(task, error, time.monotonic())
         current.failed.add(task)
@@ -258,6 +264,12 @@ def _resets(plan: Plan, resetting: bool) -> Plan:
         overrides=list(filter(belongs, plan.overrides)),
         changes=list(filter(belongs, plan.changes)),
     )
+
+
+def _incarnation(subject: Subject | None) -> object:
+    if isinstance(subject, Device):
+        return subject.ifindex, subject.name, subject.up, [napi.id for napi in subject.napis]
+    return None
 
 
 def _left_to_apply(change: Change) -> Failure:

@@ -1,5 +1,7 @@
 """Rounding, limits and resets of the driver's settings, and doctor's checks of them."""
 
+import time
+
 import pytest
 
 from napictl.changes import Address, Change
@@ -239,3 +241,23 @@ def test_doctor_finds_ring_overruns(host, dropped, ring, severity, fix):
     for name, count in (("rx_packets", 10**6), ("rx_missed_errors", dropped)):
         host._files[f"{host.nics['eth0'].path}/statistics/{name}"] = str(count)
     assert overruns() == [(severity, fix)]
+
+
+def test_the_daemon_does_not_take_its_own_failing_writes_for_a_restart(
+    host, write_profile, monkeypatch
+):
+    """The kernel announces a write of coalescing, even one that the driver ignores."""
+    write_profile(section("eth0", 'rx-usecs = 8\ngro = "off"'))
+    monkeypatch.setattr("napictl.daemon.backoff.FIRST_RETRY_S", 3600.0)
+    rounds, ifindex, writes = Rounds(host), host.nics["eth0"].link["ifindex"], []
+
+    def announce(*arguments):
+        writes.append(arguments)
+        rounds.events[ifindex] = time.monotonic()
+
+    monkeypatch.setattr(host, "netlink_set", announce)
+    for _ in range(3):
+        assert (len(rounds.run()), len(writes)) == (2, 3)  # one withdraws the wish for gro
+    monkeypatch.delattr(host, "netlink_set")
+    rounds.events[ifindex] = time.monotonic()
+    assert rounds.run() == []
