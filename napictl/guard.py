@@ -5,31 +5,27 @@ suspension. Times are seconds on the monotonic clock.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from napictl.changes import EVERY_SLOT, Change, Wanted
+from napictl.changes import EVERY_SLOT, Wanted
 from napictl.discover.survey import Survey
-from napictl.engine.profiles import app_values
 from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.kinds.epoll import PREFER
-from napictl.kinds.guard import GUARD
-from napictl.kinds.napi import SUSPEND
+from napictl.kinds.guard import AppValues, guarded_keys
 from napictl.model import App, Epoll, Subject
 from napictl.monitor.detector import Detector
 from napictl.monitor.starvation import Starvation
 from napictl.monitor.suspension import Program
-from napictl.settings import Value
-from napictl.state.daemon import Trip, daemon_status
-from napictl.state.journal import Journal
+from napictl.state.daemon import Trip
+
+__all__ = ["Guard", "guarded_keys"]
 
 POLL_S = 1.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 30, 3600
 _FORGIVEN_AFTER_S = 600  # of suspension without harm, the pause is short again
 _DEVICES_STALE_S = 60
-
-AppValues = Mapping[str, Mapping[str, Value]]
 
 _CAUSES = {
     "never-polls": "events from elsewhere, such as loopback clients, kept it from polling",
@@ -45,14 +41,6 @@ class _Pause:
     until: float
     pids: frozenset[int]
     begun: bool = False  # whether a round has turned it off
-
-
-def guarded_keys(wanted: AppValues) -> list[str]:
-    return [
-        key
-        for key, values in wanted.items()
-        if values.get(PREFER.name) == "on" and values.get(GUARD.name) != "off"
-    ]
 
 
 class Guard:
@@ -139,25 +127,3 @@ class Guard:
 
 def _pids(epolls: Iterable[Epoll]) -> set[int]:
     return {holder.pid for epoll in epolls for holder in epoll.holders}
-
-
-def why_unguarded(survey: Survey, journal: Journal, changes: Sequence[Change]) -> str | None:
-    """A warning for a command whose changes turn suspension on where the daemon can't guard it."""
-    if not any(
-        c.setting in (PREFER.name, SUSPEND.name) and c.new not in (0, "off") for c in changes
-    ):
-        return None
-    if not guarded_keys(app_values(journal.state(), survey.host.namespace)):
-        return None
-    if not any(entry.get(SUSPEND.name) for entry in survey.host.netlink("napi") or ()):
-        return None
-    daemon = daemon_status(journal)
-    if daemon is None:
-        why = "the daemon is not running; start it with 'systemctl enable --now napictl'"
-    elif daemon.cannot_guard:
-        why = daemon.cannot_guard
-    elif daemon.namespace != survey.host.namespace:
-        why = "the daemon serves another network namespace; check with 'napictl doctor' under load"
-    else:
-        return None
-    return f"IRQ suspension can starve a queue, and nothing guards against that: {why}"

@@ -129,7 +129,9 @@ class Device:
         if not self.kernel.lists_napis:
             return None
         if self.driver == "veth":
-            return Idle("has no NAPIs, as GRO is off", f"run 'ethtool -K {self.name} gro on' first")
+            return Idle(
+                "has no NAPIs, as GRO is off", f"run 'napictl set {self.name} --gro on' first"
+            )
         return Idle("has no NAPIs: its driver uses none", "'napictl show' lists those that have")
 
 

@@ -7,7 +7,7 @@ import click
 
 from napictl import signals
 from napictl.cli.sources import open_host, wanted_state
-from napictl.doctor.aftermath import harms_of
+from napictl.doctor.aftermath import harms_of, why_unguarded
 from napictl.engine.commit import Outcome, Terms, commit, rehearse
 from napictl.engine.compare import Request
 from napictl.errors import BadInput
@@ -45,6 +45,8 @@ def transact(
 def _report(outcome: Outcome, dry_run: bool, as_json: bool, netns: str | None) -> None:
     plan = outcome.plan
     with suppress(Exception):  # the change is made, so no fault in mere advice may say otherwise
+        if not dry_run and (warning := why_unguarded(outcome.survey, Journal(), outcome.changes)):
+            plan.warn(warning)
         for finding in harms_of(outcome.survey.host, outcome.changes, dry_run):
             fix = in_namespace(finding.fix or "", netns)
             plan.warn(f"{finding.id}: {finding.message}. Fix: {fix}")

@@ -14,8 +14,10 @@ from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.host.live import LiveHost
 from napictl.kinds.epoll import PREFER
+from napictl.kinds.guard import guarded_keys
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.model import APP_KEYS, App, Device, Values
+from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 
 _HALVES = {setting.name for setting in (DEFER, GRO_FLUSH, SUSPEND, PREFER)}
@@ -38,6 +40,30 @@ def harms_of(host: Host, changes: Sequence[Change], dry_run: bool) -> list[Findi
     everybody = [app for app in after if any(map(prefers, app.epolls))]
     apps = [app for app in everybody if keys - programs or app.processes[0].pid in named]
     return _examine(survey, devices, apps, None if dry_run else everybody) if apps else []
+
+
+def why_unguarded(survey: Survey, journal: Journal, changes: Sequence[Change]) -> str | None:
+    """A warning for a command whose changes turn suspension on where the daemon can't guard it."""
+    if not any(
+        c.setting in (PREFER.name, SUSPEND.name) and c.new not in (0, "off") for c in changes
+    ):
+        return None
+    from napictl.engine.profiles import app_values
+
+    if not guarded_keys(app_values(journal.state(), survey.host.namespace)):
+        return None
+    if not any(entry.get(SUSPEND.name) for entry in survey.host.netlink("napi") or ()):
+        return None
+    daemon = daemon_status(journal)
+    if daemon is None:
+        why = "the daemon is not running; start it with 'systemctl enable --now napictl'"
+    elif daemon.cannot_guard:
+        why = daemon.cannot_guard
+    elif daemon.namespace != survey.host.namespace:
+        why = "the daemon serves another network namespace; check with 'napictl doctor' under load"
+    else:
+        return None
+    return f"IRQ suspension can starve a queue, and nothing guards against that: {why}"
 
 
 def _processes(host: Host, named: set[int]) -> list[App]:

@@ -17,10 +17,11 @@ from napictl.units import MS, format_duration
 _FALLBACK = "The fix falls back to plain deferral"
 _BUSY_LOOPBACK = 50  # packets in the sample; a health check or a scraper sends far fewer
 _ENGAGED = 0.01  # the busy-polled share
+_DEDICATE = "dedicate a queue to its port with --queues and --ports, or use one RX queue"
 _ONE_QUEUE_EACH = {
     "memcached": "start memcached with -t and -N both set to the number of RX queues",
-    "redis-server": "use one RX queue, as Redis has one epoll instance",
-    "valkey-server": "use one RX queue, as Valkey has one epoll instance",
+    "redis-server": f"{_DEDICATE}, as Redis has one epoll instance",
+    "valkey-server": f"{_DEDICATE}, as Valkey has one epoll instance",
 }
 
 

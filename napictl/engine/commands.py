@@ -5,9 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from napictl.changes import EVERY_SLOT, Rule, Wanted, condensed
 from napictl.cpuset import format_list
 from napictl.discover.survey import Selection, Survey
-from napictl.engine.compare import Proposal, Request, add_jobs, advised, compare, still_there
+from napictl.engine.compare import (
+    Proposal,
+    Request,
+    add_jobs,
+    advised,
+    compare,
+    resets,
+    still_there,
+)
 from napictl.errors import Failure
-from napictl.kinds.registry import inputs, kind_of
+from napictl.kinds.registry import inputs
 from napictl.model import NEWER_KERNEL, Device, Stack, Subject
 from napictl.plan import Job, Plan
 from napictl.state.transaction import lasting
@@ -41,7 +49,7 @@ def overriding(
         for warning in warnings:
             plan.warn(warning)
         add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
-        plan.overrides = _with_what_resets_wipe(survey, state, plan.wanted)
+        plan.overrides = _with_what_resets_wipe(survey, state, plan)
         compare(plan, survey).unless_blocked(even_if_pending=True)
         plan.overrides = []
         return advised(plan, survey)
@@ -49,16 +57,18 @@ def overriding(
     return Proposal(planner, lambda plan: state.overriding(plan.wanted))
 
 
-def _with_what_resets_wipe(survey: Survey, state: State, wanted: list[Wanted]) -> list[Wanted]:
+def _with_what_resets_wipe(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
     """A NIC that is reset gets back all that is wanted of it, beneath the command's own values."""
-    if not (reset := {item.subject for item in wanted if kind_of(item.setting).resets}):
+
+    def is_reset(item: Wanted) -> bool:
+        return resets(plan.subjects[item.subject], item.setting)
+
+    if not (reset := {item.subject for item in filter(is_reset, plan.wanted)}):
         return []
     from napictl.engine.profiles import StatePlanner
 
     stored = StatePlanner(survey, state, only=reset).wanted(survey)
-    return [
-        w for w in (*stored.wanted, *stored.overrides) if not kind_of(w.setting).resets
-    ] + wanted
+    return [w for w in (*stored.wanted, *stored.overrides) if not is_reset(w)] + plan.wanted
 
 
 def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Selection, list[str]]:

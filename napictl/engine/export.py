@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napictl.changes import EVERY_SLOT
 from napictl.discover.survey import Survey
+from napictl.engine.profiles import app_values
 from napictl.kinds.base import Section
 from napictl.kinds.registry import inputs
-from napictl.model import APP_KEYS, Device
-from napictl.profile.load import parse_profile
+from napictl.model import Device
 from napictl.settings import Value
-from napictl.state.wanted import ALL_DEVICES, State
+from napictl.state.wanted import State
 
 Match = dict[str, str]
 
@@ -57,17 +56,15 @@ def _match(device: Device, name: str) -> Match:
 
 def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[str]]:
     """What is wanted of each unit, which a restart may have taken from its processes."""
-    units: dict[str, dict[str, Value]] = defaultdict(dict)
-    for section in parse_profile(state.files_in_force(survey.host.namespace)[ALL_DEVICES]).apps:
-        units[section.unit] |= section.rule.options
-    omissions = []
-    for item in (item for item in state.overrides if item.subject.startswith(APP_KEYS)):
-        kind, _, unit = item.subject.partition(":")
-        if item.hold:  # it was reset
-            units[unit].pop(item.setting, None)
-        elif kind == "unit" and item.slot == EVERY_SLOT and item.value is not None:
-            units[unit][item.setting] = item.value
-        elif not survey.has_ended(item.subject):
-            omissions.append(f"{item.name} was set by its PID, and a profile can name only a unit")
-    apps = [{"unit": unit, **values} for unit, values in units.items() if values]
+    wanted = app_values(state, survey.host.namespace)
+    apps = [
+        {"unit": key.removeprefix("unit:"), **values}
+        for key, values in wanted.items()
+        if values and key.startswith("unit:")
+    ]
+    omissions = [
+        f"{item.name} was set by its PID, and a profile can name only a unit"
+        for item in state.overrides
+        if item.subject.startswith("pid:") and not (item.hold or survey.has_ended(item.subject))
+    ]
     return apps, list(dict.fromkeys(omissions))

@@ -1,7 +1,7 @@
 """Netlink requests, with a small codec for the messages that a plain NIC needs.
 
-Importing pyroute2 takes longer than all of `show`, so only tunnels and sockets use its message
-classes. Nothing uses its sockets: they end a dump at the first entry without NLM_F_MULTI, which the
+Importing pyroute2 takes longer than all of `show`, so only tunnels use its message classes.
+Nothing uses its sockets: they end a dump at the first entry without NLM_F_MULTI, which the
 netdev family never sets, and they drop the errno in NLMSG_DONE.
 """
 

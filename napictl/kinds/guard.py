@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from napictl.changes import Address, Place
 from napictl.host.base import Host
 from napictl.kinds.base import Kind
+from napictl.kinds.epoll import PREFER
 from napictl.model import App, Subject
 from napictl.settings import Setting, Value
 
@@ -14,6 +15,17 @@ GUARD = Setting(
     syntax="choice",
     choices=("off", "on"),
 )
+
+
+AppValues = Mapping[str, Mapping[str, Value]]  # what is wanted of each, by its key
+
+
+def guarded_keys(wanted: AppValues) -> list[str]:
+    return [
+        key
+        for key, values in wanted.items()
+        if values.get(PREFER.name) == "on" and values.get(GUARD.name) != "off"
+    ]
 
 
 class GuardSwitch(Kind):

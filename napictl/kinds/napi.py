@@ -1,7 +1,7 @@
 """A NAPI's own values. Where the kernel has none for each NAPI, sysfs has them for the device."""
 
 import errno
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,7 +9,13 @@ from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, sl
 from napictl.cpuset import format_list
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import Kind, Section, View
-from napictl.kinds.queues import lacks_places, napi_places, queue_slot, selected_queues
+from napictl.kinds.queues import (
+    export_by_queue,
+    lacks_places,
+    napi_places,
+    queue_slot,
+    selected_queues,
+)
 from napictl.model import NEWER_KERNEL, Device, Kernel, Subject, Values
 from napictl.plan import Plan
 from napictl.settings import Setting, Value
@@ -157,25 +163,8 @@ class NapiValues(Kind):
             host.write(SYSFS_FILES[setting], str(number), address.ifindex)
 
     def export(self, section: Section, view: View, device: Device) -> None:
-        for name in (setting.name for setting in NAPI_SETTINGS):
-            if device.kernel.per_napi and not device.napis:
-                return
-            known = [
-                (address.queue if address.queue_type == "rx" else None, value)
-                for address, _, value in view.places(device, name)
-                if value is not None
-            ]
-            # A NAPI without an RX queue can be reached only through the whole device.
-            unlinked = {value for queue, value in known if queue is None}
-            if len(unlinked) > 1:
-                omission = f"{device.name}: {name} differs between NAPIs with no queue link"
-                section.omissions.append(omission)
-            elif known:
-                [(usual, _)] = Counter(unlinked or [value for _, value in known]).most_common(1)
-                section.keys[name] = usual
-                for queue, value in known:
-                    if queue is not None and value != usual:
-                        section.queues[queue][name] = value
+        for setting in NAPI_SETTINGS if device.napis or not device.kernel.per_napi else ():
+            export_by_queue(section, view, device, setting)
 
 
 def _is_idle(device: Device) -> bool:

@@ -62,7 +62,7 @@ def lacks_places(device: Device, slots: Iterable[str], reachable: set[str]) -> b
 
 
 def export_by_queue(
-    section: Section, view: View, device: Device, setting: Setting, default: Value
+    section: Section, view: View, device: Device, setting: Setting, default: Value | None = None
 ) -> None:
     """The usual value, and the RX queues that differ; nothing if all have the default."""
     places = view.places(device, setting.name)
@@ -75,7 +75,9 @@ def export_by_queue(
     ]
     unlinked = {value for queue, value in known if queue is None}  # only the device reaches them
     if len(unlinked) > 1:
-        section.omissions.append(f"{device.name}: {setting.name} differs between its NAPIs")
+        section.omissions.append(
+            f"{device.name}: {setting.name} differs between NAPIs with no queue link"
+        )
         return
     [(usual, _)] = Counter(unlinked or [value for _, value in known]).most_common(1)
     section.keys[setting.name] = usual

@@ -12,7 +12,7 @@ from napictl.kinds.napi import THREADED
 from napictl.model import Device
 from napictl.units import SECOND
 
-_TICK = SECOND // os.sysconf("SC_CLK_TCK")
+TICK_NS = SECOND // os.sysconf("SC_CLK_TCK")
 
 
 class CpuTimes(NamedTuple):
@@ -55,8 +55,8 @@ class Sampler:
         statistics = self._host.read("/proc/stat") or ""
         now = time.monotonic_ns()
         totals = self._host.read("/proc/net/dev") or ""
-        busy_polled = _busy_polled(self._host)
-        by_name = _packets_by_name(totals)
+        busy_polled = read_busy_polled(self._host)
+        by_name = packets_by_name(totals)
         names = {link.ifindex: link.name for link in self._pollable}
         names |= {device.ifindex: device.name for device in self.devices if device.ifindex}
         packets: dict[int | None, int | None] = {
@@ -80,14 +80,14 @@ class Sampler:
     def _counters(self, device: Device, packets: int | None) -> DeviceCounters:
         if packets is None and not device.passed_through:  # gone: its IRQs may be another's
             return DeviceCounters(device, None, {}, dict.fromkeys(device.irqs))
-        queues = {} if device.passed_through else _queue_packets(self._host, device)
+        queues = {} if device.passed_through else read_queue_packets(self._host, device)
         if not queues and len(device.rx) == 1 and packets is not None:
             queues = dict.fromkeys(device.rx, packets)
         interrupts = {number: self._irqs.count(number) for number in device.irqs}
         return DeviceCounters(device, packets, queues, interrupts)
 
 
-def _queue_packets(host: Host, device: Device) -> dict[int, int]:
+def read_queue_packets(host: Host, device: Device) -> dict[int, int]:
     return {
         entry["queue-id"]: entry["rx-packets"]
         for entry in host.netlink("qstats", device.ifindex) or []
@@ -95,12 +95,12 @@ def _queue_packets(host: Host, device: Device) -> dict[int, int]:
     }
 
 
-def _packets_by_name(net_dev: str) -> dict[str, int]:
+def packets_by_name(net_dev: str) -> dict[str, int]:
     lines = re.findall(r"^ *([^:\n]+): *[0-9]+ +([0-9]+)", net_dev, re.M)
     return {name: int(packets) for name, packets in lines}
 
 
-def _busy_polled(host: Host) -> int | None:
+def read_busy_polled(host: Host) -> int | None:
     rows = re.findall("^TcpExt:(.*)", host.read("/proc/net/netstat") or "", re.M)
     if len(rows) != 2:
         return None
@@ -112,7 +112,7 @@ def _cpu_times(statistics: str) -> dict[int, CpuTimes]:
     times = {}
     for cpu, columns in re.findall("^cpu([0-9]+) (.*)", statistics, re.M):
         idle, iowait, irq, softirq = map(int, columns.split()[3:7])
-        times[int(cpu)] = CpuTimes((idle + iowait) * _TICK, (irq + softirq) * _TICK)
+        times[int(cpu)] = CpuTimes((idle + iowait) * TICK_NS, (irq + softirq) * TICK_NS)
     return times
 
 

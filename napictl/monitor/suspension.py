@@ -13,7 +13,7 @@ from typing import NamedTuple
 from napictl.host.base import Host
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.model import Device, Napi
-from napictl.monitor.counters import _TICK, _busy_polled, _packets_by_name, _queue_packets
+from napictl.monitor.counters import TICK_NS, packets_by_name, read_busy_polled, read_queue_packets
 
 _TIMER_LIST = "/proc/timer_list"
 _NOW = re.compile(r"now at ([0-9]+)")
@@ -82,7 +82,7 @@ def usage(host: Host, folder: str) -> Usage | None:
     fields = (host.read(f"{folder}/stat") or "").rpartition(") ")[2].split()
     if not fields:
         return None
-    return Usage(int(fields[11]) * _TICK, int(fields[12]) * _TICK, int(fields[36]))
+    return Usage(int(fields[11]) * TICK_NS, int(fields[12]) * TICK_NS, int(fields[36]))
 
 
 def _can_suspend(napi: Napi) -> bool:
@@ -107,7 +107,9 @@ class Sampler:
         threads = dict(self._threads(aging))
         again = self._timers()[1] if aging else {}
         stalled = frozenset(address for address, _ in timers.items() & again.items())
-        return Sample(now, timers, threads, stalled, self._packets(), _busy_polled(self._host) or 0)
+        return Sample(
+            now, timers, threads, stalled, self._packets(), read_busy_polled(self._host) or 0
+        )
 
     def _timers(self) -> tuple[int, dict[str, Timer]]:
         start = time.monotonic_ns()
@@ -145,12 +147,12 @@ class Sampler:
         totals = None
         for device in self._devices:
             napis = {napi.id for napi in device.napis if _can_suspend(napi)}
-            queues = _queue_packets(self._host, device)
+            queues = read_queue_packets(self._host, device)
             if queues and queues.keys() >= device.rx.keys():
                 # Not the NAPIs' own number: some drivers have separate ones for sending.
                 rx = (q.id for q in device.rx.values() if q.napi is None or q.napi in napis)
                 packets |= {Source(device.name, queue, 1): queues[queue] for queue in rx}
             else:
-                totals = totals or _packets_by_name(self._host.read("/proc/net/dev") or "")
+                totals = totals or packets_by_name(self._host.read("/proc/net/dev") or "")
                 packets[Source(device.name, None, len(napis))] = totals.get(device.name, 0)
         return packets

@@ -263,11 +263,11 @@ def test_queues_in_another_namespace_are_not_taken_for_ours(puppet, client):
 
 
 def test_hints_name_the_namespace(client):
-    hint = "'ip netns exec client ethtool -K v1 gro on'"
+    hint = "'napictl set v1 --gro on --netns client'"
     assert hint in findings("v1", "--netns", "client")["device-idle"]["fix"]
     assert hint in napictl("set", "v1", *SUSPEND, "--netns=client", expect=1).err
     assert "'ip netns list'" in napictl("set", "v1", *SUSPEND, "--netns", "absent", expect=1).err
-    sh(hint.strip("'"))
+    napictl(*hint.strip("'").split()[1:])
     refusal = napictl("set", "v1", "--napi", "1", *SUSPEND, "--netns", "client", expect=1)
     assert "'napictl show v1 --netns client'" in refusal.err
 

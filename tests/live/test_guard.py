@@ -1,4 +1,7 @@
 """The daemon takes suspension off stock servers that starve a queue, and says so everywhere."""
+# ruff: noqa: F811
+
+import ctypes
 
 import pytest
 
@@ -11,6 +14,7 @@ from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, napictl
 
 APP = '[[app]]\nunit = "demo"\npreset = "suspend20"\n'
+PR_CAPBSET_DROP, CAP_SYS_PTRACE = 24, 19
 UNGUARDED = "nothing guards against that"
 
 
@@ -52,3 +56,25 @@ def test_it_outranks_a_profile_tries_again_and_can_be_turned_off(write_profile):
             eventually(lambda: not state().problems)
             assert (prefers(server), state().trip_count) == ({"on"}, 2)
             assert 'guard = "off"' in napictl("export").out
+
+
+@pytest.mark.parametrize("device_first", [True, False])
+def test_the_command_that_turns_it_on_says_that_nothing_guards(v0, puppet, device_first):
+    puppet("epoll()")
+    halves = [("set", v0), ("app", "set", "--pid", puppet.pid)][:: 1 if device_first else -1]
+    first, second = (napictl(*half, "--preset", "suspend20").err for half in halves)
+    assert UNGUARDED not in first and f"{UNGUARDED}: the daemon is not running" in second
+    napictl("undo")
+    with running_daemon():
+        assert UNGUARDED not in napictl(*halves[1], "--preset", "suspend20").err
+
+
+def test_a_daemon_without_the_rights_is_no_guard(v0, puppet):
+    def drop_ptrace():
+        assert ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0) == 0
+
+    puppet("epoll()")
+    napictl("set", v0, "--preset", "suspend20")
+    with running_daemon(preexec_fn=drop_ptrace):
+        warnings = napictl("app", "set", "--pid", puppet.pid, "--preset", "suspend20").err
+        assert f"{UNGUARDED}: the daemon may not reach into other processes" in warnings

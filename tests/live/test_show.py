@@ -36,7 +36,7 @@ def test_unlinked_napis_and_their_preset(v0):
 
 
 def test_a_device_without_napis_says_why(v0):
-    assert "ethtool -K v1 gro on" in napictl("show", "v1").out
+    assert "napictl set v1 --gro on" in napictl("show", "v1").out
     sh("ip link set v0 down")
     assert "is down" in napictl("show", v0).out
     assert "no device has a NAPI" in napictl().err

@@ -252,7 +252,7 @@ def test_export_has_the_programs_half(puppets, write_profile):
     napictl("set", "v0", "--preset", "suspend20")
     napictl("app", "set", "--unit", "demo", "--preset", "suspend20")
     write_profile(napictl("export", "v0").out)
-    assert "warning" not in napictl("apply", "--clear-overrides").err
+    assert "no profile covers" not in napictl("apply", "--clear-overrides").err
     fd = second("epoll()")
     assert second(f"get({fd})") == OFF
     list_as_unit("system.slice/demo.service", second.pid)
