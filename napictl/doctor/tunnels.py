@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from napictl.cpuset import CpuSet, format_mask
+from napictl.cpuset import CpuSet, format_list
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import IP_KINDS, TUNNEL_KINDS, VPN_KINDS, Tunnel, hashes_udp_ports
 from napictl.doctor.finding import Finding
@@ -142,8 +142,8 @@ def _one_flow_per_peer(facts: Facts) -> Iterator[Finding]:
             f"each peer is one outer flow, so its traffic lands on one queue of {_names(ports)}. "
             "Only more peers use more queues; RPS can spread the inner flows after decryption"
         )
-        rps_file = shlex.quote(f"/sys/class/net/{facts.name}/queues/rx-0/rps_cpus")
-        fix = f"echo {format_mask(facts.free_cpus)} | tee {rps_file}" if facts.free_cpus else None
+        command = f"napictl set {shlex.quote(facts.name)} --rps-cpus {format_list(facts.free_cpus)}"
+        fix = command if facts.free_cpus else None
         yield Finding("tunnel-one-flow-per-peer", "info", facts.name, message, fix)
 
 

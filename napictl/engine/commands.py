@@ -14,6 +14,7 @@ from napictl.engine.compare import (
     resets,
     still_there,
 )
+from napictl.engine.matching import split_for_tunnel, tunnel_named
 from napictl.errors import Failure
 from napictl.kinds.registry import inputs
 from napictl.model import NEWER_KERNEL, Device, Stack, Subject
@@ -24,10 +25,22 @@ from napictl.state.wanted import State
 
 def set_devices(names: Sequence[str], rule: Rule) -> Request:
     def request(survey: Survey, state: State) -> Proposal:
-        (devices, stacks, _), skipped = usable_devices(survey, names, rule)
-        return overriding([(rule, devices)], state, stacks, skipped)
+        own, rest = split_for_tunnel(rule)
+        jobs: list[Job] = []
+        if own.options and (tunnels := _tunnels(survey, names)):
+            others = [name for name in names if name not in tunnels]
+            jobs = [(own, [*tunnels.values(), *(survey.select(others).devices if others else ())])]
+            if not rest.options:
+                return overriding(jobs, state)
+        beneath = rest if jobs else rule
+        (devices, stacks, _), skipped = usable_devices(survey, names, beneath)
+        return overriding([*jobs, (beneath, devices)], state, stacks, skipped)
 
     return request
+
+
+def _tunnels(survey: Survey, names: Sequence[str]) -> dict[str, Device]:
+    return {name: tunnel for name in names if (tunnel := tunnel_named(survey, name))}
 
 
 def set_app(key: str, rule: Rule) -> Request:
@@ -115,7 +128,8 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
         stacks: Sequence[Stack] = ()
         subjects: Sequence[Subject]
         if names:
-            subjects, stacks, _ = survey.select(names)
+            ports, stacks, _ = survey.select(names)
+            subjects = [*ports, *_tunnels(survey, names).values()]
         else:
             known = dict.fromkeys(item.subject for item in (*originals, *state.overrides))
             subjects = [subject for key in known if (subject := survey.subject(key))]

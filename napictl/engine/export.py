@@ -1,10 +1,11 @@
 """The present state as the sections of a profile."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from napictl.discover.survey import Survey
+from napictl.discover.tunnels import TUNNEL_KINDS
 from napictl.engine.profiles import app_values
 from napictl.kinds.base import Section
 from napictl.kinds.registry import inputs
@@ -30,7 +31,21 @@ def export(survey: Survey, devices: Sequence[Device], state: State) -> Export:
         for source in inputs():
             source.export(section, survey, device)
         sections.append((match, section))
-    return Export(sections, *_apps(survey, state))
+    return Export([*sections, *_tunnels_above(survey, devices)], *_apps(survey, state))
+
+
+def _tunnels_above(survey: Survey, devices: Sequence[Device]) -> Iterator[tuple[Match, Section]]:
+    """Those that have values of their own."""
+    keys = {device.key for device in devices}
+    for link in survey.links.values():
+        if link.kind in TUNNEL_KINDS and link.key not in keys:
+            section, tunnel = Section({}, defaultdict(dict), []), survey.device(link)
+            for source in (source for source in inputs() if source.stays_on_tunnel):
+                source.export(section, survey, tunnel)
+            if section.keys and any(
+                path[-1].key in keys for path in survey.stacks.walk(link).paths
+            ):
+                yield _match(tunnel, link.name), section
 
 
 def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[Match, Device]]:

@@ -2,9 +2,12 @@
 
 from fnmatch import fnmatchcase
 
+from napictl.changes import Rule
 from napictl.discover.links import pci_address
 from napictl.discover.passthrough import PCI_DEVICES
 from napictl.discover.survey import Survey
+from napictl.discover.tunnels import TUNNEL_KINDS
+from napictl.kinds.registry import inputs
 from napictl.model import Device, Link, Stack
 from napictl.profile.model import Match
 
@@ -22,6 +25,19 @@ def matching_devices(survey: Survey, match: Match) -> tuple[list[Device], list[S
         and not survey.stacks.is_virtual_stack(link)
     ]
     return [survey.device(link) for link in links] + _passed_through(survey, match), []
+
+
+def tunnel_named(survey: Survey, name: str | None) -> Device | None:
+    link = survey.link_named(name or "")
+    return survey.device(link) if link and link.kind in TUNNEL_KINDS else None
+
+
+def split_for_tunnel(rule: Rule) -> tuple[Rule, Rule]:
+    """What a tunnel takes itself, and what goes to the NIC beneath it."""
+    staying = {s.name for source in inputs() if source.stays_on_tunnel for s in source.options}
+    own = {name: value for name, value in rule.options.items() if name in staying}
+    rest = {name: value for name, value in rule.options.items() if name not in staying}
+    return rule._replace(options=own), rule._replace(options=rest)
 
 
 def _beneath(survey: Survey, match: Match, top: Link | None) -> tuple[list[Device], list[Stack]]:

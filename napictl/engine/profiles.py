@@ -7,7 +7,7 @@ from napictl.changes import Wanted, grouped
 from napictl.discover.stacks import NoPorts
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
-from napictl.engine.matching import matching_devices
+from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, inputs, kind_of
 from napictl.model import APP_KEYS, Device
@@ -88,7 +88,13 @@ class StatePlanner:
 
 
 def _match_devices(matches: _Matches, survey: Survey, section: DeviceSection) -> None:
-    findings, why = matches.findings, ""
+    findings, why, rules = matches.findings, "", list(section.rules)
+    if tunnel := tunnel_named(survey, section.match.name):
+        halves = [split_for_tunnel(rule) for rule in rules]
+        matches.jobs += [(own, [tunnel]) for own, _ in halves if own.options]
+        rules = [rest for _, rest in halves]
+        if any(own.options for own, _ in halves) and not any(rule.options for rule in rules):
+            return
     try:
         devices, stacks = matching_devices(survey, section.match)
     except NoPorts as error:
@@ -99,7 +105,7 @@ def _match_devices(matches: _Matches, survey: Survey, section: DeviceSection) ->
     if not devices and not section.optional:
         findings.unmatched.append(f"{section.place} ({section.match}) matches no device{why}")
     findings.stacks += [stack for stack in stacks if stack not in findings.stacks]
-    for rule in section.rules:
+    for rule in rules:
         matches.jobs += _jobs_beneath_stack((rule, devices)) if stacks else [(rule, devices)]
 
 

@@ -70,6 +70,7 @@ class Input:
 
     options: tuple[Setting, ...] = ()
     applies_to: type[Device] | type[App] = Device
+    stays_on_tunnel = False  # a tunnel takes them itself, rather than the NIC beneath it
     group = "values"  # the daemon repairs all of a subject's group, or none of it
 
     def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:

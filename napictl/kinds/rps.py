@@ -47,6 +47,7 @@ class Rps(Kind):
     settings = options = (RPS_CPUS, RPS_FLOW_COUNT)
     group = "rps"
     kept_after_undo = False
+    stays_on_tunnel = True  # there it spreads the inner flows, which the NIC can't see
     listed_under = "queues"
 
     def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:

@@ -218,6 +218,32 @@ def test_the_daemon_follows_a_peer_to_another_nic(write_profile):
     assert set(timings("nic1")) == {BASE}
 
 
+def rps(*names):
+    files = (Path(f"/sys/class/net/{name}/queues/rx-0/rps_cpus") for name in names)
+    return [int(file.read_text().replace(",", ""), 16) for file in files]
+
+
+def test_rps_stays_on_the_tunnel(write_profile):
+    add_vxlan("remote 10.2.0.9")
+    napictl("set", "vx0", "nic1", "--rps-cpus", "0", "--preset", "suspend20")
+    assert rps("vx0", "nic1", "nic2") == [1, 1, 0] and set(timings("nic2")) == {SUSPEND20}
+    write_profile(napictl("export", "vx0").out)
+    napictl("reset", "vx0")
+    assert rps("vx0") == [0] and set(timings("nic2")) == {BASE}
+    napictl("apply")
+    assert rps("vx0", "nic2") == [1, 0] and set(timings("nic2")) == {SUSPEND20}
+    napictl("undo")
+    assert rps("vx0") == [0]
+
+
+def test_rps_needs_no_peer(write_profile):
+    add_vxlan()
+    napictl("set", "vx0", "--rps-cpus", "0")
+    assert rps("vx0") == [1]
+    write_profile('[[device]]\nmatch = { name = "vx0" }\nrps-cpus = "none"\n')
+    assert not napictl("apply", "--clear-overrides").err and rps("vx0") == [0]
+
+
 def test_a_glob_does_not_reach_through_a_tunnel(write_profile):
     write_profile('[[device]]\nmatch = { name = "vx*" }\npreset = "suspend20"\n')
     add_vxlan("remote 10.1.0.9")

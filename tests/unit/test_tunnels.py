@@ -63,7 +63,7 @@ CASES = {
     "no udp, one queue": (tunnel_host("gre", queues=1), {}),
     "few peers": (
         tunnel_host("ovpn", peers=3),
-        {"one-flow-per-peer": "echo 0000003f | tee /sys/class/net/tun0/queues/rx-0/rps_cpus"},
+        {"one-flow-per-peer": "napictl set tun0 --rps-cpus 0-5"},
     ),
     "a peer for each queue": (tunnel_host("ovpn", peers=4), {}),
     "wireguard": (tunnel_host("wireguard", peers=4), {"no-busy-poll": None}),
