@@ -13,6 +13,7 @@ from napictl.host.base import Host
 from napictl.kinds import rss_table
 from napictl.kinds.base import DeviceKind, Section, View
 from napictl.kinds.channels import CHANNELS
+from napictl.kinds.driver import entry_of
 from napictl.kinds.rss_table import DEFAULT, Table, spread
 from napictl.model import Device, Subject
 from napictl.plan import Obstacle, Plan
@@ -62,6 +63,11 @@ def require_rss(host: Host, ifindex: int | None) -> Rss:
     if rss := read_rss(host, ifindex):
         return rss
     raise OSError(errno.ENODEV, "its RSS table cannot be read")
+
+
+def is_virtio(host: Host, ifindex: int) -> bool:
+    name = entry_of(host, "link", ifindex).get("name")
+    return (host.readlink(f"/sys/class/net/{name}/device/driver") or "").endswith("/virtio_net")
 
 
 def dedicated_queues(host: Host, ifindex: int | None) -> set[int]:
@@ -174,7 +180,7 @@ class RssQueues(DeviceKind):
     @contextmanager
     def around_reset(self, view: View, change: Change, coming: Sequence[Change]) -> Iterator[None]:
         """The kernel takes away no queue that a table which was set still uses."""
-        host, device = view.host, view.subject(change.subject)
+        host = view.host
         if change.setting != CHANNELS.name or not (rss := read_rss(host, change.address.ifindex)):
             yield
             return
@@ -194,8 +200,7 @@ class RssQueues(DeviceKind):
             return
         # igb and i40e don't spread it again, and no driver does once it was set. virtio_net then
         # keeps the table, but QEMU stops using it.
-        is_virtio = isinstance(device, Device) and device.driver == "virtio_net"
-        if follows or is_virtio or after.text == DEFAULT:
+        if follows or after.text == DEFAULT or is_virtio(host, after.ifindex):
             try:
                 after.write(host, after.shared(after.queues, dedicated) if follows else after.table)
             except OSError as error:

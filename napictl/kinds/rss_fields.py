@@ -8,6 +8,7 @@ from napictl.changes import Address, Change
 from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.kinds.base import DeviceKind, Section, View
+from napictl.kinds.rss import is_virtio, read_rss
 from napictl.model import Device
 from napictl.settings import Setting, Value
 
@@ -51,6 +52,9 @@ class RssUdpPorts(DeviceKind):
             new = old & ~sum(_BITS.values()) | sum(_BITS[letter] for letter in letters)
             if new != old:
                 host.netlink_set("flow-hash", {"ifindex": address.ifindex, flow: new})
+        # Without rxhash, its default, virtio_net hands over the fields only along with a table.
+        if (rss := read_rss(host, address.ifindex)) and is_virtio(host, rss.ifindex):
+            rss.write(host, rss.table)
 
     def explain(self, error: OSError, change: Change, settings: str) -> Failure:
         if error.errno == errno.EOPNOTSUPP:

@@ -33,6 +33,8 @@ simulated = pytest.mark.kernels("series")
 @pytest.fixture(autouse=True)
 def fresh_journal():
     yield
+    while not napictl("undo", expect=None).code:  # what a failed test left
+        pass
     shutil.rmtree("/run/napictl", ignore_errors=True)
 
 
