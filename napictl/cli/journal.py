@@ -51,7 +51,8 @@ def confirm_command(dry_run: bool, as_json: bool) -> None:
         deadline = confirmable(Journal()) if dry_run else confirm(host, Journal())
     extra = {"dry_run": dry_run, "transaction": deadline.transaction}
     verb = "Would confirm" if dry_run else "Confirmed"
-    print_changes([], as_json, extra, if_none=f"{verb} transaction {deadline.transaction}.")
+    joined = " and all since" * any(n > deadline.transaction for n in Journal().numbers())
+    print_changes([], as_json, extra, if_none=f"{verb} transaction {deadline.transaction}{joined}.")
 
 
 @click.command("expire", hidden=True)

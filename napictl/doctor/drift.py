@@ -7,7 +7,7 @@ from napictl.changes import grouped
 from napictl.discover.drivers import keeps_settings, rewrites_affinity
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import selector
+from napictl.doctor.fixes import chain, plain_deferral, selector
 from napictl.kinds.irq import IRQBALANCE_FIX
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.kinds.registry import kind_of
@@ -55,8 +55,18 @@ def drift(facts: Facts) -> Iterator[Finding]:
 def guard(facts: Facts) -> Iterator[Finding]:
     for relief, _, message in facts.daemon.trips if facts.daemon else ():
         app = selector(App(relief.subject, relief.name))
-        fix = f"napictl app set {app} --preset defer20"
+        steps = [plain_deferral([device], ()) for device in _suspended_for(facts, relief.subject)]
+        fix = chain([*steps, f"napictl app set {app} --preset defer20"])
         yield Finding("guard-tripped", "warning", None, message, fix)
+
+
+def _suspended_for(facts: Facts, key: str) -> Iterator[Device]:
+    """The devices whose suspend timeout serves this app and no other."""
+    for device in facts.devices:
+        ids = {napi.id for napi in device.napis if suspend_timeout(napi)}
+        fed = [arrival for arrival in facts.arrivals if arrival.napis.keys() & ids]
+        if {a.app.key for a in fed if a.prefers or a.app.key == key} == {key}:
+            yield device
 
 
 def competitors(facts: Facts) -> Iterator[Finding]:

@@ -137,13 +137,15 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
         # The last one wins, and where several slots name one place, the first is the original.
         newest_first = (item for item in reversed(originals) if item.subject in keys)
         wanted = condensed(sorted(newest_first, key=lambda item: item.slot != EVERY_SLOT))
+        with_values = {item.subject for item in wanted}
 
         def planner(survey: Survey) -> Plan:
             plan = Plan({s.key: still_there(survey, s) for s in subjects}, stacks=list(stacks))
             plan.overrides = wanted
             compare(plan, survey)
             plan.wanted, plan.overrides = wanted, []
-            for subject in (plan.subjects[key] for key in dict.fromkeys(w.subject for w in wanted)):
+            # As they were at first: the reset itself may take a device's NAPIs away.
+            for subject in (s for s in subjects if s.key in with_values):
                 if isinstance(subject, Device) and subject.why_idle and survey.kernel.per_napi:
                     plan.warn(
                         f"{subject.name} {subject.why_idle.reason}; "

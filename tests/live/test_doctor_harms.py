@@ -85,6 +85,8 @@ def test_it_does_not_ask_for_the_half_that_the_guard_took_off():
         server.suspend()
         eventually(lambda: not any(e["prefer_busy_poll"] == "on" for e in epolls(server)))
         assert "suspend-without-app" not in with_finding("guard-tripped")
+        run_fix(findings("--pid", *server.pids)["guard-tripped"])
+        eventually(lambda: not faults("--pid", *server.pids))
 
 
 def epolls(server):

@@ -50,7 +50,7 @@ def test_a_read_follows_its_device_through_a_rename(swapped_midway):
 def test_one_command_creates_napis_and_sets_them(v0, way_back):
     napictl("set", "v1", "--gro", "on", "--preset", "suspend20")
     assert timings("v1") == [SUSPEND20] * 4
-    napictl(way_back)
+    assert "warning" not in napictl(way_back).err
     assert timings("v1") == []
     sh("ethtool -K v1 gro on")  # veth remembers the suspend timeout
     assert timings("v1") == [(0, 0, 0)] * 4

@@ -282,7 +282,7 @@ def test_a_second_write_joins_a_pending_revert(ending):
     if ending == "deadline":
         deadline_passes()
     else:
-        napictl(ending)
+        assert ("1 and all since." in napictl(ending).out) == (ending == "confirm")
     v0, w0 = {"confirm": (DEFER20, DEFER20), "deadline": (BASE, BASE), "undo": (DEFER50, BASE)}[
         ending
     ]
