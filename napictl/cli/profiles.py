@@ -33,7 +33,12 @@ def diff_command(
             plan = plan_drift(survey, state, profile, ())
     plan.unless_blocked()
     print_plan(
-        plan, plan.changes, as_json, {}, "No value differs." if plan.unmatched else "No drift."
+        plan,
+        plan.changes,
+        as_json,
+        {},
+        netns,
+        "No value differs." if plan.unmatched else "No drift.",
     )
     return EXIT_FINDINGS if plan.changes or plan.unmatched else 0
 

@@ -27,6 +27,7 @@ def command(
     from napictl.render import output
     from napictl.render.devices import View, show_lines
     from napictl.render.documents import device_document, stack_document
+    from napictl.render.hints import in_namespace
 
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
@@ -43,8 +44,8 @@ def command(
             }
         )
     elif devices:
-        output.print_lines(
-            show_lines(devices, stacks, View(unfold, wide, not output.is_terminal()))
-        )
+        lines = show_lines(devices, stacks, View(unfold, wide, not output.is_terminal()))
+        output.print_lines(line._replace(text=in_namespace(line.text, netns)) for line in lines)
     else:
-        output.say("note", "no device has a NAPI; 'napictl show IFACE' says why one has none")
+        note = "no device has a NAPI; 'napictl show IFACE' says why one has none"
+        output.say("note", in_namespace(note, netns))

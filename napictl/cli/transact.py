@@ -50,14 +50,13 @@ def _report(outcome: Outcome, dry_run: bool, as_json: bool, netns: str | None) -
         for finding in harms_of(outcome.survey.host, outcome.changes, dry_run):
             fix = in_namespace(finding.fix or "", netns)
             plan.warn(f"{finding.id}: {finding.message}. Fix: {fix}")
-    plan.notices = [n._replace(message=in_namespace(n.message, netns)) for n in plan.notices]
     deadline = outcome.deadline
     extra = {
         "dry_run": dry_run,
         "transaction": outcome.transaction,
         "pending_revert": deadline_document(deadline),
     }
-    print_plan(plan, outcome.changes, as_json, extra)
+    print_plan(plan, outcome.changes, as_json, extra, netns)
     if dry_run:
         say("note", "dry run: nothing was changed")
     if deadline:

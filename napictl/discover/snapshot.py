@@ -14,6 +14,7 @@ _HOST_FILES = (
     "/proc/sys/kernel/osrelease",
     "/proc/sys/net/core/busy_poll",
     "/proc/sys/net/core/busy_read",
+    "/proc/sys/net/core/rps_sock_flow_entries",
     "/sys/devices/system/cpu/present",
     "/sys/devices/system/cpu/nohz_full",
     "/sys/devices/system/node/online",

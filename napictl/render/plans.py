@@ -8,24 +8,31 @@ from napictl.plan import Plan
 from napictl.render.changes import change_lines, outranking_notes
 from napictl.render.devices import stack_lines
 from napictl.render.documents import Document, change_document, override_document, stack_document
+from napictl.render.hints import in_namespace
 from napictl.render.output import Line, print_json, print_lines, say
 
 _NO_CHANGE = "Nothing to change."
 
 
 def print_plan(
-    plan: Plan, changes: Sequence[Change], as_json: bool, extra: Document, if_none: str = _NO_CHANGE
+    plan: Plan,
+    changes: Sequence[Change],
+    as_json: bool,
+    extra: Document,
+    netns: str | None,
+    if_none: str = _NO_CHANGE,
 ) -> None:
     pending = list(dict.fromkeys(o.error.message for o in plan.obstacles if o.pending))
-    for level, message in plan.notices:
+    notices = [(level, in_namespace(message, netns)) for level, message in plan.notices]
+    for level, message in notices:
         say(level, message)
     for message in plan.unmatched:
         say("warning", message)
     for message in [*(f"pending: {text}" for text in pending), *outranking_notes(plan.overrides)]:
-        say("note", message)
+        say("note", in_namespace(message, netns))
     details = {
         "stacks": [stack_document(stack) for stack in plan.stacks],
-        "warnings": [message for level, message in plan.notices if level == "warning"],
+        "warnings": [message for level, message in notices if level == "warning"],
         "unmatched": plan.unmatched,
         "pending": pending,
         "overrides": [override_document(item) for item in plan.overrides],

@@ -8,6 +8,7 @@ from napictl.cpuset import CpuSet
 from napictl.model import Values
 from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
 from napictl.presets import matching_presets
+from napictl.render.hints import in_namespace
 from napictl.render.output import Line, printable
 from napictl.render.table import UNKNOWN, padded, runs, short_list
 from napictl.top.watch import Report
@@ -165,6 +166,9 @@ def remarks(report: Report) -> Iterator[str]:
         yield f"{printable(name)} is gone; waiting for it to return."
     for device, *_ in report.activity.devices:
         if idle := device.why_idle:
-            yield printable(f"{device.name} {idle.reason}; {idle.hint}.")
+            yield printable(
+                f"{device.name} {idle.reason}; {in_namespace(idle.hint, report.netns)}."
+            )
     if not report.missing and not report.activity.devices:
-        yield "No device has a NAPI; 'napictl show IFACE' says why one has none."
+        remark = "No device has a NAPI; 'napictl show IFACE' says why one has none."
+        yield in_namespace(remark, report.netns)

@@ -265,9 +265,12 @@ def test_queues_in_another_namespace_are_not_taken_for_ours(puppet, client):
 def test_hints_name_the_namespace(client):
     hint = "'napictl set v1 --gro on --netns client'"
     assert hint in findings("v1", "--netns", "client")["device-idle"]["fix"]
+    for verb in (["show"], ["top", "--count", "1", "--interval", "100ms"]):
+        assert hint in napictl(*verb, "v1", "--netns", "client").out
     assert hint in napictl("set", "v1", *SUSPEND, "--netns=client", expect=1).err
     assert "'ip netns list'" in napictl("set", "v1", *SUSPEND, "--netns", "absent", expect=1).err
     napictl(*hint.strip("'").split()[1:])
+    assert "--clear-overrides --netns client'" in napictl("diff", "--netns", "client").err
     refusal = napictl("set", "v1", "--napi", "1", *SUSPEND, "--netns", "client", expect=1)
     assert "'napictl show v1 --netns client'" in refusal.err
 
