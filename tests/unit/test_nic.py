@@ -5,7 +5,8 @@ import time
 import pytest
 
 from napictl.changes import Address, Change
-from napictl.kinds.registry import kind_of
+from napictl.kinds.registry import kind_of, options
+from napictl.model import Device
 from napictl.profile.load import DEVICE_KEYS
 from napictl.state.journal import Journal
 from tests.support.daemons import section
@@ -32,6 +33,10 @@ EVERYTHING = {
     "rps-cpus": '"2-3"',
     "rps-flow-count": 64,
     "thread-priority": '"rr:5"',
+    "rss-queues": '"0-1"',
+    "rss-udp-ports": "true",
+    "[[device.queue]]\nids": 2,
+    "ports": '"tcp/6379"',
 }
 
 
@@ -52,7 +57,8 @@ def test_a_failure_at_each_write_of_every_setting(host, write_profile, monkeypat
             log = count_writes(patch)
             napictl("apply", "--clear-overrides")
         napictl("undo")
-    assert {key for _, values in log for key in values} >= EVERYTHING.keys() - {"preset", "cpus"}
+    written = {key for _, values in log for key in values}
+    assert written >= {setting.name for setting in options(Device, front_ends=False)}
     for step in range(len(log)):
         with monkeypatch.context() as patch:
             before_each_write(patch, lambda n, step=step: n == step and fail())

@@ -22,6 +22,7 @@ from tests.support.programs import busy_polled_share, started
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, napictl
 from tests.vm import flows, knobs
+from tests.vm.ethtool import has
 from tests.vm.irqs import affinity, vectors
 
 GUEST = {"kernels": ["series"], "systemd": True, "alone": True}
@@ -39,6 +40,10 @@ threaded = "on"
 channels = 3
 cpus = "3,1,2"
 other-cpus = "0,3"
+rx-ring = 128
+rps-cpus = "1"
+rps-flow-count = 64
+thread-priority = 5
 rss-queues = "1"
 rss-udp-ports = "off"
 
@@ -54,7 +59,16 @@ ports = "tcp/6379"
 match = {{ driver = "vmxnet3" }}
 preset = "defer50"
 cpus = "2"
+tx-ring = 1024
+lro = "off"
+
+[[device]]
+match = {{ driver = "e1000e" }}
+rx-usecs = 100
+gro = "off"
 """
+RENAMED_HAS = {"rx-ring": "128", "rps-cpus": "1", "rps-flow-count": "64", "thread-priority": "5"}
+LATE_HAS = {"tx-ring": "1024", "lro": "off"}
 
 # Emulation is slow, so both timeouts are ten times the usual.
 MEMCACHED = """
@@ -170,7 +184,9 @@ def test_the_daemon_serves_a_renamed_nic_and_a_late_one():
     eventually(lambda: "is down" in unit("napictl", "StatusText"))
     LATE.configure()
     restored("late link", lambda: late_nic() == ({DEFER50}, {"2"}))
-    eventually(lambda: unit("napictl", "StatusText") == "keeps 2 devices")
+    eventually(lambda: unit("napictl", "StatusText") == "keeps 3 devices")
+    assert has(RENAMED.name, RENAMED_HAS) and has(LATE.name, LATE_HAS)
+    assert has(SPARE.name, {"rx-usecs": "100", "gro": "off"})
     assert (unit("napictl", "NRestarts"), unit("napictl", "DropInPaths")) == ("0", "")
     assert journal(f"NAPICTL_EVENT=repair NAPICTL_TARGET={LATE.name}")
 
@@ -207,6 +223,7 @@ def test_the_values_come_back():
     for action in ("unbind", "bind"):
         Path("/sys/bus/virtio/drivers/virtio_net", action).write_text(device.name)
     restored("rebind", lambda: renamed_nic() == AS_IN_THE_PROFILE)
+    eventually(lambda: has(RENAMED.name, RENAMED_HAS))
 
 
 @after_a_boot_with_the_daemon
@@ -265,6 +282,7 @@ def test_the_oneshots_serve_a_renamed_nic_and_a_late_one():
     LATE.configure()
     eventually(lambda: unit(f"napictl@{LATE.name}", "ActiveState") == "active")
     assert late_nic() == ({DEFER50}, {"2"})
+    assert has(RENAMED.name, RENAMED_HAS) and has(LATE.name, LATE_HAS)
 
 
 @after_a_boot_with_the_oneshots
