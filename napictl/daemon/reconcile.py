@@ -92,7 +92,7 @@ class Reconciler:
                 self._reset(current, survey, plan, due)
                 (survey, planner), plans = look(), {}
                 plan = planner(survey, group)
-            report.note_plan(plan, reporting_changes=False)
+            report.note_plan(plan)
             for change in _resets(plan, True).changes:
                 report.complain(group, _left_to_apply(change), change.name)
             self._keep_group(current, survey, _resets(plan, False), group)

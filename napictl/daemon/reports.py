@@ -50,7 +50,7 @@ class Report:
         if entry not in self.problems:
             self.problems.append(entry)
 
-    def note_plan(self, plan: Plan, reporting_changes: bool) -> None:
+    def note_plan(self, plan: Plan) -> None:
         self.subjects |= plan.subjects
         for message in plan.unmatched:
             hint = "if it isn't just late, fix the match or set optional = true"
@@ -63,12 +63,6 @@ class Report:
                 self.complain(
                     "refused", error, subject.name if subject else key.removeprefix("unit:")
                 )
-        for change in plan.changes if reporting_changes else ():
-            error = Failure(
-                f"{change.name} has {change.old} {change.setting}, not {change.new}",
-                "changing that resets the NIC, so run 'napictl apply' when it suits",
-            )
-            self.complain(change.setting, error, change.name)
 
     def summary(self) -> str:
         apps = sum(isinstance(subject, App) for subject in self.subjects.values())

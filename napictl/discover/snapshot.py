@@ -20,6 +20,7 @@ _HOST_FILES = (
     "/sys/devices/system/node/online",
 )
 _LINK_FILES = ("ifindex", "operstate", "flags", "type", "mtu")
+_STATISTICS = ("rx_packets", "rx_missed_errors", "rx_over_errors", "rx_fifo_errors")
 _PCI_FILES = ("vendor", "device", "class", "local_cpulist")
 _IRQ_FILES = ("smp_affinity", "affinity_hint", "node")
 
@@ -34,6 +35,7 @@ def record(host: Host, macs: bool) -> Entry:
         survey.stacks.walk(link)
         if link.bus_path:
             recorder.netlink("flow-hash", link.ifindex)
+            _read_all(recorder, link.path and f"{link.path}/statistics", _STATISTICS)
         _read_all(recorder, link.path, _LINK_FILES)
         _read_all(recorder, link.pci_path, _PCI_FILES)
         _read_device(survey, survey.device(link))

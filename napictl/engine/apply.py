@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from napictl.changes import grouped, topic
 from napictl.discover.survey import Survey
-from napictl.engine.compare import Proposal, Request, advised
+from napictl.engine.compare import Proposal, Request, advised, stays_idle
 from napictl.engine.matching import matching_devices
 from napictl.engine.profiles import StatePlanner
 from napictl.errors import Failure
@@ -89,7 +89,8 @@ def _missing(survey: Survey, profile: Profile, names: Sequence[str]) -> tuple[li
         except Failure as error:
             lacking.append(error.message)
             continue
-        reasons = [f"{d.name} {d.why_idle.reason}" for d in devices if d.why_idle]
+        rules = section.rules if section else ()
+        reasons = [f"{d.name} {why.reason}" for d in devices if (why := stays_idle(d, rules))]
         idle += reasons
         if section and not devices:
             lacking.append(f"{section.place} ({section.match}) matches no device")

@@ -12,6 +12,7 @@ from napictl.engine.compare import (
     advised,
     compare,
     resets,
+    stays_idle,
     still_there,
 )
 from napictl.engine.matching import split_for_tunnel, tunnel_named
@@ -101,7 +102,7 @@ def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Se
 
 
 def _unfit(device: Device, rule: Rule) -> str | None:
-    if idle := device.why_idle:
+    if idle := stays_idle(device, [rule]):
         return idle.reason
     return next(filter(None, (source.unfit(rule, device) for source in inputs())), None)
 

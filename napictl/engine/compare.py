@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from napictl.changes import EVERY_SLOT, Change, Place, Wanted, grouped, winners
+from napictl.changes import EVERY_SLOT, Change, Place, Rule, Wanted, grouped, winners
 from napictl.discover.survey import Survey
 from napictl.engine.rounding import Roundings
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, inputs, kind_of, setting_of, unclaimed
-from napictl.model import Device, Subject
+from napictl.model import Device, Idle, Subject
 from napictl.plan import Job, Notice, Plan
 from napictl.state.wanted import State
 
@@ -92,6 +92,14 @@ def reset_warnings(subject: Subject, changes: Sequence[Change]) -> list[Notice]:
         )
         for settings in grouped(resetting, kind_of).values()
     ]
+
+
+def stays_idle(device: Device, rules: Iterable[Rule]) -> Idle | None:
+    """Why it has no NAPIs, unless the rules create them, as GRO does on a veth."""
+    turned_on = {name for rule in rules for name, value in rule.options.items() if value == "on"}
+    settings = ((k, s.name) for k in KINDS for s in k.settings if s.name in turned_on)
+    wakes = device.up and any(kind.disturbs(device, name) == "napis" for kind, name in settings)
+    return None if wakes else device.why_idle
 
 
 def _expect_napis(plan: Plan, subject: Subject, changes: Sequence[Change]) -> None:

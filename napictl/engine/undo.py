@@ -7,8 +7,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from napictl import signals
-from napictl.changes import Change, Incomplete, old_values, topic
+from napictl.changes import Change, Incomplete, grouped, old_values, topic
 from napictl.discover.survey import Survey
+from napictl.engine.compare import reset_warnings
 from napictl.engine.execute import restore
 from napictl.engine.restore import plan_restoration
 from napictl.errors import Failure
@@ -43,8 +44,12 @@ def undo(
 def rehearse_undo(host: Host, journal: Journal) -> Undone:
     transaction = _newest(journal)
     with host.entering(transaction.namespace) as there:
-        way = plan_restoration(Survey(there), transaction.records)
-        return Undone(transaction, way.changes, _gone_notices(there, way.gone))
+        way = plan_restoration(survey := Survey(there), transaction.records)
+        notices = _gone_notices(there, way.gone)
+        for key, changes in grouped(way.changes, lambda change: change.subject).items():
+            if subject := survey.subject(key):
+                notices += reset_warnings(subject, changes)
+        return Undone(transaction, way.changes, notices)
 
 
 def discard_damaged(journal: Journal, dry_run: bool) -> list[str]:

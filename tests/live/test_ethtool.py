@@ -8,7 +8,7 @@ import pytest
 
 from napictl.host import ethtool
 from napictl.host.live import LiveHost
-from tests.support.namespaces import sh
+from tests.support.namespaces import add_veth, sh
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import napictl
 
@@ -54,6 +54,24 @@ def test_one_command_creates_napis_and_sets_them(v0, way_back):
     assert timings("v1") == []
     sh("ethtool -K v1 gro on")  # veth remembers the suspend timeout
     assert timings("v1") == [(0, 0, 0)] * 4
+
+
+def test_what_gro_wakes_is_neither_waited_for_nor_left_out(v0, write_profile):
+    write_profile('[[device]]\nmatch = { name = "v1" }\ngro = "on"\npreset = "suspend20"\n')
+    napictl("apply", "--wait", "1s")
+    assert timings("v1") == [SUSPEND20] * 4
+    napictl("undo")
+    add_veth("w0", "w1")
+    sh("ip link add br0 up type bridge")
+    for port in ("w0", "v1"):
+        sh(f"ip link set {port} master br0")
+    napictl("set", "br0", "--gro", "on", "--preset", "suspend20")
+    assert timings("v1") == timings("w0") == [SUSPEND20] * 4
+
+
+def test_a_rehearsed_undo_warns_of_its_reset(v0):
+    napictl("set", v0, "--channels", "2")
+    assert "changing channels resets the NIC" in napictl("undo", "--dry-run").err
 
 
 def test_undoing_gro_off_brings_the_values_back(v0):

@@ -237,16 +237,17 @@ def test_a_key_like_no_other_gets_no_suggestion(host, write_profile):
         (50_000, 4096, "info", "napictl set eth0 --channels 3"),
     ],
 )
-def test_doctor_finds_ring_overruns(host, dropped, ring, severity, fix):
-    def overruns():
-        listed = napictl("doctor", "--json", expect=None).json["findings"]
+def test_doctor_finds_ring_overruns(host, tmp_path, dropped, ring, severity, fix):
+    def overruns(*source):
+        listed = napictl("doctor", "--json", *source, expect=None).json["findings"]
         return [(f["severity"], f["fix"]) for f in listed if f["id"] == "ring-overruns"]
 
     assert overruns() == []
     ethtool(host, "eth0", "rings")["rx"] = ring
     for name, count in (("rx_packets", 10**6), ("rx_missed_errors", dropped)):
         host._files[f"{host.nics['eth0'].path}/statistics/{name}"] = str(count)
-    assert overruns() == [(severity, fix)]
+    (tmp_path / "host.json").write_text(napictl("snapshot").out)
+    assert overruns() == overruns("--from", tmp_path / "host.json") == [(severity, fix)]
 
 
 def test_the_daemon_does_not_take_its_own_failing_writes_for_a_restart(
