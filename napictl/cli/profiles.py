@@ -84,7 +84,9 @@ def apply_command(
     if wait is not None and rest["snapshot"] is None:
         with open_host(rest["netns"], warn=False) as host:
             wait_for_devices(host, profile, device, wait)
-    transact(apply(profile, device, bool(files), clear_overrides, bool(staged)), **rest)
+    request = apply(profile, device, bool(files), clear_overrides, bool(staged))
+    # A rollout confirms its own trial unattended, and must not confirm anybody else's with it.
+    transact(request, shares_deadline=staged is None, **rest)
 
 
 @click.command("export", epilog="Example: napictl export eth0 > /etc/napictl.d/50-eth0.toml")

@@ -26,6 +26,7 @@ def transact(
     snapshot: str | None,
     as_json: bool,
     revert_after: int | None = None,
+    shares_deadline: bool = True,
 ) -> None:
     if snapshot is not None and not dry_run:
         raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
@@ -36,7 +37,8 @@ def transact(
         command = shlex.join(["napictl", *click.get_current_context().obj.arguments])
         # Up to the last line of the report, as exit code 1 would claim that nothing changed.
         with signals.deferred() as arrived:
-            outcome = commit(host, Journal(), request, Terms(command, revert_after), arrived)
+            terms = Terms(command, revert_after, shares_deadline)
+            outcome = commit(host, Journal(), request, terms, arrived)
             if revert_after and not outcome.deadline:
                 outcome.plan.note("there is nothing to revert, and so nothing to confirm")
             _report(outcome, dry_run, as_json, netns)

@@ -58,7 +58,9 @@ def apply(
         def after(plan: Plan) -> State:
             return state.overriding(plan.wanted if as_overrides or staged else (), hold=staged)
 
-        return Proposal(planner, after)
+        lifted = set(before.overrides) - set(state.overrides)
+        is_trial = not staged and all(item.hold and item.origin != "hold" for item in lifted)
+        return Proposal(planner, after, trial=frozenset(lifted if is_trial else ()))
 
     return request
 

@@ -115,28 +115,38 @@ class _Commit:
     def run(self, arrived: signals.Deferred) -> Outcome:
         execution, plan, transaction = self._execution, self.plan, self._transaction
         transaction.fixes = self._fixes()
-        if (
-            plan.changes
-            or transaction.fixes
-            or not self._after().wants_the_same(transaction.before)
-        ):
-            try:
-                execution.run(self._record, arrived.check)
-                if self._stored != self._after():
-                    self._record()
-                self._journal.finish(transaction.id)
-            except Exception as error:
-                self._roll_back(error)
-                raise
-        else:
+        is_idle = not (plan.changes or transaction.fixes)
+        if is_idle and self._completes_trial():
+            after = replace(self._after(), transaction=transaction.before.transaction)
+            self._journal.save_state(after)
+            publish_difference(self._journal, execution.survey, transaction, after)
+            return Outcome(plan, [], execution.survey)
+        if is_idle and self._after().wants_the_same(transaction.before):
             self._journal.touch()  # so that the daemon tries again what it had given up
             return Outcome(plan, [], execution.survey, deadline=self._shown_deadline())
+        try:
+            execution.run(self._record, arrived.check)
+            if self._stored != self._after():
+                self._record()
+            self._journal.finish(transaction.id)
+        except Exception as error:
+            self._roll_back(error)
+            raise
         plan.notices += [n for n in execution.plan.notices if n not in plan.notices]
         plan.obstacles = execution.plan.obstacles
         for kind, changes in grouped(execution.written, lambda c: kind_of(c.setting)).items():
             kind.confirm(plan, execution.survey.host, changes)
         number = self._end_needless_deadline()
         return Outcome(plan, execution.written, execution.survey, number, self._shown_deadline())
+
+    def _completes_trial(self) -> bool:
+        """Then it is part of the newest transaction, so that one `undo` takes a rollout back."""
+        if not self._proposal.trial or self._terms.revert_after_ns:
+            return False
+        newest = self._journal.transactions(self._transaction.id - 1)
+        return any(
+            t.finished and self._proposal.trial.isdisjoint(t.before.overrides) for t in newest
+        )
 
     def _shown_deadline(self) -> Deadline | None:
         return self._deadline if self._terms.revert_after_ns else None

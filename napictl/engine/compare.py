@@ -21,6 +21,7 @@ class Proposal(NamedTuple):
     planner: Planner
     state: Callable[[Plan], State]  # what is wanted once the plan is carried out
     resets: tuple[str, ...] = ()  # the subjects of a `reset`
+    trial: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
 
 
 # A command. It resolves names once, under the lock.

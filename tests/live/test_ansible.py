@@ -63,6 +63,8 @@ def test_a_rollout_respects_what_a_host_has_and_a_second_run_changes_nothing(fle
     with busy.network():  # veth forgets its values, and the daemon must bring the new ones
         flap("eth0")
     eventually(lambda: busy.timings() == {(7, 20_000, 30_000_000)})
+    busy.napictl("undo")
+    assert busy.timings() == {(7, 50_000, 30_000_000)}
 
 
 def test_check_mode_reports_and_changes_nothing(fleet):
