@@ -85,19 +85,20 @@ class Reconciler:
         groups = grouped(sorted(KINDS, key=lambda k: k.stage), lambda k: k.group)
         plans = {group: planner(survey, group) for group in groups}
         new = self._new_devices(survey, plans.values())
+        looked = self.repairs
         # Each group stands or falls alone: a CPU that is offline must not cost a NIC its timeouts.
         for group in groups:
-            repairs, plan = self.repairs, plans.get(group) or planner(survey, group)
+            if self.repairs != looked and planner.concerns(group):
+                (survey, planner), plans, looked = look(), {}, self.repairs
+            plan = plans.get(group) or planner(survey, group)
             if due := new & {change.subject for change in _resets(plan, True).changes}:
                 self._reset(current, survey, plan, due)
-                (survey, planner), plans = look(), {}
+                (survey, planner), plans, looked = look(), {}, self.repairs
                 plan = planner(survey, group)
             report.note_plan(plan)
             for change in _resets(plan, True).changes:
                 report.complain(group, _left_to_apply(change), change.name)
             self._keep_group(current, survey, _resets(plan, False), group)
-            if self.repairs != repairs:
-                (survey, planner), plans = look(), {}
         self.retries.keep_only(current.failed)
         self._echoes = {k: t for k, t in self._echoes.items() if t > current.began - SETTLING_S}
         self._last, self._state_changed = current, False

@@ -61,6 +61,14 @@ class StatePlanner:
     def _serving(self, keys: set[str], in_force: Mapping[str, Profile]) -> Callable[[str], bool]:
         return lambda key: self._in_scope(key) and (key if key in in_force else ALL_DEVICES) in keys
 
+    def concerns(self, group: str) -> bool:
+        """Whether a rule or an override names a setting of this group, whatever the host has."""
+        options = {s.name for source in inputs() if source.group == group for s in source.options}
+        rules = (rule for matches in self._matches for rule, _ in matches.jobs)
+        return any(options & rule.options.keys() for rule in rules) or any(
+            kind_of(item.setting).group == group for item in self._overrides
+        )
+
     def __call__(self, survey: Survey, group: str | None = None) -> Plan:
         return compare(self.wanted(survey, group), survey)
 

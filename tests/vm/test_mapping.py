@@ -133,6 +133,7 @@ def test_a_refused_irq_is_explained_and_nothing_stays_half_pinned(
 def test_a_real_managed_irq():
     """No emulated NIC has one, so the disk's stands in."""
     from napictl.changes import Address, Change
+    from napictl.discover.survey import Survey
     from napictl.engine.execute import _write
     from napictl.errors import Failure
     from napictl.host.live import LiveHost
@@ -140,7 +141,7 @@ def test_a_real_managed_irq():
     actions = Path("/sys/kernel/irq").glob("*/actions")
     irq = next(int(path.parent.name) for path in actions if "-req." in path.read_text())
     with LiveHost() as host, pytest.raises(Failure, match="kernel manages"):
-        _write(host, [Change("", "disk", "irq-cpus", "", Address(irq=irq), "0", "1")])
+        _write(Survey(host), [Change("", "disk", "irq-cpus", "", Address(irq=irq), "0", "1")], ())
 
 
 @pytest.mark.kernels("series", "mainline")
