@@ -21,6 +21,8 @@ CONSOLE_LINES_SHOWN = 60
 # Linux patches live code through a temporary int3. With several emulated CPUs, QEMU 7.2 now and
 # then runs its translation of that after the kernel has taken it out again.
 STALE_BREAKPOINT = "int3: 0000"
+# On a busy host an emulated CPU may come up without its timer, and the boot then never ends.
+STALL = "detected stall"
 
 
 def boot(guest: Guest, work: dict[str, list[str]], quiet: bool = False) -> Verdict:
@@ -28,7 +30,12 @@ def boot(guest: Guest, work: dict[str, list[str]], quiet: bool = False) -> Verdi
     verdict = _boot(guest, work, quiet)
     if any(STALE_BREAKPOINT in failure for failure in verdict.failures):
         say(f"{guest} ran into a breakpoint that the kernel had removed: booting once more")
-        verdict = _boot(guest, work, quiet)
+        return _boot(guest, work, quiet)
+    # With a test under way, the failures would name it too.
+    match verdict.passed, verdict.failures:
+        case 0, [ending, warning] if ending.startswith("unfinished") and STALL in warning:
+            say(f"{guest} stalled before its first test: booting once more")
+            return _boot(guest, work, quiet)
     return verdict
 
 
@@ -99,7 +106,7 @@ def _supervise(argv: list[str], exchange: Path, timeout: int, quiet: bool) -> bo
                 if ended:
                     return False
                 recent = recent[-len(PANIC) :] + console.read()
-                if PANIC in recent:
+                if PANIC in recent or (STALL in recent and not progress.tell()):
                     # The trace is still on its way.
                     time.sleep(1)
                     return False
