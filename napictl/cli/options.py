@@ -11,7 +11,7 @@ from napictl.cpuset import parse_list
 from napictl.errors import BadInput
 from napictl.presets import Preset, parse_preset, with_preset
 from napictl.settings import Setting
-from napictl.units import SECOND, parse_wait
+from napictl.units import SECOND, parse_wait, wait_parser
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, Any], Any]
@@ -79,11 +79,9 @@ def _parse_setting(setting: Setting, text: str) -> Any:
     return value
 
 
-def _parse_deadline(text: str) -> int:
-    wait = parse_wait(text)
-    if wait < SECOND // 10:
-        raise BadInput("that leaves no time to confirm", "give a longer time, such as 60s")
-    return wait
+_parse_deadline = wait_parser(
+    SECOND // 10, "that leaves no time to confirm", "give a longer time, such as 60s"
+)
 
 
 def _note_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool) -> bool:
