@@ -1,15 +1,18 @@
 """The present state as the sections of a profile."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import TUNNEL_KINDS
+from napictl.engine.matching import matching_devices
 from napictl.engine.profiles import app_values
 from napictl.kinds.base import Section
 from napictl.kinds.registry import inputs
 from napictl.model import Device
+from napictl.profile import model
 from napictl.settings import Value
 from napictl.state.wanted import State
 
@@ -30,11 +33,16 @@ def export(survey: Survey, devices: Sequence[Device], state: State) -> Export:
             section.omissions.append(f"{device.name} {idle.reason}")
         for source in inputs():
             source.export(section, survey, device)
-        sections.append((match, section))
-    return Export([*sections, *_tunnels_above(survey, devices)], *_apps(survey, state))
+        sections.append((match, device, section))
+    sections += _tunnels_above(survey, devices)
+    apps, omissions = _apps(survey, state)
+    omissions += [unnamable(device) for match, device, _ in sections if not match]
+    return Export([(match, section) for match, _, section in sections if match], apps, omissions)
 
 
-def _tunnels_above(survey: Survey, devices: Sequence[Device]) -> Iterator[tuple[Match, Section]]:
+def _tunnels_above(
+    survey: Survey, devices: Sequence[Device]
+) -> Iterator[tuple[Match, Device, Section]]:
     """Those that have values of their own."""
     keys = {device.key for device in devices}
     for link in survey.links.values():
@@ -45,7 +53,7 @@ def _tunnels_above(survey: Survey, devices: Sequence[Device]) -> Iterator[tuple[
             if section.keys and any(
                 path[-1].key in keys for path in survey.stacks.walk(link).paths
             ):
-                yield _match(tunnel, link.name), section
+                yield _match(survey, tunnel, link.name), tunnel, section
 
 
 def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[Match, Device]]:
@@ -58,15 +66,25 @@ def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[Match, 
     }
     hidden = {fronts[device.key].key for device in devices if device.key in fronts}
     return [
-        (_match(device, fronts.get(device.key, device).name), device)
+        (_match(survey, device, fronts.get(device.key, device).name), device)
         for device in devices
         if device.key not in hidden
     ]
 
 
-def _match(device: Device, name: str) -> Match:
-    literal = "".join(f"[{c}]" if c in "*?[" else c for c in name)
-    return {"pci": name} if device.passed_through else {"name": literal}
+def _match(survey: Survey, device: Device, name: str) -> Match:
+    """Empty if no profile can mean this device alone."""
+    if device.passed_through:
+        return {"pci": name}
+    # Blanks at its ends would be stripped, and TOML has no spelling for a byte that isn't UTF-8.
+    glob = re.sub("[\udc80-\udcff]", "[! -~]", re.sub(r"[*?[\s]", r"[\g<0>]", name))
+    if glob != name and matching_devices(survey, model.Match(glob))[0] != [device]:
+        return {}
+    return {"name": glob}
+
+
+def unnamable(device: Device) -> str:
+    return f"no match means {device.name} alone; give it a plain name"
 
 
 def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[str]]:

@@ -27,14 +27,14 @@ def profile_text(export: Export) -> str:
     tables = []
     for match, section in export.devices:
         tables.append(
-            _left_out(section.omissions) + toml_table("device", {"match": match, **section.keys})
+            left_out(section.omissions) + toml_table("device", {"match": match, **section.keys})
         )
         tables += [toml_table("device.queue", block) for block in _queue_blocks(section)]
     tables += [toml_table("app", keys) for keys in export.apps]
-    return "\n".join(filter(None, [*tables, _left_out(export.omissions)]))
+    return "\n".join(filter(None, [*tables, left_out(export.omissions)]))
 
 
-def _left_out(omissions: list[str]) -> str:
+def left_out(omissions: list[str]) -> str:
     return "".join(f"# Left out: {printable(omission)}.\n" for omission in omissions)
 
 

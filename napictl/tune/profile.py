@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napictl.discover.survey import Survey
-from napictl.engine.export import matches_for
+from napictl.engine.export import matches_for, unnamable
 from napictl.errors import BadInput, Failure
 from napictl.kinds.epoll import EPOLL_SETTINGS
 from napictl.kinds.napi import NAPI_SETTINGS
 from napictl.presets import parse_preset
-from napictl.render.profile import Keys, toml_table
+from napictl.render.profile import Keys, left_out, toml_table
 from napictl.settings import Setting
 from napictl.tune.candidates import Setup
 from napictl.tune.results import Candidate
@@ -53,7 +53,10 @@ def save(path: Path, text: str) -> None:
 
 def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> str:
     keys, sections = _keys(choice, NAPI_SETTINGS), []
-    for match, _ in matches_for(survey, setup.devices):
+    for match, device in matches_for(survey, setup.devices):
+        if not match:
+            sections.append(left_out([unnamable(device)]))
+            continue
         sections.append(toml_table("device", {"match": match, **({} if setup.queues else keys)}))
         if setup.queues:
             sections.append(toml_table("device.queue", {"ids": setup.queues.text, **keys}))
