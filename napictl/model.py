@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from napictl import shell
 from napictl.cpuset import CpuSet, IdList
 from napictl.settings import Value
 
@@ -125,13 +126,13 @@ class Device:
         if self.napis:
             return None
         if self.up is False:
-            return Idle("is down, so it has no NAPIs", f"run 'ip link set {self.name} up' first")
+            up = shell.ip_link_set(self.name, "up")
+            return Idle("is down, so it has no NAPIs", f"run '{up}' first")
         if not self.kernel.lists_napis:
             return None
         if self.driver == "veth":
-            return Idle(
-                "has no NAPIs, as GRO is off", f"run 'napictl set {self.name} --gro on' first"
-            )
+            gro = shell.napictl("set", self.name, options="--gro on")
+            return Idle("has no NAPIs, as GRO is off", f"run '{gro}' first")
         return Idle("has no NAPIs: its driver uses none", "'napictl show' lists those that have")
 
 

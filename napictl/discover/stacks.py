@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
+from napictl import shell
 from napictl.changes import grouped
 from napictl.discover.tunnels import TUNNEL_KINDS, Tunnel, read_tunnel
 from napictl.errors import Failure
@@ -98,7 +99,7 @@ class Stacks:
         if tunnel.routes and link.kind in _PLACED_BY_SOCKET and link.up is False:
             raise NoPorts(
                 f"{link.name} is down, so the network namespace that it uses is unknown",
-                f"run 'ip link set {link.name} up' first",
+                f"run '{shell.ip_link_set(link.name, 'up')}' first",
             )
         if oifs := {route.oif for route in tunnel.routes if route.oif and route.oif in self._links}:
             return [self._links[ifindex] for ifindex in sorted(oifs)]

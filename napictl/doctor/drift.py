@@ -1,8 +1,8 @@
 """Checks that what was asked for is in force, and will stay so."""
 
-import shlex
 from collections.abc import Iterator
 
+from napictl import shell
 from napictl.changes import grouped
 from napictl.discover.drivers import keeps_settings, rewrites_affinity
 from napictl.doctor.facts import Facts, suspend_timeout
@@ -39,7 +39,7 @@ def drift(facts: Facts) -> Iterator[Finding]:
             f"{f'{name} differs' if is_app else 'it differs'} from what was asked for "
             f"({', '.join(origins)}) in {', '.join(settings)}"
             + ("; fixing that resets the NIC" * any(kind_of(s).resets for s in settings)),
-            "napictl apply" if is_app else f"napictl apply --device {shlex.quote(name)}",
+            "napictl apply" if is_app else f"napictl apply --device {shell.quote(name)}",
         )
     for name, setting in facts.daemon.backoffs if facts.daemon else ():
         if name in {change.name for change in facts.drift} | {d.name for d in facts.devices}:

@@ -1,8 +1,8 @@
 """Spelling the commands that fix, and the places that findings name."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
+from napictl import shell
 from napictl.cpuset import format_list
 from napictl.discover.arrivals import Arrival
 from napictl.model import App, Device, Napi
@@ -11,12 +11,12 @@ SUSPEND_PRESET = "suspend20"
 
 
 def napictl(verb: str, device: Device, options: str) -> str:
-    return f"napictl {verb} {shlex.quote(device.name)} {options}"
+    return shell.napictl(verb, device.name, options=options)
 
 
 def selector(app: App) -> str:
     kind, name = app.key.split(":", 1)
-    return shlex.join(("--unit", name) if kind == "unit" else ("--pid", name.partition(":")[0]))
+    return f"--unit {shell.quote(name)}" if kind == "unit" else f"--pid {name.partition(':')[0]}"
 
 
 def set_napis(device: Device, napis: Sequence[Napi], options: str) -> str:

@@ -1,8 +1,8 @@
 """Checks of the driver's own settings: rings, offloads and coalescing."""
 
-import shlex
 from collections.abc import Iterator
 
+from napictl import shell
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
@@ -50,14 +50,14 @@ def _lro(device: Device, polling: bool) -> Finding:
 
 
 def _tx_interrupts(device: Device) -> Finding:
-    link = f"ip link set {shlex.quote(device.name)}"
+    down, up = (shell.ip_link_set(device.name, state) for state in ("down", "up"))
     return Finding(
         "virtio-tx-interrupts",
         "info",
         device.name,
         "virtio_net completes TX in NAPIs that never defer, so sending still interrupts. The fix "
         "takes the link down, which drops its routes: run it from the console",
-        chain([f"{link} down", napictl("set", device, f"--{TX_FRAMES.name} 0"), f"{link} up"]),
+        chain([down, napictl("set", device, f"--{TX_FRAMES.name} 0"), up]),
     )
 
 

@@ -1,9 +1,9 @@
 """Why a tunnel's traffic lands on one queue, and where busy polling cannot follow it."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from napictl import shell
 from napictl.cpuset import CpuSet, format_list
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import IP_KINDS, TUNNEL_KINDS, VPN_KINDS, Tunnel, hashes_udp_ports
@@ -128,7 +128,7 @@ def _ports_not_hashed(facts: Facts) -> Iterator[Finding]:
                     f"{port.name} hashes only the addresses of UDP over IPv{version}, so each "
                     f"peer's traffic lands on one of its {port.rx_queues} queues"
                 )
-                fix = f"napictl set {shlex.quote(port.name)} --rss-udp-ports on"
+                fix = shell.napictl("set", port.name, options="--rss-udp-ports on")
                 yield Finding("tunnel-udp-ports-not-hashed", "info", facts.name, message, fix)
 
 
@@ -142,8 +142,8 @@ def _one_flow_per_peer(facts: Facts) -> Iterator[Finding]:
             f"each peer is one outer flow, so its traffic lands on one queue of {_names(ports)}. "
             "Only more peers use more queues; RPS can spread the inner flows after decryption"
         )
-        command = f"napictl set {shlex.quote(facts.name)} --rps-cpus {format_list(facts.free_cpus)}"
-        fix = command if facts.free_cpus else None
+        options = f"--rps-cpus {format_list(facts.free_cpus)}"
+        fix = shell.napictl("set", facts.name, options=options) if facts.free_cpus else None
         yield Finding("tunnel-one-flow-per-peer", "info", facts.name, message, fix)
 
 
@@ -157,7 +157,7 @@ def _no_busy_poll(facts: Facts) -> Iterator[Finding]:
 
 
 def _set_encap(link: Link, encap: str, dport: int | None) -> str:
-    command = f"ip link set dev {shlex.quote(link.name)} type {link.kind} encap {encap}"
+    command = f"ip link set dev {shell.quote(link.name)} type {link.kind} encap {encap}"
     return f"{command} encap-sport auto" + (f" encap-dport {dport}" if dport else "")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from napictl import shell
 from napictl.changes import EVERY_SLOT, Rule, Wanted, condensed
 from napictl.cpuset import format_list
 from napictl.discover.survey import Selection, Survey
@@ -114,10 +115,11 @@ def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> Non
     present = {napi.id for device in devices for napi in device.napis}
     named = {napi for device in devices for napi in device.named_napis(rule.napis)}
     if named - present or not named:
-        names = " ".join(device.name for device in devices)
+        names = [device.name for device in devices]
+        show = shell.napictl("show", *names)
         raise Failure(
-            f"{names}: there is no NAPI {format_list(named - present) or 'in that list'}",
-            f"ids change when a link restarts; 'napictl show {names}' lists the present ones",
+            f"{' '.join(names)}: there is no NAPI {format_list(named - present) or 'in that list'}",
+            f"ids change when a link restarts; '{show}' lists the present ones",
         )
 
 

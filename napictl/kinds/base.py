@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
+from napictl import shell
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
 from napictl.errors import Failure
 from napictl.host.base import Entry, Host
@@ -221,7 +222,8 @@ class DeviceKind(Kind):
     def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
         if not places:
             message = f"{subject.name}: its driver doesn't let {asked[0].setting} be changed"
-            plan.block(subject, message, f"'napictl show --all {subject.name}' lists what it has")
+            show = shell.napictl("show --all", subject.name)
+            plan.block(subject, message, f"'{show}' lists what it has")
 
     def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
         return {

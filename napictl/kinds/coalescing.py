@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Mapping
 
+from napictl import shell
 from napictl.changes import Address, Change
 from napictl.errors import Failure
 from napictl.host.base import Host
@@ -98,4 +99,5 @@ class Coalescing(DriverKind):
 
 
 def _take_it_down(name: str) -> str:
-    return f"from the console, run 'ip link set {name} down', repeat this, and bring the link up"
+    down = shell.ip_link_set(name, "down")
+    return f"from the console, run '{down}', repeat this, and bring the link up"

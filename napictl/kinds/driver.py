@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+from napictl import shell
 from napictl.changes import Change
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import DeviceKind, Limit, Section, View
@@ -40,7 +41,7 @@ class DriverKind(DeviceKind):
         most, fixed = self.limit(host, device, setting)
         if fixed:
             message = f"{name}: its driver keeps {setting} fixed at {change.old}"
-            return message, f"leave it out; 'napictl show --all {name}' lists the limits"
+            return message, f"leave it out; '{shell.napictl('show --all', name)}' lists the limits"
         if isinstance(change.new, int) and most is not None and change.new > most:
             message = f"{name}: {setting} can be at most {most}, not {change.new}"
             return message, f"ask for {most} or less"

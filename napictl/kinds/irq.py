@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from napictl import shell
 from napictl.changes import Address, Change, Place, Wanted, grouped, slots_of, winners
 from napictl.cpuset import format_cpus, format_list
 from napictl.errors import Failure
@@ -131,7 +132,7 @@ def _managed(change: Change) -> Failure:
     return Failure(
         f"{change.name}: the kernel manages the affinity of IRQ {change.address.irq}, "
         "and lets nobody change it",
-        f"run the workers on the CPUs that 'napictl show {change.name}' lists",
+        f"run the workers on the CPUs that '{shell.napictl('show', change.name)}' lists",
     )
 
 
@@ -148,7 +149,7 @@ def unknown_irqs(device: Device) -> Obstacle:
         error = Failure(
             f"{device.name}: it is unknown which IRQ serves which queue, as neither netlink nor "
             f"the IRQ names of {device.driver or 'its driver'} tell",
-            f"'napictl show --wide {device.name}' lists its vectors; "
+            f"'{shell.napictl('show --wide', device.name)}' lists its vectors; "
             "a bug report with 'napictl snapshot' lets us add the driver",
         )
     return Obstacle(device.key, error)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from napictl import shell
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
 from napictl.cpuset import format_list
 from napictl.host.base import Entry, Host
@@ -117,7 +118,7 @@ class NapiValues(Kind):
                 f"{subject.name}: its driver ({subject.driver or 'unknown'}) doesn't tell which "
                 "NAPI serves which queue",
                 "set the whole device, or pick NAPIs with --napi; "
-                f"'napictl show {subject.name}' lists their ids",
+                f"'{shell.napictl('show', subject.name)}' lists their ids",
             )
 
     def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
@@ -128,7 +129,8 @@ class NapiValues(Kind):
                 plan.changes.append(change)
             elif (change.setting, change.new, subject.up) == (THREADED.name, "off", False):
                 message = f"{name} is down, and turning its threads off now can hang the kernel"
-                plan.block(subject, message, f"run 'ip link set {name} up' first", pending=True)
+                hint = f"run '{shell.ip_link_set(name, 'up')}' first"
+                plan.block(subject, message, hint, pending=True)
             elif not _is_idle(subject):
                 plan.changes.append(change)
                 plan.note(

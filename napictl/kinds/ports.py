@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from napictl import shell
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, grouped, winners
 from napictl.cpuset import format_list
 from napictl.errors import Failure
@@ -205,8 +206,7 @@ def _refusal(
         if origins[routes[ports[0]]] is None:
             return Failure(
                 f"{name}: {to_text(ports)} already goes to queue {queue}",
-                f"first take it off that queue, as with 'napictl set {name} --queues {queue} "
-                f"--ports {NONE}'",
+                f"first take it off that queue, as with '{_clearing(name, queue)}'",
             )
     if (most := _most_rules(host, device)) and len(routes) + len(foreign) > most:
         return Failure(
@@ -233,6 +233,10 @@ def _in_the_way(change: Change, doomed: list[Entry], coming: Sequence[Change]) -
         if queue not in freed:
             return Failure(
                 f"{name}: {_at(_routes(doomed), queue)} goes to {lost}",
-                f"first run 'napictl set {name} --queues {queue} --ports {NONE}'",
+                f"first run '{_clearing(name, queue)}'",
             )
     return None
+
+
+def _clearing(name: str, queue: int) -> str:
+    return shell.napictl("set", name, options=f"--queues {queue} --ports {NONE}")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from napictl import shell
 from napictl.changes import Address, Rule, grouped
 from napictl.cpuset import format_list
 from napictl.kinds.base import Section, View
@@ -52,7 +53,7 @@ def selected_queues(plan: Plan, view: View, rule: Rule, device: Device) -> list[
         within = rule.queues.expand(last, below=max(last + 1, most_channels(view.host, device)))
     elif not within:
         message = f"the list {rule.queues.text} selects no queue of {device.name}"
-        plan.block(device, message, f"see 'napictl show {device.name}'", pending=True)
+        plan.block(device, message, f"see '{shell.napictl('show', device.name)}'", pending=True)
     return list(dict.fromkeys(within))
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from napictl import shell
 from napictl.discover.survey import Survey
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
@@ -50,6 +51,6 @@ def _save(output: Path, survey: Survey, setup: Setup, decision: Decision) -> Non
     except Failure as error:
         error.message += f"; the recommendation was {decision.choice.preset}"
         raise
-    say("note", f"wrote {output}; 'napictl apply {output}' puts it in force")
+    say("note", f"wrote {output}; '{shell.napictl('apply', str(output))}' puts it in force")
     if setup.app and not setup.app.startswith("unit:"):
         say("warning", f"a profile cannot name a PID: fill in the program's unit in {output}")
