@@ -39,10 +39,28 @@ def _open_closed_streams() -> None:
 
 def _run(invocation: Invocation) -> int:
     try:
-        code = root.main(invocation.arguments, "napictl", standalone_mode=False, obj=invocation)
+        if os.environ.get("_NAPICTL_COMPLETE"):
+            root.main([], "napictl", obj=invocation)
+        # Not through main(), which exits with 1 if nobody reads the help.
+        with root.make_context("napictl", list(invocation.arguments), obj=invocation) as context:
+            code = root.invoke(context)
+    except click.exceptions.Exit as end:
+        code = end.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "napictl"
         raise BadInput(
             " ".join(error.format_message().split()), f"see '{command} --help'"
         ) from None
+    except MemoryError:
+        raise Failure("out of memory", "give napictl more; see 'ulimit -a'") from None
+    except OSError as error:
+        from traceback import extract_tb
+
+        from napictl.render.output import abandon_output
+
+        # click prints help, the version and completions itself.
+        if extract_tb(error.__traceback__)[-1].name != click.echo.__name__:
+            raise
+        abandon_output(error)
+        code = 0
     return code if isinstance(code, int) else 0

@@ -15,6 +15,7 @@ from napictl import signals
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
 from napictl.host.netlink import GENERIC, ROUTE, split_attributes
+from napictl.host.syscalls import pidfd_open
 
 _SOL_NETLINK, _ADD_MEMBERSHIP = 270, 1
 _LINK_GROUP = 1
@@ -67,7 +68,7 @@ class Events:
             os.close(self._pidfds.pop(pid))
         for pid in wanted - self._pidfds.keys():
             with suppress(OSError):
-                self._pidfds[pid] = os.pidfd_open(pid)
+                self._pidfds[pid] = pidfd_open(pid)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
 from napictl.errors import Failure
-from napictl.host.syscalls import pidfd_getfd
+from napictl.host.syscalls import pidfd_getfd, pidfd_open
 from napictl.model import Process
 
 EPOLL = "anon_inode:[eventpoll]"
@@ -125,7 +125,7 @@ class ProcessHandle:
 
 def _open_pidfd(pid: int) -> int | None:
     try:
-        return os.pidfd_open(pid)
+        return pidfd_open(pid)
     except PermissionError:
         raise _refusal(f"PID {pid}") from None
     except OSError as error:

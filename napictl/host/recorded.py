@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, BinaryIO, Self
 
-from napictl.errors import BadInput, quoted
+from napictl.errors import BadInput, Failure, quoted
 from napictl.host import coalesce, rings
 from napictl.host.base import Entry, Host
 from napictl.host.netdev import NAPI_ATTRIBUTES
@@ -86,6 +86,9 @@ class RecordedHost(Host):
             raise BadInput(f"cannot read the snapshot {path}: {error.strerror}", _HINT) from None
         except ValueError as error:
             raise BadInput(f"{path} is no usable snapshot: {error}", _HINT) from None
+        except MemoryError:
+            message = f"cannot read the snapshot {path}: out of memory"
+            raise Failure(message, "give napictl more; see 'ulimit -a'") from None
 
     def _imply_folders(self, path: str) -> None:
         folder, name = posixpath.split(path)
@@ -125,9 +128,11 @@ class RecordedHost(Host):
 
 
 def _decode(file: BinaryIO) -> Any:
-    data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+    data = bytearray()
+    while chunk := file.read(1 << 20):  # one read would reserve MAX_BYTES, however small the file
+        data += chunk
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
     try:
         return json.loads(data)
     except RecursionError:

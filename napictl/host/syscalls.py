@@ -7,7 +7,7 @@ import socket
 import struct
 
 _CLONE_NEWNET = 0x40000000
-_FSOPEN, _FSCONFIG, _FSMOUNT, _PIDFD_GETFD = 430, 431, 432, 438
+_FSOPEN, _FSCONFIG, _FSMOUNT, _PIDFD_OPEN, _PIDFD_GETFD = 430, 431, 432, 434, 438
 _CLOEXEC, _FSCONFIG_CREATE = 1, 6
 _MACHINE = os.uname().machine
 _KCMP_FILE = 0
@@ -45,6 +45,11 @@ def mount_detached_sysfs() -> int:
         return _syscall(_FSMOUNT, context, _CLOEXEC, 0)
     finally:
         os.close(context)
+
+
+def pidfd_open(pid: int) -> int:
+    """A Python that was built with old kernel headers has no os.pidfd_open."""
+    return _syscall(_PIDFD_OPEN, pid, 0)
 
 
 def pidfd_getfd(pidfd: int, fd: int) -> int:

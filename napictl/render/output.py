@@ -65,13 +65,17 @@ def print_text(text: str) -> bool:
     try:
         _write(sys.stdout, text)
     except OSError as error:
-        _discard(sys.stdout)
-        if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, a lost terminal
-            raise Failure(
-                f"cannot write the output: {error.strerror}", "make room for it"
-            ) from None
+        abandon_output(error)
         return False
     return True
+
+
+def abandon_output(error: OSError) -> None:
+    """After a failed write. Raises, unless the reader has merely gone."""
+    _discard(sys.stdout)
+    if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, a lost terminal
+        message = f"cannot write the output: {error.strerror}"
+        raise Failure(message, "make room for it, or send it elsewhere") from None
 
 
 def say(level: str, message: str) -> None:

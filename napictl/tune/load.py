@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from napictl.errors import BadInput, Failure, quoted
+from napictl.host.syscalls import pidfd_open
 from napictl.signals import Pipe
 from napictl.units import MS, format_duration
 
@@ -80,7 +81,7 @@ def _ending(leader: int) -> Iterator[int]:
     The leader is reaped only afterwards, so the group's id can't be another's by then.
     """
     try:
-        with open(os.pidfd_open(leader), "rb", buffering=0) as exited:
+        with open(pidfd_open(leader), "rb", buffering=0) as exited:
             try:
                 yield exited.fileno()
             finally:
