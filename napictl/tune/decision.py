@@ -1,13 +1,13 @@
 """The rule that picks a preset. docs/tune.md states it for users."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from math import inf, prod
 from statistics import median
 from typing import NamedTuple
 
 from napictl.tune.results import Candidate, Result, measured
-from napictl.tune.stats import LEAST_GAIN, clearly_lower
+from napictl.tune.stats import LEAST_GAIN, clearly_lower, lacks_only_rounds
 
 THROUGHPUT = "requests_per_second"
 LATENCIES = ("p99_latency_ns", "mean_latency_ns", "p50_latency_ns")
@@ -17,11 +17,12 @@ MOST_FAILURES = 0.01
 
 class Decision(NamedTuple):
     goal: str
-    verdict: str  # "clear", "tie", "noise", "one-round", "alone", "failures" or "no-data"
+    verdict: str  # docs/tune.md lists them
     metrics: tuple[str, ...] = ()  # what the presets were ranked by
     choice: Candidate | None = None
-    tied: tuple[Candidate, ...] = ()  # the others that are within the noise of the best
+    tied: tuple[Candidate, ...] = ()  # the others that the best does not beat
     failing: tuple[Candidate, ...] = ()
+    few_rounds: bool = False  # whether more rounds like these would break the tie
 
 
 def decide(results: Sequence[Result], goal: str) -> Decision:
@@ -41,9 +42,11 @@ def decide(results: Sequence[Result], goal: str) -> Decision:
     leaders = [result for result in sound if not _beats(best, result, metrics)]
     choice = _choice(results[0], leaders, sound, metrics)
     tied = tuple(leader.candidate for leader in leaders if leader is not choice)
+    few_rounds = any(_beats(best, other, metrics, lacks_only_rounds) for other in leaders)
+    decision = decision._replace(tied=tied, few_rounds=few_rounds)
     if choice is None:
-        return decision._replace(tied=tied)
-    return decision._replace(verdict="tie" if tied else "clear", choice=choice.candidate, tied=tied)
+        return decision._replace(verdict="few-rounds" if few_rounds else "noise")
+    return decision._replace(verdict="tie" if tied else "clear", choice=choice.candidate)
 
 
 def _choice(
@@ -87,6 +90,11 @@ def _cost(metric: str, value: float) -> float:
     return 1 / value if value else inf
 
 
-def _beats(one: Result, other: Result, metrics: Sequence[str]) -> bool:
+def _beats(
+    one: Result,
+    other: Result,
+    metrics: Sequence[str],
+    test: Callable[[Sequence[float], Sequence[float]], bool] = clearly_lower,
+) -> bool:
     differ = one.candidate.values != other.candidate.values
-    return differ and clearly_lower(_costs(one, metrics), _costs(other, metrics))
+    return differ and test(_costs(one, metrics), _costs(other, metrics))

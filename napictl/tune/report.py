@@ -92,16 +92,19 @@ def _listed(words: Sequence[str]) -> str:
 def _conclusion(decision: Decision, rounds: int) -> str:
     basis = _listed([_NAMES[metric] for metric in decision.metrics])
     tied = _listed([candidate.label for candidate in decision.tied])
+    more = f"--rounds {ROUNDS_FOR_RANKS}" if rounds < ROUNDS_FOR_RANKS else "more rounds"
     if decision.choice:
         caveat = f" The difference from {tied} is within the noise." if tied else ""
+        if decision.few_rounds:
+            caveat = f" {rounds} rounds are too few to tell it from {tied}. Try {more}."
         return f"Recommended: {decision.choice.label}, by {basis}.{caveat}"
-    more = f"--rounds {ROUNDS_FOR_RANKS}" if rounds < ROUNDS_FOR_RANKS else "more rounds"
     reasons = {
         "noise": f"by {basis}, the differences between {tied} are within the noise. "
         f"Longer runs or {more} may tell the presets apart.",
+        "few-rounds": f"by {basis}, {rounds} rounds are too few to tell {tied} apart. Try {more}.",
         "one-round": f"one round cannot tell a difference from noise. Try {more}.",
         "alone": "there is no other preset to compare with.",
-        "failures": "lighten the load, or mend what fails.",
+        "failures": "lighten the load, or fix what fails.",
         "no-data": f"--goal {decision.goal} needs figures that are missing."
         + ("" if decision.goal == "cpu" else " --goal cpu needs none from the load command."),
     }

@@ -42,6 +42,12 @@ def clearly_lower(low: Sequence[float], high: Sequence[float]) -> bool:
     return chance_of_order(low, high) <= SIGNIFICANCE
 
 
+def lacks_only_rounds(low: Sequence[float], high: Sequence[float]) -> bool:
+    """Whether more rounds like these would make `low` clearly lower."""
+    apart = max(low) < min(high) and median(low) < median(high) * (1 - LEAST_GAIN)
+    return apart and not clearly_lower(low, high)
+
+
 def chance_of_order(low: Sequence[float], high: Sequence[float]) -> float:
     """The exact, one-sided Mann-Whitney test. A tie counts against the difference."""
     upsets = sum(a >= b for a in low for b in high)

@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 from itertools import combinations
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from napictl.monitor.activity import Activity
 from napictl.tune.decision import decide
 from napictl.tune.experiment import Method, schedule
 from napictl.tune.parsers import LoadReport
+from napictl.tune.report import comparison_lines
 from napictl.tune.results import Candidate, Result, Run, figures_of
 from napictl.tune.stats import Summary, chance_of_order, clearly_lower
 
@@ -151,6 +153,26 @@ def test_one_round_or_one_preset_decides_nothing():
     once = [result("a", 1, jitter=[1]), result("b", 100, jitter=[1])]
     assert outcome(once, "throughput") == ("one-round", None)
     assert outcome([result("a", 1)], "throughput") == ("alone", None)
+
+
+@pytest.mark.parametrize(
+    ("latencies", "verdict", "words"),
+    [
+        ((23, 6), "few-rounds", "2 rounds are too few to tell a and b apart. Try --rounds 5."),
+        ((6, 23), "few-rounds", "2 rounds are too few to tell a and b apart. Try --rounds 5."),
+        ((6, 23, None), "tie", "2 rounds are too few to tell it from b. Try --rounds 5."),
+        ((6, 7), "noise", "between a and b are within the noise"),
+    ],
+)
+def test_too_few_rounds_are_not_called_noise(latencies, verdict, words):
+    results = [
+        result(name, p99=p99, jitter=(0.9, 1.1)) if p99 else result(name, p99=99, jitter=(1, 1))
+        for name, p99 in zip("abc", latencies, strict=False)
+    ]
+    decision = decide(results, "latency")
+    lines = comparison_lines(SimpleNamespace(stacks=()), results, decision)
+    assert decision.verdict == verdict
+    assert words in " ".join(line.text for line in lines)
 
 
 def test_rounds_are_interleaved_and_change_their_order():
