@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from napictl.host import systemd
 from napictl.host.events import Events, News, subscribed
 from napictl.host.live import LiveHost
 from napictl.model import App, Device
-from napictl.state.daemon import DaemonStatus, Trip, save_status, sole_daemon
+from napictl.state.daemon import DaemonLock, DaemonStatus, Trip, save_status
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
 
@@ -42,9 +42,8 @@ def run(host: LiveHost, journal: Journal, options: Options, log: Log) -> None:
     """Returns when a signal asks for it, and leaves every setting as it is."""
     with ExitStack() as stack:
         events = stack.enter_context(subscribed(host))  # before the first look, to miss nothing
-        if not options.dry_run:
-            stack.enter_context(sole_daemon(journal))
-        _Daemon(host, journal, events, options, log).run()
+        lock = None if options.dry_run else stack.enter_context(closing(DaemonLock(journal)))
+        _Daemon(host, journal, events, options, log).run(lock)
 
 
 class _Daemon:
@@ -75,10 +74,15 @@ class _Daemon:
         self._locked_out_since: float | None = None
         self._ready = self._reload = self._stop = self._failed = False
 
-    def run(self) -> None:
+    def run(self, lock: DaemonLock | None) -> None:
         while not self._stop:
             self.heartbeat()
             now = time.monotonic()
+            if lock and lock.renew():
+                message = f"{self._journal.folder} was deleted; reading the profiles again"
+                self._log(Entry("warning", "advice", message))
+                self._reload, self._status = True, None
+                self._schedule.at(now)
             if self._locked_out_since is None and self._journal.stamp() != self._stamp:
                 self._schedule.at(now)
             if now >= self._schedule.due():

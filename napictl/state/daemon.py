@@ -1,13 +1,14 @@
 """The daemon's files: its lock, what it tells `status`, `doctor` and `metrics`, and its memory."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from napictl.changes import Wanted
 from napictl.errors import Failure
-from napictl.state.folder import CannotStore, Folder, Locked
+from napictl.state.folder import CannotStore, Folder
 
 LOCK_FILE = "daemon.lock"
 STATUS_FILE = "daemon.json"
@@ -57,20 +58,40 @@ def daemon_status(folder: Folder) -> DaemonStatus | None:
         return None
 
 
-@contextmanager
-def sole_daemon(folder: Folder) -> Iterator[None]:
+class DaemonLock:
     """Two daemons with different profiles would undo each other's work for ever."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(folder.lock(patience_s=0, name=LOCK_FILE))
-        except Locked:
-            other = daemon_status(folder)
-            raise Failure(
-                "a napictl daemon is already running" + (f", as PID {other.pid}" if other else ""),
-                "a host takes one; stop that one first, as with 'systemctl stop napictl'",
-            ) from None
-        folder.remove(STATUS_FILE)
-        yield
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        if pid := folder.holder_of_deleted(LOCK_FILE):  # it is about to renew its lock
+            raise _already_running(pid)
+        self._fd = self._take()
+
+    def renew(self) -> bool:
+        """Takes the lock again if its file was deleted, and says whether it was."""
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self._fd), os.stat(self._folder.folder / LOCK_FILE)):
+                return False
+        deleted, self._fd = self._fd, self._take()
+        os.close(deleted)
+        return True
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _take(self) -> int:
+        if (fd := self._folder.try_lock(LOCK_FILE)) is None:
+            other = daemon_status(self._folder)
+            raise _already_running(other.pid if other else None)
+        self._folder.remove(STATUS_FILE)
+        return fd
+
+
+def _already_running(pid: int | None) -> Failure:
+    return Failure(
+        "a napictl daemon is already running" + (f", as PID {pid}" if pid else ""),
+        "a host takes one; stop that one first, as with 'systemctl stop napictl'",
+    )
 
 
 def save_status(folder: Folder, status: DaemonStatus) -> bool:

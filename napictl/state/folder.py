@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +34,22 @@ class Folder:
         name: str = "lock",
     ) -> Iterator[None]:
         """`check` raises to stop waiting."""
+        give_up = time.monotonic() + patience_s
+        while (fd := self.try_lock(name)) is None:
+            if time.monotonic() >= give_up:
+                raise Locked(
+                    "another napictl is still changing this host",
+                    f"wait for it; 'fuser {self.folder / name}' names it",
+                )
+            check()
+            time.sleep(0.02)
+        try:
+            yield
+        finally:
+            os.close(fd)
+
+    def try_lock(self, name: str) -> int | None:
+        """The descriptor that holds it. Each try opens it anew, as the folder may be deleted."""
         with self.storing():
             for folder in (self.folder, self.folder / "transactions"):
                 with suppress(FileExistsError):
@@ -42,18 +59,22 @@ class Folder:
             # be had on a read-only file system.
             fd = os.open(self.folder / name, os.O_RDONLY | os.O_CREAT, 0o600)
         try:
-            give_up = time.monotonic() + patience_s
-            while not _try_lock(fd):
-                if time.monotonic() >= give_up:
-                    raise Locked(
-                        "another napictl is still changing this host",
-                        f"wait for it; 'fuser {self.folder / name}' names it",
-                    )
-                check()
-                time.sleep(0.02)
-            yield
-        finally:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
             os.close(fd)
+            return None
+        return fd
+
+    def holder_of_deleted(self, name: str) -> int | None:
+        """The process that still holds a lock whose file is gone."""
+        with suppress(OSError):
+            device = _device(self.folder.parent.stat())
+            for pid in re.findall(rf"WRITE ([0-9]+) {device}:", Path("/proc/locks").read_text()):
+                with suppress(OSError):
+                    files = map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
+                    if f"{self.folder / name} (deleted)" in files:
+                        return int(pid)
+        return None
 
     def is_locked(self, name: str = "lock") -> bool:
         """Asks /proc/locks, which needs no privilege and disturbs no holder."""
@@ -62,7 +83,7 @@ class Folder:
             locks = Path("/proc/locks").read_text()
         except OSError:
             return False
-        return f" {os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino} " in locks
+        return f" {_device(file)}:{file.st_ino} " in locks
 
     def read(self, name: str) -> str:
         """Empty if it can't be read."""
@@ -100,9 +121,6 @@ class Folder:
             ) from None
 
 
-def _try_lock(fd: int) -> bool:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _device(file: os.stat_result) -> str:
+    """As /proc/locks spells it."""
+    return f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}"
