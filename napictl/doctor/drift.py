@@ -12,11 +12,14 @@ from napictl.kinds.irq import IRQBALANCE_FIX
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.kinds.registry import kind_of
 from napictl.model import APP_KEYS, App, Device
+from napictl.profile.files import NAMING
 
 
 def profiles(facts: Facts) -> Iterator[Finding]:
     if error := facts.profile_error:
         yield Finding("profile-invalid", "error", None, error.message, error.hint)
+    for path in facts.ignored_files:
+        yield Finding("profile-ignored", "info", None, f"{path} is ignored", NAMING)
     for message, hint in dict.fromkeys((error.message, error.hint) for error in facts.obstacles):
         message = f"a profile cannot be applied: {message}"
         yield Finding("profile-blocked", "error", None, message, hint)

@@ -8,6 +8,7 @@ from napictl.doctor import drift, harms, placement, programs, rss, settings, ste
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
+from napictl.doctor.link_files import link_file_findings
 from napictl.doctor.nic import nic_findings
 from napictl.doctor.tunnels import tunnel_findings
 
@@ -52,6 +53,7 @@ def examine(survey: Survey, names: Sequence[str], app: str | None) -> list[Findi
     facts = gather(survey, devices, resolved if names else None, app)
     findings = [*check(facts), *nic_findings(survey, facts)]
     findings += rss.unused_queues(survey, devices)
+    findings += link_file_findings(survey, devices)
     findings += tunnel_findings(survey, names)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 

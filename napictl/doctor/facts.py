@@ -54,6 +54,7 @@ class Facts:
     unknown_units: Sequence[App] = ()
     unfinished: Sequence[Failure] = ()
     profile_error: Failure | None = None
+    ignored_files: Sequence[str] = ()  # in the profile folders
     daemon: DaemonStatus | None = None
 
     gaps: Sequence[Gap] = ()

@@ -30,6 +30,7 @@ from napictl.kinds.epoll import busy_polls
 from napictl.kinds.irq import pinned_irqs
 from napictl.kinds.napi import THREADED
 from napictl.model import App, Device
+from napictl.profile import files
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 
@@ -150,6 +151,8 @@ def _with_drift(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
         facts = facts.with_gap("the profiles", error.message, "run napictl as root")
     else:
         facts = replace(facts, profile_error=error)
+    with suppress(Failure):  # that is the profiles' error too
+        facts = replace(facts, ignored_files=files.ignored_paths(files.FOLDERS))
     for subject, failure, pending in plan.obstacles:
         if isinstance(failure, NoAccess):
             what = f"drift of {subject.removeprefix('unit:')}"

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from napictl.errors import BadInput
@@ -13,7 +13,10 @@ from napictl.profile.model import ProfileFile
 FOLDERS = ("/etc/napictl.d", "/run/napictl.d", "/usr/lib/napictl.d")
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
+NAMING = "to make it a profile, give it a name that ends in .toml"
 
+# Hidden files, notes, and the copies that editors, package managers and Ansible leave.
+_SET_ASIDE = r"^[.#]|^README|~$|\.(bak|old|orig|save|off|disabled|(dpkg-|ucf-|rpm|pac)[a-z]+)$"
 _STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*"""
 
 
@@ -27,22 +30,34 @@ def profile_paths(folders: Sequence[str], staged: str | None = None) -> list[str
         if not _is_profile_name(os.path.basename(staged)):
             raise BadInput(f"the profile folders would ignore {staged}", "name it NAME.toml")
         chosen[os.path.basename(staged)] = staged
-    for folder in folders:
-        try:
-            names = os.listdir(folder)
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            raise BadInput(f"cannot list {folder}: {error.strerror}", "check its mode") from None
-        for name in names:
-            if _is_profile_name(name):
-                chosen.setdefault(name, os.path.join(folder, name))
+    for name, path in _entries(folders):
+        if _is_profile_name(name):
+            chosen.setdefault(name, path)
     paths = [chosen[name] for name in sorted(chosen)]
     paths = [path for path in paths if os.path.realpath(path) != os.devnull]
     for path in paths:
         if not os.path.isfile(path):  # opening a FIFO would hang the boot
             raise BadInput(f"{path} is not a file, nor a link to one", "remove it")
     return paths
+
+
+def ignored_paths(folders: Sequence[str]) -> list[str]:
+    """What somebody may take for a profile in force."""
+    return [
+        path
+        for name, path in _entries(folders)
+        if not _is_profile_name(name) and not re.search(_SET_ASIDE, name)
+    ]
+
+
+def _entries(folders: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for folder in folders:
+        try:
+            yield from ((name, os.path.join(folder, name)) for name in sorted(os.listdir(folder)))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise BadInput(f"cannot list {folder}: {error.strerror}", "check its mode") from None
 
 
 def _is_profile_name(name: str) -> bool:
@@ -78,7 +93,7 @@ def parse_toml(path: str, text: str) -> dict[str, Any]:
     except ValueError as error:
         found = re.fullmatch(r"(.*) \(at line ([0-9]+), column ([0-9]+)\)", str(error), re.S)
         if not found:
-            raise BadInput(f"{path}: {str(error).partition(';')[0]}", "mend its TOML") from None
+            raise BadInput(f"{path}: {str(error).partition(';')[0]}", "fix its TOML") from None
         line = text.split("\n")[int(found[2]) - 1]
         raise BadInput(f"{path}:{found[2]}:{found[3]}: {found[1]}", _syntax_hint(line)) from None
 

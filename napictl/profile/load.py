@@ -27,8 +27,11 @@ MATCH_KEYS = Match._fields
 
 def load_profile(paths: Sequence[str] = (), staged: str | None = None) -> Profile:
     """Read the files in order; without any, the profile folders."""
+    ignored = [] if paths else files.ignored_paths(files.FOLDERS)
     paths = paths or files.profile_paths(files.FOLDERS, staged and os.path.abspath(staged))
-    return parse_profile(tuple(map(files.read_file, paths)))
+    profile = parse_profile(tuple(map(files.read_file, paths)))
+    warnings = (f"{path} is ignored; {files.NAMING}" for path in ignored)
+    return profile._replace(warnings=(*warnings, *profile.warnings))
 
 
 @lru_cache(maxsize=8)

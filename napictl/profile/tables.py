@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from napictl.errors import BadInput, quoted
+from napictl.profile.model import Match
 
 T = TypeVar("T")
 
@@ -50,7 +51,10 @@ class Table:
         for written in content:
             key = written.replace("_", "-")
             if key not in valid:
-                raise self._error(written, f"unknown key {quoted(written)}", _nearest(key, valid))
+                hint = _nearest(key, valid)
+                if key in Match._fields and "match" in valid:
+                    hint = f'it goes inside match, as in match = {{ {key} = "..." }}'
+                raise self._error(written, f"unknown key {quoted(written)}", hint)
             if self._spelling.setdefault(key, written) != written:
                 raise self._error(written, f"{key} is given twice", "keep one spelling")
 

@@ -348,3 +348,8 @@ def test_without_ptrace_rights_it_says_so_and_blames_nobody(v0, puppet, named):
     output = subprocess.check_output(["setpriv", "--bounding-set=-sys_ptrace", *command])
     [gap] = [f for f in json.loads(output)["findings"] if f["id"] == "not-checked"]
     assert "ptrace rights" in gap["message"]
+
+
+def test_a_file_that_the_profile_folders_ignore(v0, write_profile):
+    path = write_profile("", "50.TOML")
+    assert findings()["profile-ignored"]["message"] == f"{path} is ignored"

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -48,6 +49,8 @@ def test_profiles_as_people_save_them(file, saved):
         ('[[device]]\nmatch = { nmae = "x" }', 2, "nearest valid key is name"),
         (HEAD + "rx-rings = 1", 3, "nearest valid key is rx-ring;"),
         ("[[devices]]", 1, "nearest valid key is device"),
+        ('[[device]]\nname = "eth0"', 2, 'inside match, as in match = { name = "..." }'),
+        (HEAD + 'driver = "ice"', 3, 'inside match, as in match = { driver = "..." }'),
         ("[device]", 1, "[[device]]"),
         ("[[device]]\npreset = 'base'", 1, "has no match"),
         ("[[device]]\nmatch = {}", 2, "criteria"),
@@ -94,6 +97,17 @@ def test_check_warns_but_passes(file):
         "check", file(HEAD + "gro-flush-timeout = 20\nirq-suspend-timeout = '10ns'"), "--json"
     )
     assert ["write 20us" in w or "not above" in w for w in result.json["warnings"]] == [True] * 2
+
+
+def test_a_file_that_the_folders_ignore_is_named_unless_it_was_set_aside(write_profile, tmp_path):
+    strays = ["50", "50.TOML", "50.conf", "50.toml ", "50.toml.txt"]
+    aside = ["50.toml~", "50.toml.bak", "50.toml.dpkg-old", "50.toml.rpmnew", ".50.swp", "README"]
+    for name in strays + aside:
+        write_profile(CLEAN, name)
+    expected = [f"{tmp_path}/napictl.d/{name} is ignored" for name in strays]
+    for verb in ("check", "diff", "apply"):
+        assert re.findall("warning: (.*); .*ends in .toml", napictl(verb).err) == expected
+    assert napictl("check", "/dev/null").err == ""
 
 
 def test_folders_follow_sysctl_d(tmp_path):
