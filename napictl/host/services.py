@@ -32,13 +32,11 @@ def running_services(host: Host) -> list[Entry]:
 
 
 def _asks_our_script(arguments: list[str]) -> bool:
-    """Only the last --policyscript counts."""
+    """Only the last --policyscript counts, however getopt lets it be spelt."""
     script = ""
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        if argument in ("-l", "--policyscript"):
-            script = following
-        elif argument.startswith(("-l", "--policyscript=")):
-            script = argument
+        if option := re.match("-[dfjo]*l|--pol[a-z]*=?", argument):
+            script = argument[option.end() :] or following
     return script.endswith(f"napictl/{POLICY_SCRIPT}")
 
 
@@ -58,7 +56,8 @@ def _rescan_through_socket(pid: int) -> bool:
     """Setting the list of banned IRQs always causes a rescan, so set it to what it is."""
     try:
         setup = _ask_irqbalance(pid, "setup")
-        banned = " ".join(re.findall(r"IRQ ([0-9]+) ", setup)) or "NONE"
+        # Sorted, as irqbalance stops reading the list at a 0 that isn't first.
+        banned = " ".join(sorted(re.findall(r"IRQ ([0-9]+) ", setup), key=int)) or "NONE"
         request = f"settings ban irqs {banned}"
         if "BANNED" not in setup or len(request) >= _REQUEST_LIMIT:
             return False

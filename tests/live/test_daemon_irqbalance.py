@@ -116,6 +116,39 @@ def test_without_a_socket_it_gets_sighup(balancer):
     assert rescan(balancer) == -signal.SIGHUP
 
 
+def test_a_ban_of_irq_0_lifts_no_other(balancer):
+    def answer():
+        for reply in (b"SLEEP 10 IRQ 9 LOAD 0 IRQ 0 LOAD 0 IRQ 24 LOAD 0 BANNED 0", b""):
+            with listener.accept()[0] as connection:
+                requests.append(connection.recv(500))
+                connection.sendall(reply)
+        balancer.terminate()
+
+    requests = []
+    os.mkdir("/run/irqbalance")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"/run/irqbalance/irqbalance{balancer.pid}.sock")
+        listener.listen()
+        threading.Thread(target=answer, daemon=True).start()
+        rescan(balancer)
+    assert requests == [b"setup\0", b"settings ban irqs 0 9 24\0"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "asks"),
+    [
+        ("-l /own --policyscript=/napictl/irqbalance-policy", True),
+        ("-fl /napictl/irqbalance-policy -i 9", True),
+        ("-l/napictl/irqbalance-policy --policy /own", False),
+        ("--foreground", False),
+    ],
+)
+def test_the_last_script_counts_in_any_spelling(arguments, asks):
+    files = {"/proc/7/comm": "irqbalance\n", "/proc/7/cmdline": arguments.replace(" ", "\0")}
+    host = SimpleNamespace(listdir=lambda _: ["7"], read=files.get)
+    assert services.running_services(host)[0]["napictl-policy"] is asks
+
+
 @pytest.mark.parametrize(
     "setup", ["", "".join(f"IRQ {n} LOAD 0 " for n in range(1000, 1100)) + "BANNED 0"]
 )
