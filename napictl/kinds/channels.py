@@ -19,8 +19,16 @@ CHANNELS = Setting(
 )
 
 
+def _is_split(counts: Entry) -> bool:
+    """bnxt and ionic offer combined channels too while they use separate ones."""
+    in_use = counts.get("rx-count") and not counts.get("combined-count")
+    return bool(in_use or not counts.get("combined-max"))
+
+
 def _maximum(counts: Entry) -> int:
-    return int(counts.get("combined-max") or min(counts.get("rx-max", 0), counts.get("tx-max", 0)))
+    if _is_split(counts):
+        return int(min(counts.get("rx-max", 0), counts.get("tx-max", 0)))
+    return int(counts["combined-max"])
 
 
 def most_channels(host: Host, device: Device) -> int:
@@ -37,7 +45,7 @@ class Channels(DriverKind):
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         """ "RX/TX" where a device without combined channels has unequal counts."""
         counts = entry_of(host, "channels", device.ifindex)
-        if counts.get("combined-max"):
+        if not _is_split(counts):
             return int(counts.get("combined-count", 0))
         rx, tx = counts.get("rx-count", 0), counts.get("tx-count", 0)
         return (rx if rx == tx else f"{rx}/{tx}") if _maximum(counts) else None
@@ -55,7 +63,7 @@ class Channels(DriverKind):
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         rx, _, tx = str(values[CHANNELS.name]).partition("/")
         counts = {"rx-count": int(rx), "tx-count": int(tx or rx)}
-        if entry_of(host, "channels", address.ifindex).get("combined-max"):
+        if not _is_split(entry_of(host, "channels", address.ifindex)):
             counts = {"combined-count": int(rx)}
         host.netlink_set("channels", {"ifindex": address.ifindex, **counts})
 
