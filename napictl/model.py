@@ -26,6 +26,7 @@ class Cpus(NamedTuple):
     online: CpuSet | None
     last: int  # the highest possible CPU, which `N` means in a list
     isolated: CpuSet
+    reserved: CpuSet  # those and the nohz_full ones: they get no interrupt unasked
     nodes: Mapping[int, CpuSet]
     sibling_rank: Mapping[int, int]  # 0 for a core's first online thread, 1 for its second
 
@@ -55,6 +56,7 @@ class Irq(NamedTuple):
     cpus: CpuSet | None
     effective_cpus: CpuSet | None
     managed: bool
+    node: int | None = None  # only if it is another PCI function's than the device's own
 
     @property
     def strays(self) -> bool:
@@ -95,6 +97,8 @@ class Device:
     device_wide: Values = field(default_factory=dict)  # sysfs: in force, or only the default
     path: str | None = None  # its folder in sysfs
     vectors: Mapping[int, Irq] = field(default_factory=dict)  # by a guest's numbers, if it has one
+    has_irqs: bool = True  # so an empty `irqs` means that they are unknown
+    siblings: tuple["Sibling", ...] = ()
 
     @property
     def passed_through(self) -> bool:
@@ -113,6 +117,16 @@ class Device:
         """The vectors that serve no known queue."""
         serving = {queue.irq for queue in self.queues}
         return tuple(irq for irq in self.irqs.values() if irq.number not in serving)
+
+    @cached_property
+    def queue_irqs(self) -> frozenset[int]:
+        """A NAPI's IRQ counts even if its queue is unknown."""
+        numbers = (*(queue.irq for queue in self.queues), *(napi.irq for napi in self.napis))
+        return frozenset(filter(None, numbers))
+
+    def node_of(self, irq: int | None) -> int | None:
+        node = self.irqs[irq].node if irq and irq in self.irqs else None
+        return self.numa_node if node is None else node
 
     def named_napis(self, ids: IdList | None) -> set[int]:
         return set(ids.expand(last=self.napis[-1].id if self.napis else 0) if ids else ())
@@ -134,6 +148,15 @@ class Device:
             gro = shell.napictl("set", self.name, options="--gro on")
             return Idle("has no NAPIs, as GRO is off", f"run '{gro}' first")
         return Idle("has no NAPIs: its driver uses none", "'napictl show' lists those that have")
+
+
+class Sibling(NamedTuple):
+    """Another interface on a device's PCI function or legacy line."""
+
+    key: str
+    name: str
+    irqs: frozenset[int]  # those that serve its queues
+    unknown: bool  # it is up, and the IRQ of an RX queue is unknown
 
 
 class Idle(NamedTuple):

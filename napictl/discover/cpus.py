@@ -15,10 +15,12 @@ def read_cpus(host: Host) -> Cpus:
     online = read_list(host.read(f"{_CPU}/online")) or None
     possible = read_list(host.read(f"{_CPU}/possible"))
     isolated = read_list(host.read(f"{_CPU}/isolated")) or _NONE
+    isolated = isolated.union(*(_isolated_partitions(host, root) for root in _CGROUP_ROOTS))
     return Cpus(
         online=online,
         last=max(possible or online or {0}),
-        isolated=isolated.union(*(_isolated_partitions(host, root) for root in _CGROUP_ROOTS)),
+        isolated=isolated,
+        reserved=isolated | (read_list(host.read(f"{_CPU}/nohz_full")) or _NONE),
         nodes={
             node: read_list(host.read(f"{_NODE}/node{node}/cpulist")) or _NONE
             for node in numbers_in(host, _NODE, "node")

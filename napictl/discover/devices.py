@@ -2,14 +2,18 @@
 
 import posixpath
 import re
+from collections.abc import Callable, Iterable
 
 from napictl.changes import grouped
 from napictl.cpuset import CpuSet, read_list, read_mask
-from napictl.discover.irqnames import queue_irqs
+from napictl.discover.drivers import UNKNOWN_DRIVER, lookup
+from napictl.discover.irqnames import foreign_irqs, queue_irqs
 from napictl.discover.layouts import NamedDevice
 from napictl.discover.links import pci_address
+from napictl.discover.vectors import found_by_name, linked_vectors, listed_vectors, read_numa_node
 from napictl.host.base import Entry, Host
-from napictl.host.irqs import IrqReader, numbers_in, own_vectors
+from napictl.host.irqs import IrqReader, numbers_in
+from napictl.kinds.driver import entry_of
 from napictl.kinds.napi import read_device_wide, values_in
 from napictl.model import Device, Kernel, Link, Napi, Queue, Values
 
@@ -17,33 +21,45 @@ _STEERING_FILES = {"rx": "rps_cpus", "tx": "xps_cpus"}
 QueueName = tuple[str, int]
 
 
-def read_device(host: Host, link: Link, kernel: Kernel, irq_reader: IrqReader) -> Device:
+def read_device(
+    host: Host,
+    link: Link,
+    kernel: Kernel,
+    irq_reader: IrqReader,
+    links: Callable[[], Iterable[Link]],
+) -> Device:
     device_wide = read_device_wide(host, link.path)
     entries = {entry["id"]: entry for entry in host.netlink("napi", link.ifindex) or []}
     napis = [_read_napi(host, entries[napi_id], device_wide) for napi_id in sorted(entries)]
     linked = _read_queue_links(host, link, set(entries))
 
-    numbers, legacy = own_vectors(host, link.bus_path)
-    bus_id = posixpath.basename(link.bus_path or "")
-    if not numbers and link.driver == "virtio_net":  # virtio-mmio has no file for its IRQ
-        numbers, legacy = irq_reader.named(bus_id), True
-    irqs = {number: irq_reader.read(number) for number in numbers}
-    if legacy:  # the line that an unopened device would use is not yet its own
-        irqs = {number: irq for number, irq in irqs.items() if irq.names and link.up is not False}
+    driver = lookup(link.driver)
+    is_virtual = not link.bus_path and bool(link.path or link.kind)
+    irqs, legacy = listed_vectors(host, link, irq_reader)
+    searched = not irqs and driver.has_irqs and bool(link.bus_path) and link.up is not False
+    if searched:
+        irqs, legacy = found_by_name(host, link, irq_reader, links), True
     ports = host.listdir(f"{link.bus_path}/net") if irqs else []
     named = NamedDevice(
         driver=link.driver,
         name=link.name,
-        bus_id=bus_id or None,
+        bus_id=posixpath.basename(link.bus_path or "") or None,
         rx_queues=sum(kind == "rx" for kind, _ in linked),
         tx_queues=sum(kind == "tx" for kind, _ in linked),
         siblings=tuple(name for name in ports if name != link.name),
         vectors={number: irq.names for number, irq in irqs.items()},
         legacy=legacy,
+        channels=lambda: entry_of(host, "channels", link.ifindex),
     )
-    irqs |= {n.irq: irq_reader.read(n.irq) for n in napis if n.irq and n.irq not in irqs}
+    by_name = queue_irqs(named)
+    # One IRQ for several queues may be a link's IRQ, beside others whose names we don't know.
+    if searched and driver is UNKNOWN_DRIVER and len(irqs) == 1 < named.rx_queues:
+        by_name = {}
+    irqs |= linked_vectors(host, {n.irq for n in napis if n.irq} - irqs.keys(), link, irq_reader)
 
-    queues = _join(host, link, linked, napis, queue_irqs(named))
+    queues = _join(host, link, linked, napis, by_name)
+    serving = {*(queue.irq for queue in queues), *(napi.irq for napi in napis)}
+    foreign = foreign_irqs(named, serving) - serving
     return Device(
         key=link.key,
         name=link.name,
@@ -53,17 +69,13 @@ def read_device(host: Host, link: Link, kernel: Kernel, irq_reader: IrqReader) -
         up=link.up,
         numa_node=read_numa_node(host, link.pci_path or link.bus_path),
         kernel=kernel,
-        irqs=dict(sorted(irqs.items())),
+        irqs={number: irqs[number] for number in sorted(irqs.keys() - foreign)},
         napis=_with_queue_irqs(napis, queues),
         queues=queues,
         device_wide=device_wide,
         path=link.path,
+        has_irqs=driver.has_irqs and not is_virtual,
     )
-
-
-def read_numa_node(host: Host, bus_path: str | None) -> int | None:
-    node = host.read_int(f"{bus_path}/numa_node") if bus_path else None
-    return node if node is not None and node >= 0 else None
 
 
 def _read_napi(host: Host, entry: Entry, device_wide: Values) -> Napi:

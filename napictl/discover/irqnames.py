@@ -1,7 +1,7 @@
 """Tell each queue's IRQ from the names of a device's own vectors."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from napictl.changes import grouped
 from napictl.discover.drivers import UNKNOWN_DRIVER, Driver, lookup
@@ -30,6 +30,8 @@ def queue_irqs(device: NamedDevice) -> dict[tuple[str, int], int]:
     mapping = {}
     for direction in _DIRECTIONS:
         serving = [vector for vector in vectors if vector.only in (None, direction)]
+        if not serving and direction == "tx" and driver.rx_serves_tx:
+            serving = vectors
         if not serving:
             continue
         irqs = _irqs_by_number(serving)
@@ -38,6 +40,17 @@ def queue_irqs(device: NamedDevice) -> dict[tuple[str, int], int]:
             if number in irqs:
                 mapping[direction, queue] = irqs[number]
     return mapping
+
+
+def foreign_irqs(device: NamedDevice, serving: Collection[int | None]) -> set[int]:
+    """Queue vectors in another interface's name, though it may be in another namespace."""
+    driver = lookup(device.driver)
+    vectors = [vector for vector in _queue_vectors(device, driver) if vector.owner]
+    own = {vector.owner for vector in vectors if vector.irq in serving}
+    # Without those, a strange name may be a former one; of an unknown driver, it may be a role.
+    is_telling = bool(own) and driver is not UNKNOWN_DRIVER
+    strange = (vector for vector in vectors if vector.owner not in {*own, device.name})
+    return {v.irq for v in strange if is_telling or v.owner in device.siblings}
 
 
 def _actions(device: NamedDevice) -> Iterator[tuple[int, str]]:

@@ -1,7 +1,8 @@
 """How drivers deal queues out. Each layout lists the vector numbers of queues 0, 1, ... for as
 long as they are certain."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -13,7 +14,8 @@ class NamedDevice(NamedTuple):
     tx_queues: int
     siblings: tuple[str, ...]  # other interfaces that share the PCI function's vectors
     vectors: Mapping[int, tuple[str, ...]]  # IRQ -> action names
-    legacy: bool  # `vectors` is one INTx or platform IRQ
+    legacy: bool  # `vectors` is one INTx or platform IRQ, or was found by name
+    channels: Callable[[], Mapping[str, int]] = dict  # ethtool's counts, which wait for the driver
 
     def queue_count(self, direction: str) -> int:
         return self.rx_queues if direction == "rx" else self.tx_queues
@@ -112,9 +114,59 @@ def channels(side: Side) -> Sequence[int]:
     """Vector N is channel N, which has one queue of each traffic class."""
     # TX has a queue per channel and traffic class. Older kernels double RX for AF_XDP.
     channels = min(side.device.rx_queues, side.device.tx_queues)
+    if side.span < channels:  # a multi-PF interface deals its channels out over its functions
+        return ()
     if channels and len(side.queues) % channels == 0:
         return _wrapped(side.queues, channels)
     return range(channels)
+
+
+def classes(side: Side) -> Sequence[int]:
+    """Each vector has an RX queue and a TX queue of each class. FCoE's come last, with none."""
+    if side.direction == "rx":
+        return side.queues
+    fcoe = side.device.rx_queues - side.span
+    queues = range(len(side.queues) - fcoe)
+    return _wrapped(queues, side.span) if fcoe in (0, 1) and len(queues) % side.span == 0 else ()
+
+
+def rx_first(side: Side) -> Sequence[int]:
+    """RX-only vectors, then combined, then TX-only ones. Each class repeats those with TX."""
+    if side.direction == "rx":
+        return side.queues
+    counts = side.device.channels()
+    first = counts.get("rx-count", 0)
+    width = side.span - first
+    is_settled = width > 0 and (counts or side.span == side.device.rx_queues)
+    return (
+        _wrapped(side.queues, width, first) if is_settled and not len(side.queues) % width else ()
+    )
+
+
+def from_one(side: Side) -> Sequence[int]:
+    """Queue N has vector N + 1, but a single TX queue has vector 0."""
+    if side.direction == "tx" and len(side.queues) == 1:
+        return [0]
+    return [queue + 1 for queue in side.queues]
+
+
+def even(side: Side) -> Sequence[int]:
+    """As `round_robin`, but the names count in twos."""
+    numbers = [vector.number for vector in side.vectors]
+    if any(number % 2 for number in numbers):
+        return ()
+    return [2 * number for number in _wrapped(side.queues, max(numbers) // 2 + 1)]
+
+
+def tx_on_last(side: Side) -> Sequence[int]:
+    """As `direct`, but a single TX queue may share the last RX vector."""
+    shared = [vector.number for vector in side.vectors if vector.only is None]
+    return shared if shared and side.direction == "tx" else side.queues
+
+
+def frontend(side: Side) -> Sequence[int]:
+    """As `direct`, in a Xen guest. The backend has the same name, and the guest's RX and TX."""
+    return side.queues if re.fullmatch("vif-[0-9]+", side.device.bus_id or "") else ()
 
 
 def port_pool(side: Side) -> Sequence[int]:

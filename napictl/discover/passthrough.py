@@ -2,8 +2,8 @@
 
 import re
 
-from napictl.discover.devices import read_numa_node
 from napictl.discover.links import driver_of
+from napictl.discover.vectors import read_numa_node
 from napictl.host.base import Host
 from napictl.host.irqs import IrqReader, own_vectors
 from napictl.model import Device, Irq, Kernel

@@ -16,7 +16,6 @@ _HOST_FILES = (
     "/proc/sys/net/core/busy_read",
     "/proc/sys/net/core/rps_sock_flow_entries",
     "/sys/devices/system/cpu/present",
-    "/sys/devices/system/cpu/nohz_full",
     "/sys/devices/system/node/online",
 )
 _LINK_FILES = ("ifindex", "operstate", "flags", "type", "mtu")

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from napictl.changes import Place
+from napictl.changes import Place, grouped
 from napictl.discover import passthrough
 from napictl.discover.cpus import read_cpus
 from napictl.discover.devices import read_device
 from napictl.discover.links import PCI_ADDRESS, pci_address, read_links
+from napictl.discover.siblings import among_siblings
 from napictl.discover.stacks import Stacks
 from napictl.errors import Failure, quoted, suggest
 from napictl.host.base import Entry, Host
@@ -32,15 +33,17 @@ class Survey:
         self.host = host
         self.irqs = IrqReader(host)
         self._devices: dict[int, Device] = {}
+        self._alone: dict[int, Device] = {}  # as read, before its siblings are known
         self._apps: dict[str, App] = {}
         self._places: dict[tuple[str, str], list[Place]] = {}
         self._single_links: dict[str, Link] = {}
         self._ifindexes: dict[str, int] = {}  # by key, as earlier surveys found them
+        self._functions: dict[str | None, list[Link]] = {}  # likewise, the links on each
 
     def again(self) -> "Survey":
         """For just after a write. It reads only the links that are asked for, and no more."""
         later = Survey(self.host)
-        later._ifindexes = self._ifindexes
+        later._ifindexes, later._functions = self._ifindexes, self._functions
         vars(later).update(
             {k: v for k, v in vars(self).items() if k in ("kernel", "cpus", "services")}
         )
@@ -50,6 +53,7 @@ class Survey:
     def links(self) -> dict[int, Link]:
         links = read_links(self.host)
         self._ifindexes.update((link.key, link.ifindex) for link in links.values())
+        self._functions = grouped(links.values(), _function)
         return links
 
     @cached_property
@@ -70,11 +74,28 @@ class Survey:
 
     def device(self, link: Link) -> Device:
         if link.ifindex not in self._devices:
-            device = read_device(self.host, link, self.kernel, self.irqs)
-            if renamed := self._renamed(link):
-                device = read_device(self.host, renamed, self.kernel, self.irqs)
-            self._devices[link.ifindex] = device
+            device = self._read_alone(link)
+            others = [self._read_alone(other) for other in self._may_share(link, device)]
+            self._devices[link.ifindex] = among_siblings(device, others)
         return self._devices[link.ifindex]
+
+    def _read_alone(self, link: Link) -> Device:
+        def read(link: Link) -> Device:
+            return read_device(self.host, link, self.kernel, self.irqs, lambda: self.links.values())
+
+        if link.ifindex not in self._alone:
+            device, renamed = read(link), self._renamed(link)
+            self._alone[link.ifindex] = read(renamed) if renamed else device
+        return self._alone[link.ifindex]
+
+    def _may_share(self, link: Link, device: Device) -> list[Link]:
+        """The other links on its PCI function; on a line with several handlers, every NIC."""
+        if any(len(irq.names) > 1 for irq in device.irqs.values()):
+            return [k for k in self.links.values() if k.bus_path and k.key != link.key]
+        if not (device.has_irqs and link.bus_path):
+            return []
+        known = self._functions.get(_function(link), ())
+        return [k for old in known if old.key != link.key and (k := self._link_with(old.key))]
 
     def _renamed(self, link: Link) -> Link | None:
         """The link under its new name, if its sysfs folder moved while we read it."""
@@ -202,6 +223,10 @@ class Survey:
             f"the PCI device {address} has no interface here, and is not bound to vfio-pci",
             f"see 'lspci -k -s {address}'",
         )
+
+
+def _function(link: Link) -> str | None:
+    return link.pci_path or link.bus_path
 
 
 def full_pci_address(text: str) -> str | None:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from napictl import shell
 from napictl.changes import grouped
-from napictl.discover.drivers import keeps_settings, rewrites_affinity
+from napictl.discover.drivers import Event, KeptBy, Losses, lookup
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import chain, plain_deferral, selector
 from napictl.kinds.irq import IRQBALANCE_FIX
-from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
+from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND, THREADED
 from napictl.kinds.registry import kind_of
 from napictl.model import APP_KEYS, App, Device
 from napictl.profile.files import NAMING
@@ -110,22 +110,44 @@ def competitors(facts: Facts) -> Iterator[Finding]:
 
 def forgetful_drivers(facts: Facts) -> Iterator[Finding]:
     for device in () if facts.daemon or facts.recorded else facts.devices:
-        lost = []
-        if keeps_settings(device.driver) is not True and _has_own_values(device):
-            lost.append("NAPI values")
-        if rewrites_affinity(device.driver) and facts.pinned & device.irqs.keys():
-            lost.append("pins")
-        if lost:
-            certain = "pins" in lost or keeps_settings(device.driver) is False
+        clauses = []
+        for (event, certain), group in grouped(_at_risk(device, facts), lambda r: r[1:]).items():
+            lost = " and ".join(what for what, _, _ in group)
+            when = "the link restarts or " * (event == "open") + "its channels change"
+            clauses.append(f"{'forgets' if certain else 'may forget'} the {lost} when {when}")
+        if clauses:
             yield Finding(
                 "settings-not-kept",
                 "info",
                 device.name,
-                f"{device.driver or 'its driver'} {'forgets' if certain else 'may forget'} the "
-                f"{' and '.join(lost)} when the link restarts or its channels change, and no "
-                "daemon is running to put them back",
+                f"{device.driver or 'its driver'} {', and '.join(clauses)}; "
+                "no daemon is running to put them back",
                 "systemctl enable --now napictl",
             )
+
+
+def _at_risk(device: Device, facts: Facts) -> Iterator[tuple[str, Event, bool]]:
+    """What is set and will be lost, when, and whether that is certain."""
+    known = lookup(device.driver).losses
+    losses = known or Losses(napis="open")
+    pinned = {number: irq.cpus for number, irq in device.irqs.items() if number in facts.pinned}
+    threads = any(n.thread_cpus and n.thread_cpus == pinned.get(n.irq or 0) for n in device.napis)
+    xps = any(q.steering and q.steering == pinned.get(q.irq or 0) for q in device.tx.values())
+    usual = device.device_wide.get(THREADED.name)
+    threaded = any(napi.values.get(THREADED.name) != usual for napi in device.napis)
+    # Only recent kernels have `threaded` for each NAPI. Features don't tell the others apart.
+    is_recent = THREADED.name in device.kernel.per_napi
+    risks: list[tuple[bool, str, Event | None, KeptBy | None]] = [
+        (_has_own_values(device), "NAPI values", losses.napis, losses.values_kept_by),
+        # Disabling a NAPI ends it, even where the NAPI itself stays.
+        (threaded and is_recent, "threaded mode", "open", losses.values_kept_by),
+        (bool(pinned), "IRQ pins", losses.irq_cpus, losses.irq_cpus_kept_by),
+        (xps, "XPS maps", losses.xps, None),
+        (threads, "threads' CPUs", losses.napis, None),
+    ]
+    for is_set, what, event, kept_by in risks:
+        if is_set and event and kept_by != "napi-set" and not (kept_by and is_recent):
+            yield what, event, bool(known) and not (kept_by and device.kernel.per_napi)
 
 
 def _has_own_values(device: Device) -> bool:

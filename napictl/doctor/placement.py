@@ -9,7 +9,7 @@ from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding, Severity
 from napictl.doctor.fixes import chain, napictl
 from napictl.errors import Failure
-from napictl.kinds.cpu_choice import choose_cpus
+from napictl.kinds.cpu_choice import pool_of
 from napictl.model import Device, Irq
 from napictl.plan import Plan
 
@@ -51,7 +51,7 @@ def piled_queues(facts: Facts) -> Iterator[Finding]:
         free = [irq for irq in irqs if irq.number not in facts.pinned and not irq.managed]
         load = Counter(min(cpus) for irq in free if len(cpus := _destination(irq)) == 1)
         for cpu, count in load.most_common(1):
-            fair = _fair_share(len(irqs), device, facts)
+            fair = _fair_share(irqs, device, facts)
             if count > fair and (count == len(irqs) or count > 2 * fair):
                 yield Finding(
                     "queues-on-one-cpu",
@@ -63,16 +63,17 @@ def piled_queues(facts: Facts) -> Iterator[Finding]:
                 )
 
 
-def _fair_share(irqs: int, device: Device, facts: Facts) -> int:
+def _fair_share(irqs: Sequence[Irq], device: Device, facts: Facts) -> int:
     """The most that `--cpus local` would give one CPU."""
     try:
-        return -(-irqs // len(choose_cpus(Plan(), "local", device, facts.cpus)))
+        pools = Counter(pool_of(Plan(), "local", device, irq.number, facts.cpus) for irq in irqs)
     except Failure:
-        return irqs
+        return len(irqs)
+    return max(-(-count // len(pool)) for pool, count in pools.items())
 
 
 def isolated_cpus(facts: Facts) -> Iterator[Finding]:
-    isolated = facts.cpus.isolated
+    isolated = facts.cpus.reserved
     for device in (device for device in facts.devices if not device.passed_through):
         intruders = [
             irq

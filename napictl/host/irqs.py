@@ -4,7 +4,7 @@ import posixpath
 import re
 import time
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from napictl.cpuset import CpuSet, read_list, read_mask
 from napictl.host.base import Host
@@ -45,6 +45,7 @@ def own_vectors(host: Host, bus_path: str | None) -> tuple[list[int], bool]:
 class IrqReader:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self.once = cache(self.read)  # a hundred representors may list the same vectors
 
     def read(self, number: int) -> Irq:
         folder = f"/proc/irq/{number}"
@@ -73,9 +74,12 @@ class IrqReader:
         fired = {n: (self.count(n) or 0) - (count or 0) for n, count in counts.items()}
         return {n: fired[n] >= _INTERRUPTS_TO_MOVE for n in counts if self.read(n).strays}
 
-    def named(self, action: str) -> list[int]:
-        """The IRQs with an action of exactly this name, for devices that list none in sysfs."""
-        return [number for number, line in self._lines.items() if action in _actions(line)]
+    @cached_property
+    def actions(self) -> list[tuple[int, str]]:
+        """Every handler on the host, for devices that list no IRQ in sysfs."""
+        names = {number: _actions(line) for number, line in self._lines.items()}
+        names = names or {n: self._names(n) for n in numbers_in(self._host, "/sys/kernel/irq")}
+        return [(number, name) for number, own in names.items() for name in own]
 
     def _names(self, number: int) -> tuple[str, ...]:
         actions = self._host.read(f"/sys/kernel/irq/{number}/actions")

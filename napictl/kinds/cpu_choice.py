@@ -1,5 +1,7 @@
 """What `--cpus` means on a host: a list, `local` or `isolated`."""
 
+from dataclasses import replace
+
 from napictl.cpuset import IdList, format_list, parse_list
 from napictl.errors import BadInput, Failure
 from napictl.model import Cpus, Device
@@ -31,7 +33,7 @@ def choose_cpus(plan: Plan, choice: IdList | str, device: Device, cpus: Cpus) ->
                 "boot with isolcpus=, make an isolated cpuset partition, or give a list",
             )
     else:
-        eligible = cpus.online - cpus.isolated
+        eligible = cpus.online - cpus.reserved
         node = device.numa_node
         chosen = eligible & cpus.nodes.get(node, frozenset()) if node is not None else frozenset()
         if not chosen:
@@ -41,6 +43,15 @@ def choose_cpus(plan: Plan, choice: IdList | str, device: Device, cpus: Cpus) ->
         if not chosen:
             raise Failure("every online CPU is isolated", "use 'isolated', or give a list")
     return sorted(chosen, key=lambda cpu: (cpus.sibling_rank.get(cpu, 0), cpu))
+
+
+def pool_of(
+    plan: Plan, choice: IdList | str, device: Device, irq: int | None, cpus: Cpus
+) -> tuple[int, ...]:
+    """The CPUs for one vector, which may be on another node than its device."""
+    node = device.node_of(irq)
+    seen_from = device if node == device.numa_node else replace(device, numa_node=node)
+    return tuple(choose_cpus(plan, choice, seen_from, cpus))
 
 
 def _named_cpus(choice: IdList, cpus: Cpus) -> list[int]:

@@ -113,6 +113,9 @@ class IrqCpus(Kind):
             files.replace(PINS_FILE, "".join("{}\t{}\t{}\n".format(*pin) for pin in sorted(pins)))
             view.host.rescan_irqbalance()
 
+    def host_wide(self, address: Address) -> int | None:
+        return address.irq
+
     def label(self, address: Address) -> tuple[str, int]:
         return ("IRQ", address.irq or 0) if address.queue is None else super().label(address)
 
@@ -140,10 +143,17 @@ def unknown_irqs(device: Device) -> Obstacle:
     if device.up is False or device.why_idle:
         reason, hint = device.why_idle or ("is down", "bring it up first")
         return Obstacle(device.key, Failure(f"{device.name} {reason}", hint), pending=True)
-    if not device.irqs:
+    if not device.irqs and not device.has_irqs:
         error = Failure(
             f"{device.name} has no interrupts to pin ({device.driver or 'unknown driver'})",
             "pin the NIC that its traffic arrives on",
+        )
+    elif not device.irqs and not device.siblings:
+        error = Failure(
+            f"{device.name}: its IRQs are unknown, as sysfs lists none and no name in "
+            "/proc/interrupts can only be its own",
+            "if it was renamed while up, restart the link; "
+            "else a bug report with 'napictl snapshot' lets us add the driver",
         )
     else:
         error = Failure(

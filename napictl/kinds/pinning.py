@@ -1,24 +1,35 @@
 """`pin`, and a profile's `cpus`: a queue's IRQs, XPS map and NAPI thread go to one CPU."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from napictl.changes import EVERY_SLOT, Rule, Wanted
-from napictl.cpuset import format_list
+from napictl.cpuset import IdList, format_list
 from napictl.errors import Failure
 from napictl.kinds.base import Input, Section, View
-from napictl.kinds.cpu_choice import choose_cpus, parse_cpus
+from napictl.kinds.cpu_choice import parse_cpus, pool_of
 from napictl.kinds.irq import IRQ_CPUS, unknown_irqs
 from napictl.kinds.napi_thread import THREAD_CPUS
 from napictl.kinds.queues import queue_slot, selected_queues
 from napictl.kinds.xps import XPS_CPUS
-from napictl.model import Device
+from napictl.model import Device, Sibling
 from napictl.plan import Job, Obstacle, Plan
 from napictl.settings import Setting
 
 CPUS = Setting("cpus", syntax="cpus", per_queue=True, parser=parse_cpus)
 OTHER_CPUS = Setting("other-cpus", syntax="cpus", parser=parse_cpus)
 XPS = Setting("xps", syntax="switch", per_queue=True)
+
+
+@dataclass
+class _Ports:
+    """What the devices of one rule have in common, as an IRQ may serve several."""
+
+    selected: dict[str, list[int]]  # queues, by device key
+    kept: set[int | None] = field(default_factory=set)  # the IRQs of those queues
+    cpu_of_irq: dict[int, int] = field(default_factory=dict)
+    used: Counter[tuple[int, ...]] = field(default_factory=Counter)  # of each list of CPUs
 
 
 class Pinning(Input):
@@ -31,14 +42,17 @@ class Pinning(Input):
         for order, (rule, subjects) in enumerate(jobs):
             if not any(option.name in rule.options for option in self.options):
                 continue
-            used: Counter[tuple[int, ...]] = Counter()  # ports continue along a list they share
-            for device in sorted((s for s in subjects if isinstance(s, Device)), key=_pci_order):
-                selected = selected_queues(plan, view, rule, device)
+            devices = sorted((s for s in subjects if isinstance(s, Device)), key=_pci_order)
+            ports = _Ports({d.key: selected_queues(plan, view, rule, d) for d in devices})
+            for device in devices:
+                ports.kept |= _selected_irqs(rule, device, ports.selected[device.key])
+            for device in devices:
+                selected = ports.selected[device.key]
                 if XPS.name in rule.options:
                     slots = [queue_slot("tx", n) for n in selected] if rule.queues else [EVERY_SLOT]
                     switches |= {(device.key, s): (order, rule.options[XPS.name]) for s in slots}
                 try:
-                    _pin(plan, view, rule, device, selected, used)
+                    _pin(plan, view, rule, device, ports)
                 except Failure as error:
                     plan.obstacles.append(Obstacle(device.key, error))
 
@@ -50,7 +64,9 @@ class Pinning(Input):
 
     def unfit(self, rule: Rule, device: Device) -> str | None:
         pins = CPUS.name in rule.options or OTHER_CPUS.name in rule.options
-        return "has no interrupts" if pins and not (device.irqs or device.pci) else None
+        if not pins or device.irqs or device.pci:
+            return None
+        return "has no known interrupts" if device.has_irqs else "has no interrupts"
 
     def export(self, section: Section, view: View, device: Device) -> None:
         irqs = {number: [irq] for number, irq in device.vectors.items()} | {
@@ -96,29 +112,29 @@ def _pci_order(device: Device) -> tuple[bool, int, str, int]:
     return not address, len(address), address, device.ifindex or 0
 
 
-def _pin(
-    plan: Plan,
-    view: View,
-    rule: Rule,
-    device: Device,
-    selected: list[int],
-    used: Counter[tuple[int, ...]],
-) -> None:
+def _selected_irqs(rule: Rule, device: Device, selected: list[int]) -> set[int | None]:
+    queues = (queue for queue in device.queues if rule.queues is None or queue.id in selected)
+    vectors = (irq for number, irq in device.vectors.items() if number in selected)
+    return {*(queue.irq for queue in queues), *(irq.number for irq in vectors)}
+
+
+def _pools(
+    plan: Plan, view: View, choice: IdList | str, device: Device
+) -> Callable[[int | None], tuple[int, ...]]:
+    """The CPUs that an IRQ may get. A choice that is impossible raises at once."""
+    by_node = {device.node_of(irq): irq for irq in device.irqs or (None,)}
+    pools = {node: pool_of(plan, choice, device, irq, view.cpus) for node, irq in by_node.items()}
+    return lambda irq: pools.get(device.node_of(irq)) or next(iter(pools.values()))
+
+
+def _pin(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> None:
     if OTHER_CPUS.name in rule.options:
-        others = choose_cpus(plan, rule.options[OTHER_CPUS.name], device, view.cpus)
-        _move_the_rest(plan, view, rule, device, set(selected), format_list(others))
+        _move_the_rest(plan, view, rule, device, ports)
     if CPUS.name not in rule.options:
         return
-    pool = tuple(choose_cpus(plan, rule.options[CPUS.name], device, view.cpus))
-    cpu_of = {n: pool[i % len(pool)] for i, n in enumerate(selected, used[pool])}
-    used[pool] += len(selected)
-    if used[pool] > len(pool):
-        plan.note(
-            f"{device.name}: there are too few CPUs for one each, "
-            f"so the list ({format_list(pool)}) wraps around"
-        )
+    cpu_of = _deal(plan, view, rule, device, ports)
     if not device.passed_through:
-        _pin_queues(plan, rule, device, cpu_of)
+        _pin_queues(plan, rule, device, cpu_of, ports)
         return
     if idle := device.why_idle:
         plan.block(device, f"{device.name} {idle.reason}", idle.hint, pending=True)
@@ -128,7 +144,29 @@ def _pin(
             plan.want(device, IRQ_CPUS.name, slots[0], str(cpu_of_irq[address.irq]), rule)
 
 
-def _pin_queues(plan: Plan, rule: Rule, device: Device, cpu_of: dict[int, int]) -> None:
+def _deal(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> dict[int, int]:
+    """A CPU for each selected queue. One whose IRQ an earlier port has placed takes no new one."""
+    pool_for, cpu_of = _pools(plan, view, rule.options[CPUS.name], device), {}
+    for number in ports.selected[device.key]:
+        irq = device.rx[number].irq if number in device.rx else None
+        if irq in ports.cpu_of_irq:
+            cpu_of[number] = ports.cpu_of_irq[irq]
+            plan.note("ports that share an IRQ stay together, on the first's CPU")
+            continue
+        pool = pool_for(irq)
+        cpu_of[number] = pool[ports.used[pool] % len(pool)]
+        ports.used[pool] += 1
+        if ports.used[pool] > len(pool):
+            plan.note(
+                f"{device.name}: there are too few CPUs for one each, "
+                f"so the list ({format_list(pool)}) wraps around"
+            )
+    return cpu_of
+
+
+def _pin_queues(
+    plan: Plan, rule: Rule, device: Device, cpu_of: dict[int, int], ports: _Ports
+) -> None:
     if not cpu_of:
         if rule.queues is None:
             plan.block(device, f"{device.name} has no RX queue", "see 'napictl show'", True)
@@ -143,14 +181,30 @@ def _pin_queues(plan: Plan, rule: Rule, device: Device, cpu_of: dict[int, int]) 
             plan.want(device, setting, queue_slot("rx", number), str(cpu), rule)
     if any(queue.irq in cpu_of_irq and queue.id not in cpu_of for queue in device.rx.values()):
         plan.warn(f"{device.name}: other RX queues share these IRQs, and move with them")
-    _pin_tx_queues(plan, rule, device, cpu_of, cpu_of_irq)
+    _pin_tx_queues(plan, rule, device, cpu_of, cpu_of_irq, ports)
+    ports.cpu_of_irq |= cpu_of_irq
     for line in (device.irqs[number] for number in cpu_of_irq):
         if len(line.names) > 1:
             plan.warn(f"{device.name}: IRQ {line.number} is shared by {', '.join(line.names)}")
+    outsiders = [sibling for sibling in device.siblings if sibling.key not in ports.selected]
+    if moved := [sibling for sibling in outsiders if sibling.irqs & cpu_of_irq.keys()]:
+        plan.warn(f"{_also_serves(device, set(cpu_of_irq), moved)}, whose queues move too")
+    if names := [sibling.name for sibling in outsiders if sibling.unknown and cpu_of_irq]:
+        plan.note(f"{device.name}: {', '.join(names)} may use the same IRQs, and move too")
+
+
+def _also_serves(device: Device, irqs: set[int], siblings: Sequence[Sibling]) -> str:
+    shared = format_list(irq for sibling in siblings for irq in sibling.irqs & irqs)
+    return f"{device.name}: IRQ {shared} also serves {', '.join(s.name for s in siblings)}"
 
 
 def _pin_tx_queues(
-    plan: Plan, rule: Rule, device: Device, cpu_of: dict[int, int], cpu_of_irq: dict[int, int]
+    plan: Plan,
+    rule: Rule,
+    device: Device,
+    cpu_of: dict[int, int],
+    cpu_of_irq: dict[int, int],
+    ports: _Ports,
 ) -> None:
     """A TX queue goes where its IRQ goes, else with the RX queue of its number."""
     rx_irqs = {queue.irq for queue in device.rx.values()} - {None}
@@ -166,7 +220,7 @@ def _pin_tx_queues(
             continue
         slot = queue_slot("tx", queue.id)
         if queue.irq is not None:
-            cpu_of_irq[queue.irq] = cpu
+            cpu = cpu_of_irq[queue.irq] = ports.cpu_of_irq.get(queue.irq, cpu)
         elif cpu_of_irq:
             plan.note(f"{device.name}: TX queues whose IRQ is unknown keep their affinity")
         plan.want(device, IRQ_CPUS.name, slot, str(cpu), rule)
@@ -175,17 +229,18 @@ def _pin_tx_queues(
             plan.want(device, THREAD_CPUS.name, slot, str(cpu), rule)
 
 
-def _move_the_rest(
-    plan: Plan, view: View, rule: Rule, device: Device, selected: set[int], cpus: str
-) -> None:
-    """Every vector that serves none of the selected queues."""
-    queues = [queue for queue in device.queues if rule.queues is None or queue.id in selected]
-    unknown = not device.irqs or any(queue.type == "rx" and queue.irq is None for queue in queues)
+def _move_the_rest(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> None:
+    """Every vector that serves no selected queue, and no interface that the rule leaves out."""
+    pool_for = _pools(plan, view, rule.options[OTHER_CPUS.name], device)
+    selected = ports.selected[device.key]
+    unknown = not device.irqs or any(q.irq is None for n, q in device.rx.items() if n in selected)
     if unknown and not device.passed_through:
         plan.obstacles.append(unknown_irqs(device))
         return
-    kept = {queue.irq for queue in queues}
-    kept |= {irq.number for number, irq in device.vectors.items() if number in selected}
+    rest = device.irqs.keys() - ports.kept
+    if outsiders := [s for s in device.siblings if s.key not in ports.selected and s.irqs & rest]:
+        plan.note(f"{_also_serves(device, rest, outsiders)}, so it stays where it is")
+    rest = rest.difference(*(sibling.irqs for sibling in outsiders))
     for address, slots, _ in view.places(device, IRQ_CPUS.name):
-        if address.irq not in kept:
-            plan.want(device, IRQ_CPUS.name, slots[0], cpus, rule)
+        if address.irq in rest:
+            plan.want(device, IRQ_CPUS.name, slots[0], format_list(pool_for(address.irq)), rule)

@@ -124,6 +124,10 @@ def _remarks(device: Device) -> Iterator[str]:
             yield "The driver doesn't tell which NAPI serves which queue."
         if device.irqs and any(queue.irq is None for queue in device.rx.values()):
             yield "Some queues' IRQs are unknown; --wide lists the vectors."
+        elif device.has_irqs and not device.irqs:
+            yield "Its IRQs are unknown."
+        if sharers := [s.name for s in device.siblings if s.irqs & device.irqs.keys()]:
+            yield f"It shares queue IRQs with {', '.join(sharers)}."
     known = [s for s in NAPI_SETTINGS if device.device_wide.get(s.name) is not None]
     if known and not device.kernel.per_napi:
         yield "This kernel has only device-wide values, from sysfs:"

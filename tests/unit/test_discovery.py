@@ -45,6 +45,9 @@ VARIANTS = {
 @pytest.mark.parametrize("host", RECORDED, ids=lambda path: path.stem)
 def test_recorded_hosts_give_their_mapping(tmp_path, host, variant):
     path, expected = altered(tmp_path, host.name, VARIANTS[variant])
+    if variant == "no netlink" and host.stem in ("mlx4-two-ports-netlink", "mlx5-multi-pf"):
+        for queues in expected.values():  # their names settle nothing
+            queues.update({kind: [None] * len(irqs) for kind, irqs in queues.items()})
     assert mapping(path) == expected
 
 

@@ -78,8 +78,9 @@ class Case:
 
 
 @pytest.mark.parametrize("snapshot", sorted(HOSTS.glob("*.json")), ids=lambda path: path.stem)
-def test_an_untuned_host_exits_0_and_says_what_a_snapshot_lacks(snapshot):
-    assert not faults("--from", snapshot)
+def test_an_untuned_host_has_no_other_fault_and_says_what_a_snapshot_lacks(snapshot):
+    expected = {"irq-on-isolated-cpu"} if snapshot.stem == "ice-managed-irq-isolation" else set()
+    assert faults("--from", snapshot).keys() == expected
     assert "snapshot" in findings("--from", snapshot)["not-checked"]["message"]
 
 
@@ -246,10 +247,9 @@ def test_tuned_is_a_fault_once_a_pin_has_moved(tmp_path):
 @pytest.mark.parametrize(
     ("driver", "tuned", "daemon", "raised"),
     [
-        ("i40e", True, None, True),
-        ("i40e", True, DaemonStatus(1, ""), False),
-        ("i40e", False, None, False),
-        ("ice", True, None, False),
+        ("gve", True, None, True),
+        ("gve", True, DaemonStatus(1, ""), False),
+        ("gve", False, None, False),
     ],
 )
 def test_a_forgetful_driver_needs_the_daemon(tmp_path, driver, tuned, daemon, raised):

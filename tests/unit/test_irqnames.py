@@ -1,11 +1,10 @@
 """Each case lists a device's IRQ names, and which of them serves each queue."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 
-from napictl.discover.drivers import keeps_settings, rewrites_affinity
 from napictl.discover.irqnames import queue_irqs
 from napictl.discover.layouts import NamedDevice
 
@@ -25,6 +24,7 @@ class Case:
     bus_id: str = PCI
     siblings: tuple = ()
     legacy: bool = False
+    channels: dict = field(default_factory=dict)
 
 
 def numbered(template, count, first=0):
@@ -57,7 +57,13 @@ def txrx(count, prefix="eth0", first=0):
 
 # Driver -> the name of a combined vector, and the device's other vectors.
 COMBINED = {
+    "be2net": ("{name}-q{n}", []),
+    "bnx2": ("{name}-{n}", ["cnic"]),
+    "bnx2x": ("{name}-fp-{n}", ["{name}", "cnic"]),
     "bnxt_en": ("{name}-TxRx-{n}", []),
+    "cxgb4": ("{name}-Rx{n}", ["{name}", "{name}-FWeventq", "{name}-eorxq0"]),
+    "ionic": ("ionic-{name}-L0-rx{n}", ["ionic-{pci}-L0-admin"]),
+    "qede": ("{name}-fp-{n}", ["sp-0-3b:00.00"]),
     "ena": ("{name}-Tx-Rx-{n}", ["ena-mgmnt@pci:{pci}"]),
     "i40e": ("i40e-{name}-TxRx-{n}", ["i40e-{pci}:misc", "i40e-{pci}:fdir-TxRx-0"]),
     "iavf": ("iavf-{name}-TxRx-{n}", ["iavf-{pci}:mbx"]),
@@ -74,7 +80,66 @@ COMBINED = {
     "acme": ("{name}-TxRx-{n}", ["{name}", "acme-{pci}:ctrl-TxRx-0"]),
 }
 
+
+def fast_path(count):
+    return numbered("eth0-fp-{}", count)
+
+
+def hns3(*numbers):
+    return [f"hns3-{PCI}-TxRx-{number}" for number in numbers]
+
+
+XEN = ["vif1-q0-tx", "vif1-q0-rx", "vif1-q1-tx", "vif1-q1-rx"]
+
 CASES = {
+    "atlantic: all vectors have one name": unknown("atlantic", ["eth0"] * 5, 4),
+    "atlantic: one vector": paired("atlantic", ["eth0"], [0]),
+    "be2net: the default RX queue wraps": Case(
+        "be2net", numbered("eth0-q{}", 2), [0, 1, 0], [0, 1]
+    ),
+    "bnx2: fewer TX queues": Case("bnx2", numbered("eth0-{}", 5), [*range(5)], [*range(4)]),
+    "bnx2x: three classes": Case("bnx2x", fast_path(2), [0, 1], [0, 1] * 3),
+    "bnx2x: FCoE": Case("bnx2x", fast_path(2), [0, 1, None], [0, 1] * 3 + [None]),
+    "bnx2x: one MSI-X vector": Case("bnx2x", ["eth0"], [0], [0, 0, 0]),
+    "cxgb4: eth1 beside eth10": paired(
+        "cxgb4",
+        numbered("eth10-Rx{}", 2) + numbered("eth1-Rx{}", 2),
+        [2, 3],
+        name="eth1",
+        siblings=("eth10",),
+    ),
+    "hns3: in twos": paired("hns3", hns3(*range(0, 24, 2)), range(12)),
+    "hns3: fewer CPUs than queues": paired("hns3", hns3(0, 2), [0, 1, 0, 1, 0]),
+    "hns3: numbers that it never writes": unknown("hns3", hns3(0, 1, 2), 3),
+    "ionic: split": Case(
+        "ionic",
+        numbered("ionic-eth0-L0-rx{}", 2) + numbered("ionic-eth0-L0-tx{}", 2),
+        [0, 1],
+        [2, 3],
+    ),
+    "qede: four classes": Case("qede", fast_path(2), [0, 1], [0, 1] * 4),
+    "qede: RX-only and TX-only vectors": Case(
+        "qede", fast_path(4), [0, 1, 2], [2, 3] * 4, channels={"rx-count": 2, "tx-count": 1}
+    ),
+    "qede: TX-only vectors, and no counts": Case("qede", fast_path(4), [0, 1], [None] * 8),
+    "qlcnic: split": Case("qlcnic", ["eth0-rx-0", "eth0-rx-1", "eth0-tx-0"], [0, 1], [2]),
+    "qlcnic: TX on the last": Case("qlcnic", ["eth0-rx-0", "eth0-tx-0-rx-1"], [0, 1], [1]),
+    "qlcnic: a VF": Case("qlcnic", ["eth0-rx-0", "eth0-rx-1", "qlcnic-MB"], [0, 1], [None]),
+    "qlcnic: MSI": paired("qlcnic", ["qlcnic"], [0]),
+    "stmmac: MSI": Case(
+        "intel-eth-pci", ["eth0:mac", "eth0:rx-0", "eth0:rx-1", "eth0:tx-0"], [1, 2], [3]
+    ),
+    "stmmac: one IRQ": paired("rk_gmac-dwmac", ["eth0"], [0, 0], legacy=True),
+    "stmmac: a wake-up IRQ": unknown("stmmaceth", ["eth0", "eth0"], 1, legacy=True),
+    "tg3: several TX queues": Case(
+        "tg3", ["eth0-0", "eth0-txrx-1", "eth0-txrx-2", "eth0-rx-3"], [1, 2, 3], [1, 2]
+    ),
+    "tg3: more TX than RX": Case("tg3", ["eth0-0", "eth0-txrx-1", "eth0-tx-2"], [1], [1, 2]),
+    "tg3: numbers cut off": unknown("tg3", ["enp129s0f10-tx-", "enp129s0f10-rx-"], 1),
+    "tg3: one vector": paired("tg3", ["eth0"], [0]),
+    "xen: a guest": Case("vif", XEN, [1, 3], [0, 2], bus_id="vif-1"),
+    "xen: the backend": unknown("vif", ["vif1.0-q0-tx", "vif1.0-q0-rx"], 1, bus_id="vif-1-0"),
+    "xen: one event channel a queue": unknown("vif", ["eth0", "eth0"], 2, bus_id="vif-0"),
     "bnxt: split rings are numbered RX first": Case(
         "bnxt_en", ["eth0-rx-0", "eth0-rx-1", "eth0-rx-2", "eth0-tx-3"], [0, 1, 2], [3]
     ),
@@ -182,6 +247,7 @@ CASES = {
     "mlx5: RX doubled for AF_XDP": Case("mlx5_core", mlx5(8), [0, 1, 0, 1], [0, 1]),
     "mlx5: a representor": paired("mlx5_core", mlx5(8), [0], siblings=("eth1",)),
     "mlx5: a single vector": paired("mlx5_core", [f"mlx5_combined0@pci:{PCI}"], [0]),
+    "mlx5: channels on another function": unknown("mlx5_core", mlx5(3), 5),
     "mlx5: closed": unknown("mlx5_core", mlx5(0), 1),
     "mlx5: a subfunction": unknown("mlx5_core.sf", mlx5(8), 2, bus_id="mlx5_core.sf.2"),
     "sfc: split channels": Case(
@@ -237,6 +303,7 @@ def check(case):
         siblings=case.siblings,
         vectors=dict(sorted(zip(irqs, actions, strict=True))),
         legacy=case.legacy,
+        channels=lambda: case.channels,
     )
     assert queue_irqs(device) == {
         (direction, queue): irqs[position]
@@ -259,24 +326,3 @@ def test_combined_vectors_among_others(driver, name_when_opened, queues):
     names = [template.format(name=name_when_opened, pci=PCI, n=n) for n in range(queues)]
     names += [other.format(name=name_when_opened, pci=PCI) for other in others]
     check(paired(driver, [*names, UNNAMED], range(queues)))
-
-
-@pytest.mark.parametrize(
-    ("driver", "keeps", "rewrites"),
-    [
-        ("mlx5_core", True, False),
-        ("mlx4_core", True, False),
-        ("igb", True, False),
-        ("igc", False, False),
-        ("i40e", False, False),
-        ("ena", True, True),
-        ("virtio_net", True, True),
-        ("veth", False, False),
-        ("vfio-pci", None, False),
-        ("acme", None, False),
-        (None, None, False),
-    ],
-)
-def test_driver_habits(driver, keeps, rewrites):
-    assert keeps_settings(driver) is keeps
-    assert rewrites_affinity(driver) is rewrites

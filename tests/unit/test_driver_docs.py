@@ -1,0 +1,65 @@
+"""docs/drivers.md says what the driver table does."""
+
+import re
+
+import pytest
+
+from napictl.discover import layouts
+from napictl.discover.drivers import ALIASES, DRIVERS, Losses
+from tests.support.running import ROOT
+
+
+def rows(heading):
+    """The cells of the table with this second column, for each driver in the first."""
+    text = (ROOT / "docs/drivers.md").read_text()
+    lines = text[text.index(f"| Driver | {heading} |") :].partition("\n\n")[0].splitlines()[2:]
+    table = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return {name: cells for names, *cells in table for name in names.split(", ")}
+
+
+def quoted(cell):
+    return re.findall("`(.+?)`", cell)
+
+
+def examples(cell):
+    values = {"IF": "eth0", "BDF": "0000:3b:00.0", "N": "2", "K": "1"}
+    return [re.sub("|".join(values), lambda m: values[m[0]], name) for name in quoted(cell)]
+
+
+def test_the_same_drivers_under_the_same_names():
+    assert rows("Queue vectors").keys() == DRIVERS.keys()
+    assert {name: tuple(quoted(cell)) for name, [cell] in rows("Also called").items()} == ALIASES
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_the_same_irq_names(name):
+    queues, others, remark = rows("Queue vectors")[name]
+    driver = DRIVERS[name]
+    patterns = {*driver.queue_names, driver.all_queues_name} - {None}
+
+    def matching(example):
+        return {pattern for pattern in patterns if re.fullmatch(pattern, example)}
+
+    found = [matching(example) for example in examples(queues)]
+    assert all(found) and set().union(*found) == patterns
+    assert not any(map(matching, examples(others)))
+    assert remark.startswith("Has no IRQs") != driver.has_irqs
+    assert remark.startswith("Runs") == (driver.layout is layouts.runs)
+    assert remark.startswith("Round robin") == (
+        driver.layout in (layouts.round_robin, layouts.even)
+    )
+
+
+def test_the_same_losses():
+    kept_by = {"": None, "7.3": "newest", "Series, 7.3": "napi-set"}
+    documented = {
+        name: Losses(
+            napis=napis or None,
+            irq_cpus=irq.rstrip("†") or None,
+            xps=xps or None,
+            values_kept_by=kept_by[inherits],
+            irq_cpus_kept_by="newest" if "†" in irq else None,
+        )
+        for name, (napis, inherits, irq, xps) in rows("Replaces its NAPIs").items()
+    }
+    assert documented == {name: driver.losses for name, driver in DRIVERS.items() if driver.losses}
