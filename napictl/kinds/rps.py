@@ -1,7 +1,7 @@
 """RPS and RFS: the CPUs to which an RX queue hands its packets, and the size of its flow table."""
 
 import errno
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
@@ -9,7 +9,7 @@ from napictl.cpuset import IdList, format_cpus, format_list, format_mask, read_l
 from napictl.errors import BadInput, Failure
 from napictl.host.base import Host
 from napictl.kinds.base import Kind, Section, View
-from napictl.kinds.cpu_choice import choose_cpus, parse_cpus
+from napictl.kinds.cpu_choice import choose_cpus, parse_cpus, pool_of
 from napictl.kinds.queues import (
     export_by_queue,
     queue_address,
@@ -18,7 +18,7 @@ from napictl.kinds.queues import (
     selected_queues,
 )
 from napictl.model import Device, Subject
-from napictl.plan import Plan
+from napictl.plan import Job, Plan
 from napictl.settings import Setting, Value
 
 
@@ -49,6 +49,20 @@ class Rps(Kind):
     kept_after_undo = False
     stays_on_tunnel = True  # there it spreads the inner flows, which the NIC can't see
     listed_under = "queues"
+
+    def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:
+        """For a queue whose vector is on another node, `local` is that node."""
+        for rule, subjects in jobs:
+            first = len(plan.wanted)
+            super().want(plan, view, [(rule, subjects)])
+            asked = {(w.subject, w.slot) for w in plan.wanted[first:] if w.setting == RPS_CPUS.name}
+            for device in subjects if rule.options.get(RPS_CPUS.name) == "local" else ():
+                assert isinstance(device, Device)
+                far = (q for q in device.rx.values() if device.node_of(q.irq) != device.numa_node)
+                for slot, irq in ((queue_slot("rx", queue.id), queue.irq) for queue in far):
+                    if asked & {(device.key, slot), (device.key, EVERY_SLOT)}:
+                        cpus = pool_of(plan, "local", device, irq, view.cpus)
+                        plan.want(device, RPS_CPUS.name, slot, format_list(cpus), rule)
 
     def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
         assert isinstance(subject, Device)

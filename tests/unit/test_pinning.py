@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.hosts import SyntheticHost
@@ -84,6 +86,32 @@ def test_local_takes_cores_before_siblings_and_leaves_out_isolated_and_offline(p
         enumerate(["11", "12", "14", "13", "15"])
     )
     assert placed(pin(host, "eth0", "--cpus", "isolated", "--queues", "0-1")) == {0: "8", 1: "9"}
+
+
+@pytest.mark.parametrize("lacking", ["nothing", "/node", "af:00.0/numa_node"])
+def test_local_is_the_node_of_each_vector(pin, tmp_path, lacking):
+    document = json.loads((HOSTS / "mlx5-multi-pf.json").read_text())
+    document["files"] = {p: t for p, t in document["files"].items() if not p.endswith(lacking)}
+    (path := tmp_path / "multi-pf.json").write_text(json.dumps(document))
+    result = pin(path, "eth2", "--cpus", "local", "--other-cpus", "local")
+    assert list(placed(result, "xps-cpus").values()) == ["0", "12", "1", "13", "2"]
+    irqs = {c["irq"]: c["new"] for c in result.json["changes"] if "irq" in c}
+    assert irqs == {35: "0-11", 38: "12-23", 36: "0", 39: "12", 40: "1", 41: "13", 42: "2"}
+
+
+@pytest.mark.parametrize(
+    ("queues", "cpus"), [((), ["0-11", "12-23"] * 2 + ["0-11"]), (("--queues", "3"), ["12-23"])]
+)
+def test_local_rps_is_the_node_of_each_queue(queues, cpus):
+    source = ("-n", "--json", "--from", HOSTS / "mlx5-multi-pf.json")
+    result = napictl("set", "eth2", "--rps-cpus", "local", *queues, *source)
+    assert list(placed(result, "rps-cpus").values()) == cpus
+
+
+def test_local_keeps_off_nohz_full_cpus_and_isolated_does_not_select_them(pin):
+    host = "ice-managed-irq-isolation.json"
+    assert placed(pin(host, "eth0", "--cpus", "local")) == dict(enumerate("0101"))
+    assert "no online CPU is isolated" in pin(host, "eth0", "--cpus", "isolated", expect=1).err
 
 
 def test_an_unknown_node_is_not_node_0(pin):
