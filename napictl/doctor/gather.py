@@ -27,7 +27,7 @@ from napictl.host.live import LiveHost
 from napictl.host.netns import inside
 from napictl.host.processes import NoAccess, NoSupport
 from napictl.kinds.epoll import busy_polls
-from napictl.kinds.irq import pinned_irqs
+from napictl.kinds.irq import pinned_irqs, read_pins
 from napictl.kinds.napi import THREADED
 from napictl.model import App, Device
 from napictl.profile import files
@@ -161,11 +161,12 @@ def _with_drift(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
             obstacles.append(failure)
     profiled = (plan.subjects[key] for key in dict.fromkeys(w.subject for w in plan.wanted))
     wanted = [*plan.wanted, *drift.state.overrides]
+    pinned = {irq.number for d in facts.devices for irq in pinned_irqs(survey, d, wanted)}
+    siblings = {sibling.key for device in facts.devices for sibling in device.siblings}
+    pinned |= {pin.irq for pin in read_pins(Journal()) if pin.subject in siblings}
     return replace(
         facts,
-        pinned=frozenset(
-            irq.number for d in facts.devices for irq in pinned_irqs(survey, d, wanted)
-        ),
+        pinned=frozenset(pinned),
         drift=plan.changes,
         unmatched=plan.unmatched,
         obstacles=obstacles,
