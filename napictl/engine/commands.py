@@ -17,6 +17,7 @@ from napictl.engine.compare import (
     still_there,
 )
 from napictl.engine.matching import split_for_tunnel, tunnel_named
+from napictl.engine.sharing import agree
 from napictl.errors import Failure
 from napictl.kinds.registry import inputs
 from napictl.model import NEWER_KERNEL, Device, Stack, Subject
@@ -141,10 +142,12 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
         newest_first = (item for item in reversed(originals) if item.subject in keys)
         wanted = condensed(sorted(newest_first, key=lambda item: item.slot != EVERY_SLOT))
         with_values = {item.subject for item in wanted}
+        staying = state.without(lambda item: item.subject in keys)
 
         def planner(survey: Survey) -> Plan:
             plan = Plan({s.key: still_there(survey, s) for s in subjects}, stacks=list(stacks))
             plan.overrides = wanted
+            agree(plan, survey, [*reversed(originals), *(w for w in staying.overrides if w.value)])
             compare(plan, survey)
             plan.wanted, plan.overrides = wanted, []
             # As they were at first: the reset itself may take a device's NAPIs away.
@@ -156,7 +159,7 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
                     )
             return plan
 
-        after = state.without(lambda item: item.subject in keys).overriding(lasting(wanted), True)
+        after = staying.overriding(lasting(wanted), True)
         return Proposal(planner, lambda _: after, tuple(sorted(keys)))
 
     return request

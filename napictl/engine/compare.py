@@ -6,6 +6,7 @@ from typing import NamedTuple
 from napictl.changes import EVERY_SLOT, Change, Place, Rule, Wanted, grouped, winners
 from napictl.discover.survey import Survey
 from napictl.engine.rounding import Roundings
+from napictl.engine.sharing import once
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, inputs, kind_of, setting_of, unclaimed
 from napictl.model import Device, Idle, Subject
@@ -66,6 +67,7 @@ def compare(plan: Plan, survey: Survey) -> Plan:
         for notice in reset_warnings(subject, plan.changes[earlier:]):
             plan.say(notice)
         _expect_napis(plan, subject, plan.changes[earlier:])
+    plan.changes = once(plan.changes)
     return plan
 
 

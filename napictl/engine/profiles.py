@@ -8,6 +8,7 @@ from napictl.discover.stacks import NoPorts
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
 from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named
+from napictl.engine.sharing import agree
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, inputs, kind_of
 from napictl.model import APP_KEYS, Device
@@ -23,7 +24,7 @@ from napictl.state.wanted import ALL_DEVICES, State
 class _Matches:
     """One profile's sections, with the subjects that they mean."""
 
-    serves: Callable[[str], bool]
+    holds_for: Callable[[str], bool]  # by key, in scope or not
     jobs: list[Job] = field(default_factory=list)
     findings: Plan = field(default_factory=Plan)  # its stacks, obstacles and unmatched sections
 
@@ -43,6 +44,7 @@ class StatePlanner:
         self._whole = only is None
         self._in_scope: Callable[[str], bool] = survey.covers if only is None else only.__contains__
         self._overrides = [item for item in state.overrides if self._in_scope(item.subject)]
+        self._every_override = state.overrides
         stored = {} if profile else state.files_in_force(survey.host.namespace)
         in_force = {key: parse_profile(files) for key, files in stored.items()}
         in_force.setdefault(ALL_DEVICES, profile or Profile())
@@ -59,7 +61,10 @@ class StatePlanner:
             self._matches.append(matches)
 
     def _serving(self, keys: set[str], in_force: Mapping[str, Profile]) -> Callable[[str], bool]:
-        return lambda key: self._in_scope(key) and (key if key in in_force else ALL_DEVICES) in keys
+        return lambda key: (key if key in in_force else ALL_DEVICES) in keys
+
+    def _served(self, matches: _Matches) -> Callable[[str], bool]:
+        return lambda key: self._in_scope(key) and matches.holds_for(key)
 
     def concerns(self, group: str) -> bool:
         """Whether a rule or an override names a setting of this group, whatever the host has."""
@@ -74,24 +79,27 @@ class StatePlanner:
 
     def wanted(self, survey: Survey, group: str | None = None) -> Plan:
         """A plan without its changes; with `group`, for that group of kinds alone."""
-        plan = Plan()
+        plan, claims = Plan(), []
         if self._whole:
             plan.stacks = self._matches[0].findings.stacks
             plan.unmatched = self._matches[0].findings.unmatched
         for matches in self._matches:
             # Every port is planned, served or not, as each takes its share of a CPU list.
-            part, serves = Plan(obstacles=list(matches.findings.obstacles)), matches.serves
+            part, serves = Plan(obstacles=list(matches.findings.obstacles)), self._served(matches)
             jobs = [
                 (rule, [still_there(survey, s) if serves(s.key) else s for s in subjects])
                 for rule, subjects in matches.jobs
             ]
             add_jobs(part, survey, jobs, group)
+            claims += [item for item in part.wanted if matches.holds_for(item.subject)]
             plan.subjects |= {key: subject for key, subject in part.subjects.items() if serves(key)}
             plan.wanted += [item for item in part.wanted if serves(item.subject)]
             plan.obstacles += [obstacle for obstacle in part.obstacles if serves(obstacle.subject)]
             plan.notices += [notice for notice in part.notices if notice not in plan.notices]
         overrides = [w for w in self._overrides if group in (None, kind_of(w.setting).group)]
         _add_overrides(plan, survey, overrides)
+        claims += [w for w in self._every_override if group in (None, kind_of(w.setting).group)]
+        agree(plan, survey, claims)
         return plan
 
 

@@ -16,6 +16,7 @@ from napictl.changes import (
 from napictl.discover.survey import Survey
 from napictl.engine.compare import by_address
 from napictl.engine.rounding import Roundings
+from napictl.engine.sharing import earliest
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, kind_of
 from napictl.model import App, Device, Subject
@@ -88,7 +89,7 @@ def born_of_resets(survey: Survey, records: Sequence[Change]) -> list[Change]:
 def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
     way = Restoration([], [], [], {})
     passing, roundings = set(born_of_resets(survey, records)), Roundings(survey)
-    for (key, setting), group in grouped(records, topic).items():
+    for (key, setting), group in grouped(earliest(survey, records), topic).items():
         try:
             subject = survey.subject(key)
         except Failure as error:

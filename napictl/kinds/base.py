@@ -149,6 +149,10 @@ class Kind(Input, ABC):
         """
         return False
 
+    def host_wide(self, address: Address) -> int | None:
+        """The host's number for a place that several devices may reach."""
+        return None
+
     def disturbs(self, subject: Subject, setting: str) -> Disturbance | None:
         return "reset" if self.resets else None
 

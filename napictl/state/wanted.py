@@ -93,13 +93,11 @@ def _checksum(file: ProfileFile | None) -> int:
 
 
 def merged(wanted: Iterable[Wanted]) -> tuple[Wanted, ...]:
-    """Without the values that later ones replace."""
-    topics: dict[tuple[bool, str, str], dict[str, Wanted]] = {}
-    for item in wanted:
+    """Without the values that later ones replace. The order decides an IRQ that devices share."""
+    topics: dict[tuple[bool, str, str], dict[str, tuple[bool, int, Wanted]]] = {}
+    for position, item in enumerate(wanted):
         slots = topics.setdefault((item.hold, item.subject, item.setting), {})
         if item.slot == EVERY_SLOT:
             slots.clear()
-        slots.pop(item.slot, None)
-        slots[item.slot] = item
-    holds_first = sorted(topics, key=lambda key: not key[0])
-    return tuple(item for key in holds_first for item in topics[key].values())
+        slots[item.slot] = (not item.hold, position, item)
+    return tuple(item for *_, item in sorted(e for own in topics.values() for e in own.values()))
