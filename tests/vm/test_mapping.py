@@ -9,6 +9,8 @@ from pprint import pformat
 import pytest
 
 from tests.support.faults import before_each_write, fail
+from tests.support.findings import findings
+from tests.support.rawnetlink import napis
 from tests.support.running import eventually, napictl
 from tests.vm.irqs import affinity, counts, placement, shown, undo_all, vectors
 
@@ -177,3 +179,13 @@ def test_undoing_channels_restores_the_values_and_cpus_of_lost_queues(virtio_net
     assert placement(virtio_net) != before
     napictl("apply", profile)
     assert placement(virtio_net) == before
+
+
+@pytest.mark.kernels("series", "mainline")
+def test_doctor_does_not_blame_a_driver_that_keeps_its_values(nic):
+    napictl("set", nic.name, "--preset", "defer20")
+    assert "settings-not-kept" not in findings(nic.name)
+    subprocess.run(["ip", "link", "set", nic.name, "down"], check=True)
+    nic.configure()
+    nic.wait_ready()
+    assert {napi["gro_flush_timeout"] for napi in napis(nic.name)} == {20_000}
