@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.lab import disks, events, initramfs, qemu, source
+from tests.lab import disks, emulator, events, initramfs, qemu, source
 from tests.lab.cache import CACHE, empty_directory, lock, prune
 from tests.lab.jobs import Jobs
 from tests.lab.kernels import KERNELS
@@ -18,29 +18,22 @@ from tests.lab.verdict import PANIC, Verdict, judge
 RUNS_KEPT = 100
 POLL_SECONDS = 0.03
 CONSOLE_LINES_SHOWN = 60
-# Linux patches live code through a temporary int3. With several emulated CPUs, QEMU 7.2 now and
-# then runs its translation of that after the kernel has taken it out again.
-STALE_BREAKPOINT = "int3: 0000"
-# On a busy host an emulated CPU may come up without its timer, and the boot then never ends.
 STALL = "detected stall"
 
 
 def boot(guest: Guest, work: dict[str, list[str]], quiet: bool = False) -> Verdict:
     """Run `work`, which is {"pytest": arguments} or {"command": argv}, in a new guest."""
     verdict = _boot(guest, work, quiet)
-    if any(STALE_BREAKPOINT in failure for failure in verdict.failures):
-        say(f"{guest} ran into a breakpoint that the kernel had removed: booting once more")
+    # Emulation on a busy host can spoil a boot. With a test under way, the first failure names it.
+    if not verdict.passed and "".join(verdict.failures[:1]).startswith("unfinished"):
+        say(f"{guest} ended before its first test: booting once more")
         return _boot(guest, work, quiet)
-    # With a test under way, the failures would name it too.
-    match verdict.passed, verdict.failures:
-        case 0, [ending, warning] if ending.startswith("unfinished") and STALL in warning:
-            say(f"{guest} stalled before its first test: booting once more")
-            return _boot(guest, work, quiet)
     return verdict
 
 
 def _boot(guest: Guest, work: dict[str, list[str]], quiet: bool) -> Verdict:
     kernel, root = KERNELS[guest.kernel](), disks.root()
+    emulator.command()  # fetching it takes the lock
     with lock():
         if guest.source:
             source.update(source.key())

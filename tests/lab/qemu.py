@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from tests.lab import emulator
 from tests.lab.cache import CACHE
 from tests.lab.network import LINKS, Link
 from tests.lab.plan import Machine
@@ -11,7 +12,7 @@ from tests.lab.shell import LabError, say
 
 MEMORY_MB = 2048
 PROBE_SECONDS = 10
-QEMU = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", str(MEMORY_MB)]
+COMMON = ["-nodefaults", "-display", "none", "-m", str(MEMORY_MB)]
 KVM = ["-accel", "kvm", "-cpu", "host"]
 # A plain CPU: the features of `max` are slow to emulate, and test nothing of ours.
 TCG_CPU = "qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2,+rdrand,+rdtscp,+arat"
@@ -31,7 +32,18 @@ def accelerator(kernel: Path, initramfs: Path) -> list[str]:
 
 def _boots(accel: list[str], kernel: Path, initramfs: Path) -> bool:
     append = "console=ttyS0 quiet panic=-1 rdinit=/busybox -- expr 123456 + 1"
-    argv = [*QEMU, *accel, "-M", "q35", "-smp", "2", "-no-reboot", "-serial", "stdio"]
+    argv = [
+        *emulator.command(),
+        *COMMON,
+        *accel,
+        "-M",
+        "q35",
+        "-smp",
+        "2",
+        "-no-reboot",
+        "-serial",
+        "stdio",
+    ]
     argv += ["-kernel", f"{kernel}/vmlinuz", "-initrd", str(initramfs), "-append", append]
     try:
         done = subprocess.run(argv, input=b"", capture_output=True, timeout=PROBE_SECONDS)
@@ -45,7 +57,7 @@ def command(machine: Machine, options: list[str]) -> list[str]:
     steps = ["ip link set lo up", *(step for link in LINKS for step in _tap(link)), 'exec "$@"']
     wrapper = ["setpriv", "--pdeathsig=KILL", "unshare", "--net", "sh", "-ec", "\n".join(steps)]
     nics = [word for link in LINKS for word in _nic(link, machine)]
-    return [*wrapper, "sh", *QEMU, *_board(machine), *nics, *options]
+    return [*wrapper, "sh", *emulator.command(), *COMMON, *_board(machine), *nics, *options]
 
 
 def boot_options(name: str, kernel: Path, initramfs: Path, machine: Machine) -> list[str]:

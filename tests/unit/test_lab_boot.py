@@ -15,11 +15,12 @@ STALLED = "kernel warning: rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:
         (0, [ENDED, STALLED], 2),
         (0, ["no result: test_first", ENDED, STALLED], 1),
         (3, [ENDED, STALLED], 1),
-        (0, [ENDED, "kernel warning: WARNING: CPU: 1"], 1),
-        (3, ["kernel warning: int3: 0000"], 2),
+        (0, [ENDED], 2),
+        (0, [], 1),
+        (3, ["kernel warning: int3: 0000"], 1),
     ],
 )
-def test_only_faults_of_emulation_are_tried_again(monkeypatch, passed, failures, boots):
+def test_only_a_spoilt_boot_is_tried_again(monkeypatch, passed, failures, boots):
     verdicts = [Verdict(passed, failures)] * 3
     monkeypatch.setattr(boot, "_boot", lambda *_: verdicts.pop())
     assert boot.boot("guest", {}).failures == failures
