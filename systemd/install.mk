@@ -5,22 +5,22 @@ libexecdir ?= $(PREFIX)/libexec
 datadir ?= $(PREFIX)/share
 mandir ?= $(datadir)/man
 unitdir ?= $(PREFIX)/lib/systemd/system
+generatordir ?= $(unitdir)-generators
 pythondir ?= $(PREFIX)/lib/napictl
 exampledir ?= $(datadir)/doc/napictl/examples
 bashdir ?= $(datadir)/bash-completion/completions
 zshdir ?= $(datadir)/zsh/site-functions
 fishdir ?= $(datadir)/fish/vendor_completions.d
-irqbalance ?= /usr/sbin/irqbalance
 
 python = $(shell command -v $(PYTHON))
-FILLED_IN := bindir libexecdir datadir pythondir irqbalance python
+FILLED_IN := bindir libexecdir datadir pythondir python
 
 # Every file but the Python package, as SOURCE:MODE:DESTINATION. A source in .in is a template.
 INSTALLED = \
 	systemd/napictl.in:755:$(bindir)/napictl \
 	systemd/napictl.service.in:644:$(unitdir)/napictl.service \
 	systemd/napictl@.service.in:644:$(unitdir)/napictl@.service \
-	systemd/irqbalance.conf.in:644:$(unitdir)/irqbalance.service.d/10-napictl.conf \
+	systemd/irqbalance-generator.in:755:$(generatordir)/napictl-irqbalance \
 	systemd/irqbalance-policy:755:$(libexecdir)/napictl/irqbalance-policy \
 	systemd/reach-apps.conf:644:$(datadir)/napictl/reach-apps.conf \
 	$(foreach f,$(wildcard examples/*.toml),$f:644:$(exampledir)/$(notdir $f)) \
@@ -28,6 +28,9 @@ INSTALLED = \
 	completions/napictl.bash:644:$(bashdir)/napictl \
 	completions/_napictl:644:$(zshdir)/_napictl \
 	completions/napictl.fish:644:$(fishdir)/napictl.fish
+
+# Earlier versions installed it, and it would replace the admin's command for irqbalance.
+OBSOLETE = $(unitdir)/irqbalance.service.d/10-napictl.conf
 
 OWN_FOLDERS = $(unitdir)/irqbalance.service.d $(libexecdir)/napictl $(datadir)/napictl \
 	$(exampledir) $(datadir)/doc/napictl $(filter %/napictl,$(pythondir))
@@ -51,7 +54,7 @@ ifeq ($(DESTDIR),)
 endif
 
 install: install-paths install-prerequisites
-	rm -rf '$(DESTDIR)$(pythondir)/napictl'
+	rm -rf '$(DESTDIR)$(pythondir)/napictl' '$(DESTDIR)$(OBSOLETE)'
 	@set -e; for folder in $(sort $(dir $(shell find napictl -name '*.py'))); do \
 		install -D -m 644 -t '$(DESTDIR)$(pythondir)'/$$folder $$folder*.py; \
 	done
@@ -70,7 +73,7 @@ ifeq ($(DESTDIR),)
 endif
 
 uninstall: install-paths
-	rm -rf '$(DESTDIR)$(pythondir)/napictl'
+	rm -rf '$(DESTDIR)$(pythondir)/napictl' '$(DESTDIR)$(OBSOLETE)'
 	rm -f $(foreach entry,$(INSTALLED),'$(DESTDIR)$(lastword $(subst :, ,$(entry)))')
 	@for folder in $(OWN_FOLDERS); do \
 		[ ! -d '$(DESTDIR)'$$folder ] || rmdir --ignore-fail-on-non-empty '$(DESTDIR)'$$folder; \

@@ -18,7 +18,10 @@ from napictl.settings import Setting, Value
 
 IRQ_CPUS = Setting("irq-cpus", syntax="cpus")
 PINS_FILE = "pinned-irqs"
-IRQBALANCE_FIX = "install napictl's drop-in and run 'systemctl restart irqbalance', or stop it"
+IRQBALANCE_FIX = (
+    "run 'systemctl restart irqbalance', or stop it; if its unit has a policy script or a wrapper "
+    "of yours, see napictl's install.md"
+)
 
 
 class Pin(NamedTuple):

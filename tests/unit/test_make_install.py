@@ -33,7 +33,7 @@ def test_a_staged_install_has_everything_and_activates_nothing(staged):
         "usr/bin/napictl",
         "usr/lib/systemd/system/napictl.service",
         "usr/lib/systemd/system/napictl@.service",
-        "usr/lib/systemd/system/irqbalance.service.d/10-napictl.conf",
+        "usr/lib/systemd/system-generators/napictl-irqbalance",
         "usr/libexec/napictl/irqbalance-policy",
         "usr/share/bash-completion/completions/napictl",
         "usr/share/man/man5/napictl.conf.5",
@@ -48,7 +48,7 @@ def test_the_units_name_installed_programs_and_never_the_stage(staged):
     units = "".join(p.read_text() for p in staged.glob("usr/lib/systemd/**/*") if p.is_file())
     assert not re.search("@[a-z]+@", units + (staged / "usr/bin/napictl").read_text())
     assert str(staged) not in units
-    programs = set(re.findall(r"=/(usr/\S*napictl\S*)", units)) - {"usr/share/napictl"}
+    programs = set(re.findall(r"=/(usr/[\w/-]*napictl[\w/-]*)", units)) - {"usr/share/napictl"}
     assert len(programs) == 2
     assert all(os.access(staged / program, os.X_OK) for program in programs)
 
@@ -62,11 +62,12 @@ def test_the_examples_are_valid(staged):
 def test_the_command_runs_its_own_copy_and_uninstall_takes_only_ours(tmp_path):
     foreign = tmp_path / "lib/systemd/system/irqbalance.service.d/other.conf"
     stale = tmp_path / "lib/napictl/napictl/of_an_older_version.py"
-    for path in (foreign, stale):
-        path.parent.mkdir(parents=True)
+    obsolete = foreign.with_name("10-napictl.conf")
+    for path in (foreign, stale, obsolete):
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     assert make("install", f"PREFIX={tmp_path}").returncode == 0
-    assert not stale.exists()
+    assert not stale.exists() and not obsolete.exists()
     with open(tmp_path / "lib/napictl/napictl/__init__.py", "a") as module:
         module.write('__version__ += "+installed"\n')
     version = subprocess.check_output([tmp_path / "bin/napictl", "--version"], text=True)

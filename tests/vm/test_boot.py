@@ -17,6 +17,7 @@ from napictl.state.journal import Journal
 from tests.lab.guest.nics import NICS
 from tests.support import rawnetlink
 from tests.support.daemons import overwrite, problem, state
+from tests.support.findings import findings
 from tests.support.namespaces import flap, sh
 from tests.support.programs import busy_polled_share, started
 from tests.support.rawnetlink import SUSPEND20, timings
@@ -31,6 +32,7 @@ RENAMED, SPARE, LATE = (NICS[driver] for driver in ("virtio_net", "e1000e", "vmx
 DEFER50 = (100, 50_000, 0)
 SHIPPED_DROP_IN = "/usr/local/share/napictl/reach-apps.conf"
 DROP_IN = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
+LINK_DROP_IN = "/etc/systemd/network/99-default.link.d/usecs.conf"
 
 DEVICES = """
 [[device]]
@@ -101,7 +103,7 @@ def journal(match):
 
 
 def configure_irqbalance(interval):
-    arguments = f"--interval={interval} --policyscript=/usr/local/bin/admins-policy --banirq=9"
+    arguments = f"--interval={interval} --policyscript=/usr/local/bin/admins-policy -i 9 -i 0 -i 8"
     write("/etc/default/irqbalance", f'IRQBALANCE_ARGS="{arguments}"\n')
 
 
@@ -169,6 +171,7 @@ def with_the_daemon():
     write("/usr/local/bin/admins-policy", ADMINS_POLICY)
     os.chmod("/usr/local/bin/admins-policy", 0o755)
     configure_irqbalance(interval=1)
+    write(LINK_DROP_IN, "[Link]\nRxCoalesceSec=150us\n")
     late = "/etc/systemd/network/80-vmxnet3.network.d/late.conf"
     write(late, "[Link]\nActivationPolicy=manual\n")
     sh("systemctl enable --no-reload napictl irqbalance")
@@ -203,6 +206,14 @@ def test_the_daemon_steers_from_its_sandbox():
         assert set(flows.table(name)) == {0}
     finally:
         knobs.delete_netdevsim(1)
+
+
+@after_a_boot_with_the_daemon
+def test_doctor_knows_the_link_file_that_udev_applied():
+    finding = findings(SPARE.name)["link-file-competes"]
+    assert finding["severity"] == "warning"
+    assert f"RxCoalesceSec=150us from {LINK_DROP_IN}" in finding["message"]
+    os.unlink(LINK_DROP_IN)
 
 
 @after_a_boot_with_the_daemon
@@ -249,6 +260,12 @@ def test_a_transient_timer_reverts_after_the_session_is_killed_and_it_stays_so()
     sh("systemctl start napictl")
     flap(LATE.name)
     eventually(lambda: late_nic() == ({DEFER50}, {"2"}))
+
+
+@after_a_boot_with_the_daemon
+def test_the_sandboxed_daemon_comes_back_after_its_folder_is_deleted():
+    sh("rm -r /run/napictl")
+    assert eventually(state).pid == int(unit("napictl", "MainPID"))
 
 
 @after_a_boot_with_the_daemon
@@ -308,7 +325,8 @@ def test_a_pin_holds_in_the_interval_that_ignores_sighup_and_undo_releases_it():
         irqbalance.settimeout(60)
         irqbalance.connect(f"/run/irqbalance/irqbalance{pid}.sock")
         irqbalance.send(b"setup")
-        assert re.findall(rb"IRQ ([0-9]+)", irqbalance.recv(4096)) == [b"9"]  # the admin's ban
+        admins_bans = re.findall(rb"IRQ ([0-9]+)", irqbalance.recv(4096))
+    assert set(admins_bans) == {b"9", b"0", b"8"}
     Path("/run/irqbalance/asked").unlink()
     napictl("undo")
     eventually(lambda: str(other) in asked())
