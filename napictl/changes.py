@@ -2,7 +2,7 @@
 
 NAPI ids and IRQ numbers change when a driver restarts, so whatever is stored names a *slot*:
 "rx-3", "tx-3", "napi-2" (the device's third NAPI), "id-8193" (that very NAPI), "vector-NAME-0",
-"epoll-PID-STARTED-FD", or "*" for all of a device or an app.
+"epoll-PID-STARTED-FD", "thread-TID", "listener-PORT-INODE", or "*" for all of a device or an app.
 """
 
 from collections import defaultdict
@@ -38,6 +38,7 @@ class Wanted(NamedTuple):
     value: Value | None  # None leaves it alone, whatever a profile says
     origin: str | None = None
     hold: bool = False  # an override that the next plain `apply` ends
+    derived: bool = False  # from an app's intent, anew for each plan, and never stored
 
 
 class Address(NamedTuple):
@@ -52,6 +53,7 @@ class Address(NamedTuple):
     pid: int | None = None
     started: int | None = None
     fd: int | None = None
+    port: int | None = None
 
 
 class Place(NamedTuple):

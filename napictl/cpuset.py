@@ -1,7 +1,7 @@
 """The kernel's list syntax and hexadecimal masks, for CPUs, queues and NAPI ids."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -91,6 +91,11 @@ def format_list(ids: Iterable[int]) -> str:
         else:
             runs.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def format_in_order(ids: Sequence[int]) -> str:
+    """A list that expands to these ids in this order."""
+    return format_list(ids) if list(ids) == sorted(set(ids)) else ",".join(map(str, ids))
 
 
 @lru_cache(maxsize=4096)

@@ -11,6 +11,7 @@ from napictl.settings import Value
 
 Values = Mapping[str, Value | None]
 
+_LOOPBACK6 = bytes(15) + b"\1"
 NEWER_KERNEL = "use Linux 6.13 or later, or Linux 6.12 with the series in napictl's kernel/ folder"
 
 
@@ -199,10 +200,31 @@ class Epoll(NamedTuple):
     values: Values
 
 
-class App(NamedTuple):
-    """A running program: a systemd unit, or one process."""
+class Listener(NamedTuple):
+    """The sockets that serve one address and port: several with SO_REUSEPORT."""
 
-    key: str  # "unit:NAME" or "pid:PID:STARTED"
+    protocol: str  # "tcp" or "udp"
+    address: bytes  # as in a packet; zeros for any
+    port: int
+    device: int | None  # the ifindex that it is bound to
+    dual: bool  # IPv6's wildcard, taking IPv4 too
+    inodes: tuple[int, ...]  # ascending
+
+    def __str__(self) -> str:
+        return f"{self.protocol.upper()} port {self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.address[0] == 127 if len(self.address) == 4 else self.address == _LOOPBACK6
+
+    def takes(self, address: bytes) -> bool:
+        return self.dual or self.address in (address, bytes(len(address)))
+
+
+class App(NamedTuple):
+    """A running program: systemd units, a cgroup, or a process."""
+
+    key: str  # "unit:NAME", "unit:/CGROUP", "pid:PID:STARTED", or that with WITH_CHILDREN
     name: str
     processes: tuple[Process, ...] = ()
     epolls: tuple[Epoll, ...] = ()
@@ -211,3 +233,4 @@ class App(NamedTuple):
 
 Subject = Device | App
 APP_KEYS = ("unit:", "pid:")
+WITH_CHILDREN = ":children"

@@ -25,6 +25,14 @@ class Obstacle(NamedTuple):
     pending: bool = False
 
 
+class Save(NamedTuple):
+    """A setting that the daemon may change later on a command's behalf, so that undo needs it."""
+
+    subject: Subject
+    setting: str
+    ours: Value | None = None  # what places to come will hold; None for anything
+
+
 @dataclass
 class Plan:
     subjects: dict[str, Subject] = field(default_factory=dict)
@@ -35,6 +43,7 @@ class Plan:
     notices: list[Notice] = field(default_factory=list)
     stacks: list[Stack] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)  # required sections without a device
+    saves: dict[str, list[Save]] = field(default_factory=dict)  # by the app whose intent it is
 
     def want(self, subject: Subject, setting: str, slot: str, value: Value, rule: Rule) -> None:
         self.wanted.append(Wanted(subject.key, subject.name, setting, slot, value, rule.origin))

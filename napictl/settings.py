@@ -37,7 +37,8 @@ class Setting(NamedTuple):
     @property
     def metavar(self) -> str:
         plain = {"duration": "T", "cpus": "LIST", "list": "LIST"}.get(self.syntax, "N")
-        return "|".join(self.choices or (plain, *self.words))
+        whole = "|".join(self.choices or (plain, *self.words))
+        return whole if self.choices or len(whole) < 20 else plain  # then its help has the words
 
     def parse(self, text: str) -> Any:
         if (word := text.strip().lower()) in self.words:

@@ -20,6 +20,12 @@ def napictl(verb: str, *names: str, options: str = "") -> str:
     return " ".join(filter(None, ("napictl", verb, *parts)))
 
 
+def selector(key: str) -> str:
+    """The option that names the app with this key."""
+    kind, name = key.split(":", 1)
+    return f"--unit {quote(name)}" if kind == "unit" else f"--pid {name.partition(':')[0]}"
+
+
 def ip_link_set(name: str, options: str) -> str:
     """Without `dev`, ip takes a name such as `up` for a keyword. No keyword ends in a digit."""
     return f"ip link set {'' if name[-1:].isdigit() else 'dev '}{quote(name)} {options}"

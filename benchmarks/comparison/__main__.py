@@ -16,10 +16,10 @@ SCALE = 20
 _LONGEST_S = 3600
 
 
-def measure(kernel: str, arguments: list[str]) -> dict[str, object]:
-    """One virtual CPU, so that QEMU's own thread and the load generator have another core."""
-    lab = [sys.executable, "-m", "tests.lab", "run", f"--kernel={kernel}", "--cpus=1"]
-    guest = ["python3", "-m", "benchmarks.comparison.guest", *arguments]
+def in_guest(kernel: str, cpus: int, module: list[str], file: str) -> dict[str, object]:
+    """Run a module with its arguments, and return the results that it leaves in a file."""
+    lab = [sys.executable, "-m", "tests.lab", "run", f"--kernel={kernel}", f"--cpus={cpus}"]
+    guest = ["python3", "-m", *module]
     logs = None
     argv = [*lab, f"--timeout={_LONGEST_S}", "--", *guest]
     with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as process:
@@ -30,7 +30,7 @@ def measure(kernel: str, arguments: list[str]) -> dict[str, object]:
         sys.exit(f"the comparison failed on {kernel}")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     host = {"cpu": model and model[1], "cores": os.cpu_count(), "load_average": os.getloadavg()[1]}
-    return {"host": host, **json.loads(Path(logs[1], RESULTS).read_text())}
+    return {"host": host, **json.loads(Path(logs[1], file).read_text())}
 
 
 def main() -> None:
@@ -43,7 +43,9 @@ def main() -> None:
     args = parser.parse_args()
     args.results.mkdir(parents=True, exist_ok=True)
     for kernel in args.kernel or KERNELS:
-        results = measure(kernel, [str(args.rounds), str(args.seconds), str(args.scale)])
+        # One virtual CPU, so that QEMU's own thread and the load generator have another core.
+        arguments = map(str, (args.rounds, args.seconds, args.scale))
+        results = in_guest(kernel, 1, ["benchmarks.comparison.guest", *arguments], RESULTS)
         (args.results / f"{kernel}.json").write_text(json.dumps(results) + "\n")
 
 

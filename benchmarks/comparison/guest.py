@@ -15,35 +15,35 @@ from tests.lab.guest import outside
 from tests.lab.guest.nics import NICS
 
 RESULTS = "comparison.json"
-_DATA, _CONTROL = NICS["virtio_net"], NICS["e1000e"]  # so that no preset delays an order
-_PORT = "7000"
+DATA, CONTROL = NICS["virtio_net"], NICS["e1000e"]  # so that no preset delays an order
+_PORT = 7000
 _ASK = "/run/ask"
 _LONGEST_S = 3600
 
 
-def _build() -> None:
+def build() -> None:
     for name in ("load", "ask"):
         source = f"benchmarks/comparison/{name}.c"
         outside.run("sh", "-c", f'gcc -O2 -Wall -static -o "$LAB_EXCHANGE/{name}" {source} -lm')
     shutil.copy(EXCHANGE / "ask", _ASK)
 
 
-def _silence_tx_interrupts() -> None:
+def silence_tx_interrupts() -> None:
     """The published NIC completes TX in the RX NAPI, so its presets cover every interrupt.
 
     virtio-net has a NAPI and an IRQ for TX that no preset reaches, unless they are turned off.
     """
-    subprocess.run(["ip", "link", "set", _DATA.name, "down"], check=True)
-    subprocess.run(["napictl", "set", _DATA.name, "--tx-frames", "0"], check=True)
-    _DATA.configure()
-    _DATA.wait_ready()
+    subprocess.run(["ip", "link", "set", DATA.name, "down"], check=True)
+    subprocess.run(["napictl", "set", DATA.name, "--tx-frames", "0"], check=True)
+    DATA.configure()
+    DATA.wait_ready()
 
 
-def _ask(rate: int, seconds: float) -> list[str]:
-    return [_ASK, _CONTROL.peer, _PORT, str(rate), str(seconds)]
+def ask(rate: int, seconds: float, port: int = _PORT) -> list[str]:
+    return [_ASK, CONTROL.peer, str(port), str(rate), str(seconds)]
 
 
-def _await(what: str, command: list[str]) -> None:
+def await_(what: str, command: list[str]) -> None:
     give_up = time.monotonic() + 60
     while subprocess.run(command, capture_output=True).returncode:
         if time.monotonic() > give_up:
@@ -57,12 +57,12 @@ def _compare(pid: int, rounds: int, seconds: float, scale: int) -> dict[str, Any
         argv = [
             "napictl",
             "tune",
-            _DATA.name,
+            DATA.name,
             f"--pid={pid}",
             f"--presets={','.join(PRESETS)}",
             "--json",
         ]
-        argv += [f"--rounds={rounds}", f"--scale={scale}", "--", *_ask(rate, seconds)]
+        argv += [f"--rounds={rounds}", f"--scale={scale}", "--", *ask(rate, seconds)]
         report = json.loads(subprocess.check_output(argv))
         for preset in report["presets"]:
             served, cpu = (preset["summary"][metric]["median"] for metric in (RATE, CPU))
@@ -78,13 +78,13 @@ def _compare(pid: int, rounds: int, seconds: float, scale: int) -> dict[str, Any
 
 def main() -> None:
     rounds, seconds, scale = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
-    _build()
-    _silence_tx_interrupts()
-    server = subprocess.Popen(["memcached", "-u", "nobody", "-t", "1", "-l", _DATA.address])
-    _await("memcached", ["memcping", f"--servers={_DATA.address}"])
-    load = f'exec "$LAB_EXCHANGE/load" {_DATA.address} {_CONTROL.peer} {_PORT}'
+    build()
+    silence_tx_interrupts()
+    server = subprocess.Popen(["memcached", "-u", "nobody", "-t", "1", "-l", DATA.address])
+    await_("memcached", ["memcping", f"--servers={DATA.address}"])
+    load = f'exec "$LAB_EXCHANGE/load" {DATA.address} {CONTROL.peer} {_PORT}'
     with outside.start("sh", "-c", load, timeout=_LONGEST_S):
-        _await("the load generator", _ask(0, 0.1))
+        await_("the load generator", ask(0, 0.1))
         loads = _compare(server.pid, rounds, seconds, scale)
     results = {
         "kernel": os.uname().release,

@@ -1,6 +1,8 @@
-// An open-loop load for memcached: GETs that arrive as a Poisson process.
+// An open-loop load for memcached or a web server: GETs that arrive as a Poisson process.
 //
-//   load MEMCACHED-ADDRESS CONTROL-ADDRESS CONTROL-PORT
+//   load SERVER-ADDRESS CONTROL-ADDRESS CONTROL-PORT [memcached | http]
+//
+// A web server must end each reply with "done".
 //
 // Each control connection sends "RATE SECONDS" and gets one JSON line that
 // `napictl tune` reads. A request's latency counts from when it was due, even if
@@ -36,7 +38,7 @@ static struct connection {
 	size_t received;
 } connections[CONNECTIONS];
 
-static int poller;
+static int poller, http;
 static int64_t *latencies;
 static size_t served, room;
 
@@ -76,7 +78,8 @@ static void store_keys(int fd)
 static void request(struct connection *connection, int64_t due)
 {
 	char line[64];
-	int length = sprintf(line, "get " KEY "\r\n", (int)(lrand48() % KEYS));
+	int length = http ? sprintf(line, "GET / HTTP/1.1\r\nHost: load\r\n\r\n") :
+			    sprintf(line, "get " KEY "\r\n", (int)(lrand48() % KEYS));
 
 	connection->due = due;
 	connection->received = 0;
@@ -90,10 +93,10 @@ static int receive(struct connection *connection)
 	char reply[REPLY_BYTES];
 	ssize_t length = read(connection->fd, reply, sizeof(reply));
 
-	if (length <= 0 || (!connection->received && reply[0] != 'V'))
-		errx(1, "memcached did not send a value");
+	if (length <= 0 || (!connection->received && reply[0] != (http ? 'H' : 'V')))
+		errx(1, "the server did not send a value");
 	connection->received += length;
-	if (connection->received < REPLY_BYTES)
+	if (http ? !memmem(reply, length, "done", 4) : connection->received < REPLY_BYTES)
 		return 0;
 	if (served == room && !(latencies = reallocarray(latencies, room += 1 << 16, sizeof(int64_t))))
 		err(1, "cannot keep the latencies");
@@ -126,7 +129,7 @@ static int64_t run(double rate, int64_t duration)
 		int ready = epoll_pwait2(poller, events, CONNECTIONS, &timeout, NULL);
 
 		if (!ready && wait == PATIENCE)
-			errx(1, "memcached has stopped answering");
+			errx(1, "the server has stopped answering");
 		for (int i = 0; i < ready; i++)
 			if (receive(events[i].data.ptr))
 				idle[idlers++] = events[i].data.ptr;
@@ -155,18 +158,20 @@ static void report(FILE *control, int64_t elapsed)
 
 int main(int argc, char **argv)
 {
-	if (argc != 4)
-		errx(2, "usage: load MEMCACHED-ADDRESS CONTROL-ADDRESS CONTROL-PORT");
+	if (argc != 4 && argc != 5)
+		errx(2, "usage: load SERVER-ADDRESS CONTROL-ADDRESS CONTROL-PORT [memcached | http]");
+	http = argc == 5 && !strcmp(argv[4], "http");
 	prctl(PR_SET_TIMERSLACK, 1); // or every request is up to 50us late
 	poller = epoll_create1(0);
 	for (int i = 0; i < CONNECTIONS; i++) {
 		struct epoll_event event = { EPOLLIN, { .ptr = &connections[i] } };
 
-		connections[i].fd = open_socket(argv[1], MEMCACHED_PORT, connect);
+		connections[i].fd = open_socket(argv[1], http ? 80 : MEMCACHED_PORT, connect);
 		if (epoll_ctl(poller, EPOLL_CTL_ADD, connections[i].fd, &event))
 			err(1, "epoll");
 	}
-	store_keys(connections[0].fd);
+	if (!http)
+		store_keys(connections[0].fd);
 
 	int listener = open_socket(argv[2], atoi(argv[3]), bind);
 

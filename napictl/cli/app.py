@@ -1,10 +1,12 @@
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from napictl.cli import app_options, options
-from napictl.errors import BadInput
+from napictl.errors import Failure
 from napictl.kinds import registry
+from napictl.kinds.steering import STEERING
 from napictl.model import App
 from napictl.presets import Preset
 
@@ -45,7 +47,7 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
     from napictl.render.apps import app_document, app_lines
     from napictl.render.output import print_json, print_lines
 
-    key = _required_key(pid, unit)
+    key = app_options.required_key(pid, unit)
     with open_host(netns) as host:
         app = read_app(host, key)
         if refusal := why_no_epoll(host, app):
@@ -53,11 +55,13 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
         assert isinstance(host, LiveHost)
         with sampling(host, [app]) as finish:
             arrivals = finish()
-        sources = find_sources(Survey(host), arrivals)
+        sources, steering = find_sources(survey := Survey(host), arrivals), None
+        with suppress(Failure):  # without the right to read it back, it is unknown
+            steering = survey.places(app, STEERING.name)
     if as_json:
-        print_json(app_document(app, arrivals, sources))
+        print_json(app_document(app, arrivals, sources, steering))
     else:
-        print_lines(app_lines(app, arrivals, sources))
+        print_lines(app_lines(app, arrivals, sources, steering))
 
 
 @command.command(
@@ -71,16 +75,12 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
 @options.revert_after
 @options.writing
 def set_(pid: int | None, unit: str | None, preset: Preset | None, **rest: Any) -> None:
-    """Set epoll parameters; the others stay as they are."""
+    """Set epoll parameters, steering or CPUs; the others stay as they are."""
     from napictl.changes import Rule
     from napictl.cli.transact import transact
     from napictl.engine.commands import set_app
+    from napictl.engine.intents import intents_among
 
     values = options.given_values(registry.options(App), preset, rest)
-    transact(set_app(_required_key(pid, unit, rest["snapshot"]), Rule(values)), **rest)
-
-
-def _required_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> str:
-    if key := app_options.app_key(pid, unit, snapshot):
-        return key
-    raise BadInput("no program given", "add --unit UNIT or --pid PID")
+    key = app_options.required_key(pid, unit, rest["snapshot"], bool(intents_among({"": values})))
+    transact(set_app(key, Rule(values)), **rest)

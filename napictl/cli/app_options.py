@@ -1,11 +1,14 @@
 """The options that name a program."""
 
+from contextlib import suppress
+
 import click
 
 from napictl.cli import candidates
 from napictl.cli.options import F, parsed_by
-from napictl.errors import BadInput, quoted
-from napictl.profile.model import parse_unit
+from napictl.errors import BadInput, Failure, quoted
+from napictl.model import WITH_CHILDREN
+from napictl.profile.model import parse_cgroup, parse_unit
 from napictl.units import parse_count
 
 _HIGHEST_PID = 2**22
@@ -29,9 +32,9 @@ pid = click.option("--pid", metavar="PID", callback=parsed_by(_parse_pid), help=
 unit = click.option(
     "--unit",
     metavar="UNIT",
-    callback=parsed_by(parse_unit),
+    callback=parsed_by(lambda text: (parse_cgroup if text[:1] == "/" else parse_unit)(text)),
     shell_complete=_units,
-    help="Every process of this systemd unit.",
+    help="A unit, a glob of units, or a /cgroup.",
 )
 
 
@@ -40,8 +43,21 @@ def program(function: F) -> F:
     return pid(unit(function))
 
 
-def app_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> str | None:
-    """The key of the program that the options name; None if they name none."""
+def required_key(
+    pid: int | None, unit: str | None, snapshot: str | None = None, children: bool = False
+) -> str:
+    if key := app_key(pid, unit, snapshot, children):
+        return key
+    raise BadInput("no program given", "add --unit UNIT or --pid PID")
+
+
+def app_key(
+    pid: int | None, unit: str | None, snapshot: str | None = None, children: bool = False
+) -> str | None:
+    """The key of the program that the options name; None if they name none.
+
+    A PID that was enabled with its children goes on meaning them all.
+    """
     if pid is None and unit is None:
         return None
     if pid is not None and unit is not None:
@@ -52,5 +68,10 @@ def app_key(pid: int | None, unit: str | None, snapshot: str | None = None) -> s
         return f"unit:{unit}"
     from napictl.discover.apps import key_of_pid
     from napictl.host.live import LiveHost
+    from napictl.state.journal import Journal
 
-    return key_of_pid(LiveHost(), pid)
+    key = key_of_pid(LiveHost(), pid)
+    with suppress(Failure):
+        stored = (item.subject for item in Journal().state().overrides if not item.hold)
+        children = children or key + WITH_CHILDREN in stored
+    return key + WITH_CHILDREN * children

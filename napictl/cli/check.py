@@ -12,6 +12,8 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
     Needs no privilege and no NIC.
     """
     from napictl.discover.units import why_unknown
+    from napictl.engine.drift import drop_in_needed
+    from napictl.host.dropin import NEEDS_DROP_IN
     from napictl.host.live import LiveHost
     from napictl.kinds.napi import concerns
     from napictl.profile.load import load_profile
@@ -26,6 +28,8 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
     for app in profile.apps:
         if unknown := why_unknown(LiveHost(), app.unit):
             warnings.append(f"{app.place}: {'; '.join(unknown)}")
+    if fix := drop_in_needed(profile):
+        warnings.append(f"{NEEDS_DROP_IN}; run '{fix}'")
     warnings = list(dict.fromkeys(warnings))
     for warning in warnings:
         say("warning", warning)

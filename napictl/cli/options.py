@@ -107,7 +107,7 @@ netns = click.option(
     "--netns",
     metavar="NAME",
     shell_complete=candidates.namespaces,
-    help="Work inside this network namespace.",
+    help="A network namespace's name, PID or path.",
 )
 snapshot = click.option(
     "--from",

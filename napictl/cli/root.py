@@ -19,6 +19,7 @@ VERBS = {
         "presets": "What each preset sets, and when to pick it",
     },
     "Change": {
+        "enable": "Give a server IRQ suspension, and check it",
         "set": "Set NAPI values and channels",
         "pin": "Give each queue a CPU",
         "app": "Show or set a program's epoll busy polling",
@@ -54,9 +55,8 @@ _SHARED = {
 _OWN_OPTIONS = ("-h", "--help", "--version")
 _HELP = """\
 Usage: napictl [COMMAND] [ARGS]...   Tune the network receive path.
-
 {}
-Example: napictl set eth0 --preset suspend20
+Example: napictl enable --unit nginx --revert-after 60
 More: 'napictl COMMAND --help', 'napictl --version', 'man napictl'
 """
 

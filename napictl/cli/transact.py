@@ -1,6 +1,7 @@
 """What every verb that writes does with its request: carry it out or rehearse it, and report."""
 
 import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 
 import click
@@ -11,8 +12,9 @@ from napictl.doctor.aftermath import harms_of, why_unguarded
 from napictl.engine.commit import Outcome, Terms, commit, rehearse
 from napictl.engine.compare import Request
 from napictl.errors import BadInput
+from napictl.render.documents import Document
 from napictl.render.hints import in_namespace
-from napictl.render.output import say
+from napictl.render.output import Line, say
 from napictl.render.plans import print_plan
 from napictl.render.status import deadline_document
 from napictl.state.journal import Journal
@@ -32,33 +34,50 @@ def transact(
         raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
     with open_host(netns, snapshot) as host:
         if dry_run:
-            _report(rehearse(host, request, wanted_state(snapshot)), dry_run, as_json, netns)
+            outcome = rehearse(host, request, wanted_state(snapshot))
+            report(_warned(outcome, dry_run, netns), dry_run, as_json, netns)
             return
-        command = shlex.join(["napictl", *click.get_current_context().obj.arguments])
         # Up to the last line of the report, as exit code 1 would claim that nothing changed.
         with signals.deferred() as arrived:
-            terms = Terms(command, revert_after, shares_deadline)
-            outcome = commit(host, Journal(), request, terms, arrived)
-            if revert_after and not outcome.deadline:
-                outcome.plan.note("there is nothing to revert, and so nothing to confirm")
-            _report(outcome, dry_run, as_json, netns)
+            asked = terms(revert_after)._replace(shares_deadline=shares_deadline)
+            outcome = commit(host, Journal(), request, asked, arrived)
+            report(_warned(outcome, dry_run, netns), dry_run, as_json, netns, revert_after)
 
 
-def _report(outcome: Outcome, dry_run: bool, as_json: bool, netns: str | None) -> None:
-    plan = outcome.plan
+def terms(revert_after: int | None) -> Terms:
+    return Terms(shlex.join(["napictl", *click.get_current_context().obj.arguments]), revert_after)
+
+
+def _warned(outcome: Outcome, dry_run: bool, netns: str | None) -> Outcome:
     with suppress(Exception):  # the change is made, so no fault in mere advice may say otherwise
-        if not dry_run and (warning := why_unguarded(outcome.survey, Journal(), outcome.changes)):
-            plan.warn(warning)
         for finding in harms_of(outcome.survey.host, outcome.changes, dry_run):
             fix = in_namespace(finding.fix or "", netns)
-            plan.warn(f"{finding.id}: {finding.message}. Fix: {fix}")
+            outcome.plan.warn(f"{finding.id}: {finding.message}. Fix: {fix}")
+    return outcome
+
+
+def report(
+    outcome: Outcome,
+    dry_run: bool,
+    as_json: bool,
+    netns: str | None,
+    revert_after: int | None = None,
+    more: Document | None = None,
+    more_lines: Iterable[Line] = (),
+) -> None:
+    plan = outcome.plan
+    if revert_after and not (dry_run or outcome.deadline):
+        plan.note("there is nothing to revert, and so nothing to confirm")
+    with suppress(Exception):
+        if not dry_run and (warning := why_unguarded(outcome.survey, Journal(), outcome.changes)):
+            plan.warn(warning)
     deadline = outcome.deadline
     extra = {
         "dry_run": dry_run,
         "transaction": outcome.transaction,
         "pending_revert": deadline_document(deadline),
     }
-    print_plan(plan, outcome.changes, as_json, extra, netns)
+    print_plan(plan, outcome.changes, as_json, extra | (more or {}), netns, footer=more_lines)
     if dry_run:
         say("note", "dry run: nothing was changed")
     if deadline:

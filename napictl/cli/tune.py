@@ -100,7 +100,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Run COMMAND under each preset, compare, and put everything back."""
-    from napictl.cli.sources import open_host
+    from napictl.cli.sources import open_host, wanted_state
     from napictl.discover.survey import Survey
     from napictl.tune.candidates import set_up
     from napictl.tune.experiment import Method
@@ -119,5 +119,5 @@ def command(
     app = app_options.app_key(pid, unit, snapshot)
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
-        setup = set_up(survey, names, queues, app, presets, scale)
+        setup = set_up(survey, names, queues, app, presets, scale, wanted_state(snapshot))
         tune(survey, setup, method, output, dry_run, as_json)

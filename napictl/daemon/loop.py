@@ -20,6 +20,7 @@ from napictl.guard import Guard, guarded_keys
 from napictl.host import systemd
 from napictl.host.events import Events, News, subscribed
 from napictl.host.live import LiveHost
+from napictl.host.processes import may_steer
 from napictl.model import App, Device
 from napictl.state.daemon import DaemonLock, DaemonStatus, Trip, save_status
 from napictl.state.folder import Locked
@@ -59,6 +60,7 @@ class _Daemon:
         self._reconciler = Reconciler(host, journal, self, log, options.dry_run)
         self._guard = Guard(host)
         self._cannot_guard = why_cannot_guard(host)
+        self._may_steer = may_steer()
         self._trips: list[Trip] = []
         self._schedule = Schedule(options.interval_s)
         self._beat_s = (systemd.watchdog_s() or math.inf) / 4
@@ -246,6 +248,7 @@ class _Daemon:
             self._cannot_guard,
             tuple(self._trips),
             self._guard.count,
+            self._may_steer,
         )
         if status != self._status:
             systemd.notify(f"STATUS={ascii(status.summary)[1:-1]}")

@@ -1,6 +1,5 @@
 """What the daemon has to say."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from napictl.changes import Change
 from napictl.cpuset import format_list, read_list
 from napictl.errors import Failure
-from napictl.host import systemd
+from napictl.host import dropin, systemd
 from napictl.host.base import Host
 from napictl.host.processes import NoAccess, may_trace_all
 from napictl.kinds.registry import setting_of
@@ -19,8 +18,6 @@ from napictl.plan import Plan
 from napictl.settings import Value
 from napictl.state.daemon import BackOff
 from napictl.units import counted
-
-REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
 
 
 class Entry(NamedTuple):
@@ -90,11 +87,10 @@ def why_cannot_guard(host: Host) -> str | None:
 
 def _drop_in_hint() -> str | None:
     """The shipped unit can't reach other processes, and "run it as root" would not help."""
-    if not systemd.is_service() or os.path.exists(REACH_APPS):
+    if not (systemd.is_service() and dropin.drop_in_fix()):
         return None
-    shipped = os.environ.get("NAPICTL_DATA", "/usr/share/napictl")
     return (
-        f"copy {shipped}/reach-apps.conf to {REACH_APPS}, "
+        f"copy {dropin.shipped()} to {dropin.REACH_APPS}, "
         "then run 'systemctl daemon-reload && systemctl restart napictl'"
     )
 

@@ -7,26 +7,45 @@ from contextlib import suppress
 
 from napictl.changes import grouped
 from napictl.cpuset import format_list
-from napictl.discover.units import running_units, service_of, unit_pids, why_unknown
+from napictl.discover.units import among_users, running_units, service_of, unit_pids, why_unknown
 from napictl.errors import Failure, suggest
 from napictl.host.base import Entry, Host
 from napictl.host.processes import network_namespace
 from napictl.kinds.epoll import ONLY_EPOLL, PREFER, values_in
-from napictl.model import App, Descriptor, Epoll, Process
+from napictl.model import WITH_CHILDREN, App, Descriptor, Epoll, Process
+
+
+def pids_of(host: Host, key: str) -> list[int]:
+    """Without checking that a PID is still the same process's."""
+    kind, _, rest = key.partition(":")
+    if kind == "unit":
+        return [pid for pid in unit_pids(host, rest) if pid != os.getpid()]
+    pid = int(rest.partition(":")[0])
+    return [pid, *(_descendants(host, pid) if key.endswith(WITH_CHILDREN) else ())]
 
 
 def read_app(host: Host, key: str) -> App:
     kind, _, rest = key.partition(":")
     if kind == "unit":
-        pids = [pid for pid in unit_pids(host, rest) if pid != os.getpid()]
-        if not pids:
+        if not (pids := pids_of(host, key)):
             return App(key, rest, unknown=why_unknown(host, rest))
         return _app(key, rest, host.processes(pids) or [])
-    pid, started = map(int, rest.split(":"))
+    pid, started = map(int, rest.split(":")[:2])
     # The PID's next owner is none of our business, and may be beyond our rights.
     is_same = status(host, pid, "Pid") is None or _started(host, pid) == started
     app = read_process(host, pid) if is_same else None
-    return app if app and app.key == key else App(key, f"PID {pid}")
+    if not app or app.key != key.removesuffix(WITH_CHILDREN):
+        return App(key, f"PID {pid}")
+    if app.key == key:
+        return app
+    return _app(key, app.name, host.processes(pids_of(host, key)) or [])
+
+
+def _descendants(host: Host, pid: int) -> Iterator[int]:
+    for thread in host.listdir(f"/proc/{pid}/task"):
+        for child in map(int, (host.read(f"/proc/{pid}/task/{thread}/children") or "").split()):
+            if child != os.getpid():
+                yield from (child, *_descendants(host, child))
 
 
 def read_process(host: Host, pid: int) -> App | None:
@@ -98,6 +117,8 @@ def key_of_pid(host: Host, pid: int) -> str:
 def why_no_epoll(host: Host, app: App) -> Failure | None:
     if app.epolls:
         return None
+    if not app.processes and (own := "/" not in app.name and among_users(host, app.name)):
+        return Failure(f"{app.name} is a user's unit", f"name it as {own}")
     if app.unknown:
         return Failure(f"{app.name} is not running: systemd has no such unit", app.unknown[1])
     if not app.processes:
@@ -107,7 +128,7 @@ def why_no_epoll(host: Host, app: App) -> Failure | None:
     if workers := children_with_epolls(host, app):
         return Failure(
             f"{message}, but its children have: PID {format_list(workers)}",
-            "name its unit with --unit, or each of them with --pid",
+            "name its unit with --unit, or each of them with --pid; 'napictl enable' takes them in",
         )
     if "anon_inode:[io_uring]" in _descriptors(host, app.processes):
         return Failure(

@@ -102,7 +102,7 @@ def sampling(
         except Failure as error:
             spaces, obscured = [], Obscured(error.message, error.hint)
         # Back to back, to find short connections in both lists. Their last packets are to come.
-        watched = [_watched(epoll) for epoll in epolls]
+        watched = [_watched(host, epoll) for epoll in epolls]
         for endpoints, _ in spaces:
             endpoints.add_connections()
 
@@ -132,10 +132,10 @@ def _other_namespaces(host: LiveHost, epolls: Sequence[Epoll]) -> Iterator[LiveH
                 yield LiveHost(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
 
 
-def _watched(epoll: Epoll) -> list[int] | None:
+def _watched(host: LiveHost, epoll: Epoll) -> list[int] | None:
     if any(descriptor_count(holder.pid) > _MOST_DESCRIPTORS for holder in epoll.holders):
         return None
-    return watched_sockets(epoll.holders[0].pid, epoll.holders[0].fd)
+    return watched_sockets(host, epoll.holders[0].pid, epoll.holders[0].fd)
 
 
 def _workers(

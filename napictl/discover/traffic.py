@@ -8,11 +8,11 @@ from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from napictl.host.live import LiveHost
 from napictl.host.packets import Flow, is_local
-from napictl.host.sockets import CLOSE, ESTABLISHED, LISTEN
+from napictl.host.sockets import CLOSE, ESTABLISHED, LISTEN, SYN_RECV
 from napictl.host.watched import Address, socket_addresses
 
-_SYN_RECV, _TIME_WAIT, _CLOSING = 3, 6, 11
-_WITH_PEER = set(range(ESTABLISHED, _CLOSING + 1)) - {_SYN_RECV, _TIME_WAIT, CLOSE, LISTEN}
+_TIME_WAIT, _CLOSING = 6, 11
+_WITH_PEER = set(range(ESTABLISHED, _CLOSING + 1)) - {SYN_RECV, _TIME_WAIT, CLOSE, LISTEN}
 
 
 @dataclass

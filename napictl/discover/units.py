@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from napictl.errors import suggest
@@ -26,16 +27,35 @@ def running_units(host: Host) -> list[str]:
 
 def unit_pids(host: Host, unit: str) -> list[int]:
     """With those in the cgroups beneath it. None at all if it is stopped or unknown."""
-    names = (unit, _real_name(host, unit))
-    for name, path in (found for root in _ROOTS for found in _units_in(host, root)):
-        if name in names:
-            return sorted(set(_members(host, path)) - {0})  # 0 is outside our PID namespace
+    for root in _ROOTS:
+        if folders := _folders(host, root, unit):
+            pids = {pid for folder in folders for pid in _members(host, folder)}
+            return sorted(pids - {0})  # 0 is outside our PID namespace
     return []
+
+
+def _folders(host: Host, root: str, unit: str) -> list[str]:
+    folders = [root]
+    for depth, part in enumerate(unit.removeprefix("/").split("/")):
+        if unit.startswith("/"):
+            found = [(name, f"{top}/{name}") for top in folders for name in host.listdir(top)]
+        else:
+            found = [pair for top in folders for pair in _units_in(host, top)]
+        globs = {part} if depth or unit.startswith("/") else {part, _real_name(host, part)}
+        folders = [path for name, path in found if any(fnmatchcase(name, g) for g in globs)]
+    return folders
+
+
+def among_users(host: Host, unit: str) -> str | None:
+    """The full name of a user's unit of this name. It never stands in for the system's."""
+    folders = (path for root in _ROOTS for path in _folders(host, root, f"user@*.service/{unit}"))
+    managers = (re.findall(r"/(user@\d+\.service)/", path)[0] for path in folders)
+    return next((f"{manager}/{unit}" for manager in managers), None)
 
 
 def why_unknown(host: Host, unit: str) -> tuple[str, str] | None:
     """Tells a misspelt service from a stopped one. Scopes and slices need no file."""
-    if not unit.endswith(".service") or host.mode(_BOOTED) is None:
+    if not re.fullmatch(r"[^/*?[]+\.service", unit) or host.mode(_BOOTED) is None:
         return None
     files = {unit, re.sub(r"@.*", "@.service", unit)}
     if any(host.mode(f"{folder}/{f}") is not None for folder in _UNIT_FOLDERS for f in files):
@@ -76,10 +96,12 @@ def _units_in(host: Host, folder: str) -> Iterator[tuple[str, str]]:
 
 
 def _real_name(host: Host, unit: str) -> str:
-    """An alias, such as sshd.service, is a link to the unit's file."""
-    for path in (f"{folder}/{unit}" for folder in _UNIT_FOLDERS):
-        if (real := host.follow(path)) or host.mode(path) is not None:
-            return posixpath.basename(real or path)
+    """An alias, such as sshd.service, is a link to the unit's file, or to its template."""
+    instance = unit.partition("@")[2].rpartition(".")[0]
+    for file in dict.fromkeys((unit, unit.replace(f"@{instance}.", "@."))):
+        for path in (f"{folder}/{file}" for folder in _UNIT_FOLDERS):
+            if (real := host.follow(path)) or host.mode(path) is not None:
+                return posixpath.basename(real or path).replace("@.", f"@{instance}.")
     return unit
 
 

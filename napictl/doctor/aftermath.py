@@ -6,9 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from napictl.changes import Change, grouped
-from napictl.discover.apps import as_program, pids_in_namespace, prefers, read_app, read_process
+from napictl.discover.apps import (
+    as_program,
+    pids_in_namespace,
+    pids_of,
+    prefers,
+    read_app,
+    read_process,
+)
 from napictl.discover.survey import Survey
-from napictl.discover.units import unit_pids
 from napictl.doctor.finding import Finding
 from napictl.errors import Failure
 from napictl.host.base import Host
@@ -77,9 +83,7 @@ def _processes(host: Host, named: set[int]) -> list[App]:
         keys |= {f"unit:{section.unit}" for section in parse_profile(files).apps}
     here = set(pids_in_namespace(host))
     for key in keys:
-        kind, _, name = key.partition(":")
-        own = unit_pids(host, name) if kind == "unit" else [int(name.partition(":")[0])]
-        pids |= here.intersection(own)
+        pids |= here.intersection(pids_of(host, key))
     give_up = time.thread_time() + _SEARCH_S
     for pid in [*sorted(pids), *sorted(here - pids)]:
         if pid in pids or time.thread_time() < give_up:
@@ -93,6 +97,7 @@ def _examine(
 ) -> list[Finding]:
     """Without `everybody`, it is a dry run, and there is nothing to watch yet."""
     from napictl.doctor import harms, programs, workers
+    from napictl.doctor.enabling import with_enabling
     from napictl.doctor.facts import Facts
     from napictl.doctor.measure import measure
 
@@ -102,6 +107,7 @@ def _examine(
     if not facts.suspending:
         return []
     facts = measure(facts, survey, [as_program(survey.host, app) for app in apps], everybody or ())
+    facts = with_enabling(facts, survey)
     checks = (harms.harms, programs.without_napi, workers.without_connections, workers.sharing_cpus)
     return [finding for check in checks for finding in check(facts) if finding.severity != "info"]
 

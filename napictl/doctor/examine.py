@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 from napictl.discover.survey import Survey
 from napictl.discover.tunnels import TUNNEL_KINDS
-from napictl.doctor import drift, harms, placement, programs, rss, settings, steering, workers
+from napictl.doctor import (
+    drift,
+    enabling,
+    harms,
+    placement,
+    programs,
+    rss,
+    settings,
+    steering,
+    workers,
+)
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
@@ -36,6 +46,7 @@ CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     drift.profiles,
     drift.drift,
     drift.guard,
+    enabling.steering,
     drift.competitors,
     drift.forgetful_drivers,
     drift.gaps,

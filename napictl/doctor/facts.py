@@ -41,6 +41,7 @@ class Facts:
     app_named: bool = False
     app_fault: Failure | None = None  # why the named program has no epoll instance
     children: Sequence[int] = ()  # those of a named process without traffic that use epoll
+    enabling: Mapping[str, str] = field(default_factory=dict)  # commands, by the program's name
     spare_workers: Sequence[Arrival] = ()
 
     activity: Activity | None = None  # during the sample, if a program suspends IRQs
@@ -51,6 +52,8 @@ class Facts:
     drift: Sequence[Change] = ()
     unmatched: Sequence[str] = ()
     obstacles: Sequence[Failure] = ()
+    held_off: Sequence[Failure] = ()  # why steered apps have only deferral for now
+    drop_in_fix: str | None = None
     unknown_units: Sequence[App] = ()
     unfinished: Sequence[Failure] = ()
     profile_error: Failure | None = None

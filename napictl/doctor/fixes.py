@@ -15,8 +15,7 @@ def napictl(verb: str, device: Device, options: str) -> str:
 
 
 def selector(app: App) -> str:
-    kind, name = app.key.split(":", 1)
-    return f"--unit {shell.quote(name)}" if kind == "unit" else f"--pid {name.partition(':')[0]}"
+    return shell.selector(app.key)
 
 
 def set_napis(device: Device, napis: Sequence[Napi], options: str) -> str:

@@ -16,10 +16,11 @@ from napictl.discover.apps import (
     why_no_epoll,
 )
 from napictl.discover.survey import Survey
+from napictl.doctor.enabling import with_enabling
 from napictl.doctor.facts import Facts, Gap, suspend_timeout
 from napictl.doctor.fixes import selector
 from napictl.doctor.measure import measure
-from napictl.engine.drift import read_drift
+from napictl.engine.drift import drop_in_needed, read_drift
 from napictl.errors import Failure
 from napictl.host import processes
 from napictl.host.base import Host
@@ -30,6 +31,7 @@ from napictl.kinds.epoll import busy_polls
 from napictl.kinds.irq import pinned_irqs, read_pins
 from napictl.kinds.napi import THREADED
 from napictl.model import App, Device
+from napictl.placement.advice import Misfit, Waiting
 from napictl.profile import files
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
@@ -60,6 +62,7 @@ def gather(
         gap = Gap("programs, profiles and the daemon", "a snapshot records none of them", None)
         return replace(facts, recorded=True, gaps=[*facts.gaps, gap])
     facts = _with_app(facts, survey, app) if app else _with_every_app(facts, survey)
+    facts = with_enabling(facts, survey)
     return _with_drift(facts, survey, names or ()) if names or names is None else facts
 
 
@@ -170,6 +173,8 @@ def _with_drift(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
         drift=plan.changes,
         unmatched=plan.unmatched,
         obstacles=obstacles,
+        held_off=[o.error for o in plan.obstacles if isinstance(o.error, Misfit | Waiting)],
+        drop_in_fix=drift.folders and drop_in_needed(drift.folders),
         unknown_units=[s for s in profiled if isinstance(s, App) and s.unknown],
         unfinished=drift.unfinished,
         daemon=daemon_status(Journal()),

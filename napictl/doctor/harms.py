@@ -17,9 +17,11 @@ from napictl.units import MS, format_duration
 _FALLBACK = "The fix falls back to plain deferral"
 _BUSY_LOOPBACK = 50  # packets in the sample; a health check or a scraper sends far fewer
 _ENGAGED = 0.01  # the busy-polled share
-_DEDICATE = "dedicate a queue to its port with --queues and --ports, or use one RX queue"
+_DEDICATE = "use one RX queue, or a NIC with flow rules and 'napictl enable'"
 _ONE_QUEUE_EACH = {
     "memcached": "start memcached with -t and -N both set to the number of RX queues",
+    "nginx": "add 'reuseport' to its listen directives, and run 'napictl enable'",
+    "haproxy": "add 'shards by-thread' to its bind lines, and run 'napictl enable'",
     "redis-server": f"{_DEDICATE}, as Redis has one epoll instance",
     "valkey-server": f"{_DEDICATE}, as Valkey has one epoll instance",
 }
@@ -49,12 +51,12 @@ def harms(facts: Facts) -> Iterator[Finding]:
         seen = starvations.get(name)
         cause = seen.cause if seen else None
         mixed = [a for a in group if _is_mixed(a, facts) and (facts.polls(a) or facts.app_named)]
-        local = sum(a.traffic.packets[LOOPBACK] for a in group if _suspends(a, facts))
+        local = has_local_clients([a for a in group if _suspends(a, facts)])
         if cause == "spins":
             yield _zero_timeout(facts, group, seen)
         # Another queue's events have the same effect. A dry run has only the sample to go by.
         unpolled = cause == "never-polls"
-        if (unpolled and not mixed) or (local >= _BUSY_LOOPBACK and (unpolled or facts.dry_run)):
+        if (unpolled and not mixed) or (local and (unpolled or facts.dry_run)):
             yield _local_clients(facts, group, seen)
         if mixed or cause == "abandons":
             yield _several_napis(facts, group, mixed, seen)
@@ -122,6 +124,16 @@ def _local_clients(facts: Facts, group: Sequence[Arrival], seen: Starvation | No
     )
 
 
+def has_local_clients(arrivals: Sequence[Arrival]) -> bool:
+    return sum(arrival.traffic.packets[LOOPBACK] for arrival in arrivals) >= _BUSY_LOOPBACK
+
+
+def is_proxy(arrivals: Sequence[Arrival]) -> bool:
+    """It has about as many outgoing connections as clients, unlike a server with a replica."""
+    outgoing = sum(a.traffic.outgoing[napi] for a in arrivals for napi in a.napis)
+    return 4 * outgoing > sum(sum(arrival.napis.values()) for arrival in arrivals)
+
+
 def _several_napis(
     facts: Facts, group: Sequence[Arrival], mixed: Sequence[Arrival], seen: Starvation | None
 ) -> Finding:
@@ -131,9 +143,7 @@ def _several_napis(
     fallback = plain_deferral(suspended, group) if suspended else None
     wait = f"up to {_timeout(suspended)}" if suspended else "for an interrupt or a timeout"
     effect = f"an instance polls only one, and the others wait {wait}"
-    outgoing = sum(arrival.traffic.outgoing[napi] for arrival in mixed for napi in arrival.napis)
-    # A proxy has about as many as it has clients, unlike a server with a link to a replica.
-    if 4 * outgoing > sum(sum(arrival.napis.values()) for arrival in mixed):
+    if is_proxy(mixed):
         message = f"the replies of {names(group)}'s upstream servers come on any queue; {effect}"
         keep = "use one RX queue, as steering its clients doesn't move those replies"
         finding = Finding("proxy-several-napis", severity, device, message, keep)
@@ -142,6 +152,8 @@ def _several_napis(
         widest = max((arrival.napis.keys() & facts.napis for arrival in mixed), key=len, default=())
         example = f", such as {format_list(widest)}" if widest else ""
         message = f"several NAPIs feed {instances} of {names(group)}{example}; {effect}"
+        if enable := facts.enabling.get(group[0].app.name):
+            return Finding("epoll-several-napis", severity, device, message, enable)
         keep = advice(group, _ONE_QUEUE_EACH, "give each worker one queue, or use one RX queue")
         finding = Finding("epoll-several-napis", severity, device, message, keep)
     if not fallback:

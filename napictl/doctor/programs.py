@@ -37,7 +37,8 @@ def named_program(facts: Facts) -> Iterator[Finding]:
     elif not any(arrival.busy_polls for arrival in facts.arrivals):
         fed = [device for device in facts.devices if _feeding(device.napis, facts.arrivals)]
         suspending = any(suspend_timeout(napi) for device in fed for napi in device.napis)
-        fit = all(len(arrival.napis) < 2 for arrival in facts.arrivals)
+        enable = facts.enabling.get(facts.arrivals[0].app.name)
+        fit = enable or all(len(arrival.napis) < 2 for arrival in facts.arrivals)
         if fed and fit and not suspending and SUSPEND.name in facts.kernel.per_napi:
             steps = [napictl("set", device, f"--preset {SUSPEND_PRESET}") for device in fed]
             yield Finding(
@@ -45,7 +46,7 @@ def named_program(facts: Facts) -> Iterator[Finding]:
                 "info",
                 None,
                 f"neither {names(facts.arrivals)} nor its queues are set up for IRQ suspension",
-                chain([*steps, _make_prefer(facts.arrivals)]),
+                enable or chain([*steps, _make_prefer(facts, facts.arrivals)]),
             )
 
 
@@ -105,7 +106,7 @@ def unknown_units(facts: Facts) -> Iterator[Finding]:
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
     if not facts.arrivals_complete or (facts.app_named and _unpollable(facts.arrivals)):
         return
-    if facts.daemon and facts.daemon.trips:  # the guard took that half off, and says so itself
+    if facts.held_off or (facts.daemon and facts.daemon.trips):  # other findings say why it is off
         return
     blame = _blame_named if facts.app_named else _blame_any
     for device in facts.devices:
@@ -118,7 +119,7 @@ def missing_program_half(facts: Facts) -> Iterator[Finding]:
                 device.name,
                 f"the program's half is missing: {SUSPEND.name} is set on {place(device, napis)}, "
                 f"but {lack}",
-                _make_prefer(culprits)
+                _make_prefer(facts, culprits)
                 or "name your server to 'napictl app set'; if it is in a bridged container, it "
                 f"cannot suspend this device, so run '{plain_deferral([device], ())}'",
             )
@@ -159,8 +160,9 @@ def _busiest(arrivals: Sequence[Arrival], ids: set[int]) -> list[Arrival]:
     return [a for name, _ in sockets.most_common(1) for a in arrivals if a.app.name == name]
 
 
-def _make_prefer(arrivals: Iterable[Arrival]) -> str:
-    return chain(f"napictl app set {selector(a.app)} --preset {SUSPEND_PRESET}" for a in arrivals)
+def _make_prefer(facts: Facts, arrivals: Iterable[Arrival]) -> str:
+    plain = f"napictl app set {{}} --preset {SUSPEND_PRESET}"
+    return chain(facts.enabling.get(a.app.name) or plain.format(selector(a.app)) for a in arrivals)
 
 
 def missing_device_half(facts: Facts) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from napictl import shell
-from napictl.changes import EVERY_SLOT, Rule, Wanted, condensed
+from napictl.changes import EVERY_SLOT, Rule, Wanted, condensed, grouped, topic
 from napictl.cpuset import format_list
 from napictl.discover.survey import Selection, Survey
 from napictl.engine.compare import (
@@ -16,11 +16,12 @@ from napictl.engine.compare import (
     stays_idle,
     still_there,
 )
+from napictl.engine.intents import PLACING, AppValues, add_asked, intents_among
 from napictl.engine.matching import split_for_tunnel, tunnel_named
 from napictl.engine.sharing import agree
 from napictl.errors import Failure
 from napictl.kinds.registry import inputs
-from napictl.model import NEWER_KERNEL, Device, Stack, Subject
+from napictl.model import APP_KEYS, NEWER_KERNEL, Device, Stack, Subject
 from napictl.plan import Job, Plan
 from napictl.state.transaction import lasting
 from napictl.state.wanted import State
@@ -60,21 +61,43 @@ def set_app(key: str, rule: Rule) -> Request:
 def overriding(
     jobs: Sequence[Job], state: State, stacks: Sequence[Stack] = (), warnings: Iterable[str] = ()
 ) -> Proposal:
+    """An intent that the jobs state also ends the overrides of all that it stands for."""
+    stating = {s.key for rule, group in jobs if PLACING & rule.options.keys() for s in group}
+
     def planner(survey: Survey) -> Plan:
         plan = Plan(stacks=list(stacks))
         for warning in warnings:
             plan.warn(warning)
         add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
         plan.overrides = _with_what_resets_wipe(survey, state, plan)
+        if apps := {key for key in plan.subjects if key.startswith(APP_KEYS)}:
+            add_asked(plan, survey, _intents(survey, state.overriding(plan.wanted)), apps, stating)
         compare(plan, survey).unless_blocked(even_if_pending=True)
         plan.overrides = []
         return advised(plan, survey)
 
-    return Proposal(planner, lambda plan: state.overriding(plan.wanted))
+    def after(plan: Plan) -> State:
+        slots = grouped((item for item in plan.wanted if item.derived), topic)
+        return state.without(lambda item: _meets(item, slots[topic(item)])).overriding(plan.wanted)
+
+    return Proposal(planner, after)
+
+
+def _meets(item: Wanted, others: Sequence[Wanted]) -> bool:
+    return any(EVERY_SLOT in (item.slot, other.slot) or item.slot == other.slot for other in others)
+
+
+def _intents(survey: Survey, state: State) -> AppValues:
+    from napictl.engine.profiles import app_values
+
+    return intents_among(app_values(state, survey.host.namespace))
 
 
 def _with_what_resets_wipe(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
-    """A NIC that is reset gets back all that is wanted of it, beneath the command's own values."""
+    """A NIC that is reset gets back all that is wanted of it, beneath the command's own values.
+
+    So do the apps that are steered, as their NAPIs may be new.
+    """
 
     def is_reset(item: Wanted) -> bool:
         return resets(plan.subjects[item.subject], item.setting)
@@ -83,7 +106,10 @@ def _with_what_resets_wipe(survey: Survey, state: State, plan: Plan) -> list[Wan
         return []
     from napictl.engine.profiles import StatePlanner
 
-    stored = StatePlanner(survey, state, only=reset).wanted(survey)
+    steered = _intents(survey, state).keys() - plan.subjects.keys()
+    state = state.without(lambda item: item.subject in plan.subjects and item.setting in PLACING)
+    stored = StatePlanner(survey, state, only=reset | steered).wanted(survey)
+    plan.subjects |= stored.subjects
     return [w for w in (*stored.wanted, *stored.overrides) if not is_reset(w)] + plan.wanted
 
 

@@ -13,12 +13,13 @@ from napictl.engine.compare import Proposal, Request
 from napictl.engine.deadline import revert, revert_if_overdue
 from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
-from napictl.engine.restore import plan_restoration
+from napictl.engine.restore import plan_restoration, saved_records
 from napictl.engine.undo import end_deadline, publish_difference
 from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.kinds.registry import kind_of
-from napictl.plan import Plan
+from napictl.plan import Plan, Save
+from napictl.profile.store import store, take_back_files
 from napictl.state.folder import CannotStore
 from napictl.state.journal import Journal
 from napictl.state.transaction import Deadline, Transaction
@@ -80,6 +81,7 @@ class _Commit:
             time=int(time.time()),
             namespace=survey.host.namespace,
             before=before,
+            files=proposal.files,
         )
         self._deadline = self._earlier_deadline = journal.deadline()
         self._joined = journal.transactions(self._deadline.transaction) if self._deadline else []
@@ -90,11 +92,23 @@ class _Commit:
         self._transaction.resets = tuple(key for key in proposal.resets if key not in hidden)
         self.plan = self._plan(survey)
         self._execution = Execution(self._plan, survey, self.plan)
+        self._execution.records += saved_records(survey, self._saves(survey))
         self._originals = Originals(journal)
         self._stored: State | None = None
 
     def _plan(self, survey: Survey) -> Plan:
         return self._proposal.planner(survey).unless_blocked()
+
+    def _saves(self, survey: Survey) -> list[Save]:
+        """Those of the intents that this changes."""
+        if not self.plan.saves:
+            return []
+        from napictl.engine.profiles import app_values
+
+        states = self._transaction.before, self._after()
+        before, after = (app_values(state, survey.host.namespace) for state in states)
+        changed = (key for key in self.plan.saves if before.get(key) != after.get(key))
+        return [save for key in changed for save in self.plan.saves[key]]
 
     def _require_room_under_deadline(self) -> None:
         deadline, terms = self._deadline, self._terms
@@ -115,7 +129,7 @@ class _Commit:
     def run(self, arrived: signals.Deferred) -> Outcome:
         execution, plan, transaction = self._execution, self.plan, self._transaction
         transaction.fixes = self._fixes()
-        is_idle = not (plan.changes or transaction.fixes)
+        is_idle = not (plan.changes or transaction.fixes or transaction.files)
         if is_idle and self._completes_trial():
             after = replace(self._after(), transaction=transaction.before.transaction)
             self._journal.save_state(after)
@@ -128,6 +142,10 @@ class _Commit:
             execution.run(self._record, arrived.check)
             if self._stored != self._after():
                 self._record()
+            self._proposal.verify(execution.survey)
+            arrived.check()
+            for file in transaction.files:
+                store(file.path, file.new)
             self._journal.finish(transaction.id)
         except Exception as error:
             self._roll_back(error)
@@ -213,6 +231,7 @@ class _Commit:
         message = cause.message if isinstance(cause, Failure) else repr(cause)
         try:
             restored = self._execution.roll_back()
+            take_back_files(transaction.files)
             left, reasons = restored.left, restored.reasons
             with suppress(CannotStore):
                 publish_difference(journal, restored.survey, transaction, self._after(), back=True)

@@ -11,6 +11,7 @@ from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, inputs, kind_of, setting_of, unclaimed
 from napictl.model import Device, Idle, Subject
 from napictl.plan import Job, Notice, Plan
+from napictl.profile.model import SavedFile
 from napictl.state.wanted import State
 
 # It is asked again after each stage of writes. It holds its subjects by key, so a rename midway
@@ -23,6 +24,8 @@ class Proposal(NamedTuple):
     state: Callable[[Plan], State]  # what is wanted once the plan is carried out
     resets: tuple[str, ...] = ()  # the subjects of a `reset`
     trial: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
+    files: tuple[SavedFile, ...] = ()  # written last
+    verify: Callable[[Survey], None] = lambda _: None  # raises to have it all rolled back
 
 
 # A command. It resolves names once, under the lock.
@@ -134,7 +137,7 @@ def _surviving(wanted: list[Wanted]) -> list[Wanted]:
 
 
 def _differences(subject: Subject, places: list[Place], wanted: list[Wanted]) -> Iterable[Change]:
-    for (address, slots, old), (_, _, setting, _, new, origin, _) in winners(places, wanted):
+    for (address, slots, old), (_, _, setting, _, new, origin, *_) in winners(places, wanted):
         assert old is not None and new is not None
         if not kind_of(setting).accepts(setting, new, old):
             yield Change(subject.key, subject.name, setting, slots[0], address, old, new, origin)

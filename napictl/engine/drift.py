@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from napictl.discover.survey import Survey
 from napictl.engine.compare import advised
+from napictl.engine.intents import PLACING
 from napictl.engine.profiles import StatePlanner
 from napictl.errors import Failure
+from napictl.host.dropin import drop_in_fix
 from napictl.plan import Plan
 from napictl.profile.load import load_profile
 from napictl.profile.model import Profile
@@ -40,6 +42,7 @@ class Drift(NamedTuple):
     unfinished: list[Failure]
     profile_error: Failure | None  # then the plan is for the profiles in force
     journal_error: Failure | None  # then it is without overrides
+    folders: Profile | None = None
 
 
 def read_drift(survey: Survey, journal: Journal, names: Sequence[str] = ()) -> Drift:
@@ -57,4 +60,12 @@ def read_drift(survey: Survey, journal: Journal, names: Sequence[str] = ()) -> D
     except Failure as error:
         journal_error = error
     plan = plan_drift(survey, state, folders, names)
-    return Drift(plan, state, deadline, unfinished, profile_error, journal_error)
+    return Drift(plan, state, deadline, unfinished, profile_error, journal_error, folders)
+
+
+def drop_in_needed(profile: Profile) -> str | None:
+    """The command that gives the daemon the rights which this profile takes, if it lacks them."""
+    if not any(PLACING & section.rule.options.keys() for section in profile.apps):
+        return None
+    daemon = daemon_status(Journal())
+    return None if daemon and daemon.may_steer else " && ".join(drop_in_fix()) or None

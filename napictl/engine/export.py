@@ -87,11 +87,16 @@ def unnamable(device: Device) -> str:
     return f"no match means {device.name} alone; give it a plain name"
 
 
+def app_match(key: str) -> dict[str, Value]:
+    name = key.removeprefix("unit:")
+    return {"cgroup" if name.startswith("/") else "unit": name}
+
+
 def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[str]]:
     """What is wanted of each unit, which a restart may have taken from its processes."""
     wanted = app_values(state, survey.host.namespace)
     apps = [
-        {"unit": key.removeprefix("unit:"), **values}
+        {**app_match(key), **values}
         for key, values in wanted.items()
         if values and key.startswith("unit:")
     ]

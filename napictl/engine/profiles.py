@@ -7,11 +7,13 @@ from napictl.changes import Wanted, grouped
 from napictl.discover.stacks import NoPorts
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
+from napictl.engine.intents import KeptIntents, intents_among
 from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named
 from napictl.engine.sharing import agree
 from napictl.errors import Failure
+from napictl.kinds import registry
 from napictl.kinds.registry import KINDS, inputs, kind_of
-from napictl.model import APP_KEYS, Device
+from napictl.model import App, Device
 from napictl.plan import Job, Obstacle, Plan
 from napictl.profile.load import parse_profile
 from napictl.profile.model import DeviceSection, Profile
@@ -48,6 +50,8 @@ class StatePlanner:
         stored = {} if profile else state.files_in_force(survey.host.namespace)
         in_force = {key: parse_profile(files) for key, files in stored.items()}
         in_force.setdefault(ALL_DEVICES, profile or Profile())
+        intents = intents_among(app_values(state, survey.host.namespace, profile))
+        self._intents = KeptIntents(intents, self._overrides, self._in_scope) if intents else None
         self._matches = []
         for keys in grouped(in_force, lambda key: in_force[key].files).values():
             matches = _Matches(self._serving(set(keys), in_force))
@@ -70,9 +74,8 @@ class StatePlanner:
         """Whether a rule or an override names a setting of this group, whatever the host has."""
         options = {s.name for source in inputs() if source.group == group for s in source.options}
         rules = (rule for matches in self._matches for rule, _ in matches.jobs)
-        return any(options & rule.options.keys() for rule in rules) or any(
-            kind_of(item.setting).group == group for item in self._overrides
-        )
+        overridden = any(kind_of(item.setting).group == group for item in self._overrides)
+        return bool(self._intents) or overridden or any(options & r.options.keys() for r in rules)
 
     def __call__(self, survey: Survey, group: str | None = None) -> Plan:
         return compare(self.wanted(survey, group), survey)
@@ -98,6 +101,8 @@ class StatePlanner:
             plan.notices += [notice for notice in part.notices if notice not in plan.notices]
         overrides = [w for w in self._overrides if group in (None, kind_of(w.setting).group)]
         _add_overrides(plan, survey, overrides)
+        if self._intents:
+            self._intents.add(plan, survey, group)
         claims += [w for w in self._every_override if group in (None, kind_of(w.setting).group)]
         agree(plan, survey, claims)
         return plan
@@ -151,11 +156,12 @@ def _add_overrides(plan: Plan, survey: Survey, overrides: Sequence[Wanted]) -> N
 def app_values(
     state: State, namespace: str, profile: Profile | None = None
 ) -> dict[str, dict[str, Value]]:
-    """By key, what is wanted of all of an app's epoll instances. It reads nothing of the host."""
+    """By key, what is wanted of an app as a whole. It reads nothing of the host."""
     apps: dict[str, dict[str, Value]] = {}
     for section in (profile or parse_profile(state.files_in_force(namespace)[ALL_DEVICES])).apps:
         apps.setdefault(f"unit:{section.unit}", {}).update(section.rule.options)
-    for item in (item for item in state.overrides if item.subject.startswith(APP_KEYS)):
+    options = {setting.name for setting in registry.options(App)}
+    for item in (item for item in state.overrides if item.setting in options):
         values = apps.setdefault(item.subject, {})
         if item.hold or item.value is None:  # it was reset
             values.pop(item.setting, None)

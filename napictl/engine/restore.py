@@ -1,6 +1,6 @@
 """Undo records, and the way back from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from napictl.changes import (
@@ -20,6 +20,7 @@ from napictl.engine.sharing import earliest
 from napictl.errors import Failure
 from napictl.kinds.registry import KINDS, kind_of
 from napictl.model import App, Device, Subject
+from napictl.plan import Save
 
 _TO_COME = Address()
 
@@ -50,6 +51,17 @@ def undo_records(survey: Survey, changes: Sequence[Change]) -> list[Change]:
             if uniform and group[0].slot != EVERY_SLOT and len(group) == len(places):
                 records.append(group[0]._replace(slot=EVERY_SLOT, address=_TO_COME))
     return [*records, *changes]
+
+
+def saved_records(survey: Survey, saves: Iterable[Save]) -> Iterator[Change]:
+    for subject, setting, ours in saves:
+        what, places = (subject.key, subject.name, setting), survey.places(subject, setting)
+        for address, (slot, *_), value in places:
+            assert value is not None
+            yield Change(*what, slot, address, value, None)
+        values = {place.value for place in places}
+        if kind_of(setting).transient and len(values) == 1 and (old := values.pop()) is not None:
+            yield Change(*what, EVERY_SLOT, _TO_COME, old, ours)
 
 
 def _wiped(survey: Survey, subject: Subject, changes: list[Change]) -> Iterator[Change]:

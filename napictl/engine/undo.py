@@ -16,6 +16,7 @@ from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.kinds.registry import kind_of
 from napictl.plan import Notice
+from napictl.profile.store import take_back_files
 from napictl.state.folder import CannotStore
 from napictl.state.journal import Damaged, Journal
 from napictl.state.transaction import Deadline, Transaction, lasting
@@ -34,7 +35,7 @@ def undo(
     with journal.lock(check=check):
         deadline, transaction = journal.deadline(), _newest(journal)
         if discard:
-            transaction = replace(transaction, records=[], profiles=frozenset())
+            transaction = replace(transaction, records=[], profiles=frozenset(), files=())
         last_under_deadline = (
             deadline if deadline and deadline.transaction >= transaction.id else None
         )
@@ -90,6 +91,7 @@ def take_back(
             for transaction in reversed(top):
                 journal.reopen(transaction.id)
         restored = restore(Survey(there), whole.records)
+        notices += [Notice(*notice) for notice in take_back_files(whole.files)]
         with suppress(Failure):
             publish_difference(
                 journal, restored.survey, replace(whole, before=state), present, True

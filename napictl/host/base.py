@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from napictl.model import Descriptor, Listener
+
 Entry = dict[str, Any]
 
 IFF_UP = 0x1  # in a link's flags, from netlink or sysfs
@@ -43,6 +45,18 @@ class Host(ABC):
     def processes(self, pids: Sequence[int]) -> list[Entry] | None:
         """Those that run, with their epoll instances (see epoll.py); None if none is recorded."""
 
+    def listeners(self) -> list[Listener]:
+        """A recording has none, as it holds no addresses."""
+        return []
+
+    def steering(self, listener: Listener) -> dict[int, int] | None:
+        """By inode, the NAPI that feeds each of its sockets; None if napictl doesn't steer it."""
+        return None
+
+    def early_connections(self, listener: Listener) -> list[int]:
+        """The inodes of those that predate its steering; 0 for one that is yet to be accepted."""
+        return []
+
     # A host that can be changed overrides the rest. Its writes raise OSError.
 
     def write(self, path: str, text: str, ifindex: int | None = None) -> None:
@@ -60,6 +74,10 @@ class Host(ABC):
 
     def set_epoll(self, pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:
         """The parameters that aren't named stay. An instance that has gone needs none."""
+        raise NotImplementedError
+
+    def set_steering(self, holder: Descriptor, napis: Sequence[int]) -> None:
+        """For the group of this socket, a NAPI for each in the order of their inodes; or none."""
         raise NotImplementedError
 
     def rescan_irqbalance(self) -> None:

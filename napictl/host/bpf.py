@@ -6,7 +6,7 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from napictl.host.syscalls import bpf
 
@@ -19,9 +19,10 @@ X = 0x08  # the operand is `src`, not `imm`
 ADD, AND, LSH, MOV = 0, 0x50, 0x60, 0xB0
 JA, JEQ, JSET, JNE, CALL, EXIT = 0, 0x10, 0x40, 0x50, 0x80, 0x90
 # Offsets in struct __sk_buff.
-SKB_PKT_TYPE, SKB_IFINDEX, SKB_NAPI_ID = 4, 40, 84
+SKB_PKT_TYPE, SKB_PRIORITY, SKB_IFINDEX, SKB_NAPI_ID = 4, 32, 40, 84
 
-_MAP_CREATE, _PROG_LOAD, _MAP_LOOKUP_BATCH = 0, 5, 24
+_MAP_CREATE, _MAP_UPDATE_ELEM, _PROG_LOAD, _MAP_LOOKUP_BATCH = 0, 2, 5, 24
+_PROG_GET_NEXT_ID, _PROG_GET_FD_BY_ID, _MAP_GET_FD_BY_ID, _OBJ_GET_INFO_BY_FD = 11, 13, 14, 15
 _HASH = _SOCKET_FILTER = _PSEUDO_MAP_FD = 1
 _NAME = b"napictl"  # as bpftool shows it
 
@@ -53,14 +54,22 @@ def assemble(code: Code) -> bytes:
     return packed
 
 
+def point(register: int, at: int) -> Code:
+    """At a place on the stack."""
+    return Insn(ALU64 | MOV | X, register, FP), Insn(ALU64 | ADD, register, imm=at)
+
+
+def _buffer(layout: str, *fields: object) -> "ctypes.Array[ctypes.c_char]":
+    return ctypes.create_string_buffer(packed := struct.pack(layout, *fields), len(packed))
+
+
 @contextmanager
-def socket_filter(code: Code) -> Iterator[int]:
+def socket_filter(code: Code, name: bytes = _NAME) -> Iterator[int]:
     """The loaded program's descriptor. A socket that it is attached to keeps it loaded."""
     program = assemble(code)
     insns, terms = ctypes.create_string_buffer(program), ctypes.create_string_buffer(b"GPL")
     addresses = map(ctypes.addressof, (insns, terms))
-    attr = struct.pack("IIQQ24x16s", _SOCKET_FILTER, len(program) // 8, *addresses, _NAME)
-    fd = bpf(_PROG_LOAD, ctypes.create_string_buffer(attr, len(attr)))
+    fd = bpf(_PROG_LOAD, _buffer("IIQQ24x16s", _SOCKET_FILTER, len(program) // 8, *addresses, name))
     try:
         yield fd
     finally:
@@ -70,10 +79,13 @@ def socket_filter(code: Code) -> Iterator[int]:
 class HashMap:
     """Allocated in full at once. When it is full, new keys are refused."""
 
-    def __init__(self, key: struct.Struct, value: struct.Struct, size: int) -> None:
-        self._layouts, self._size = (key, value), size
-        attr = struct.pack("4I12x16s", _HASH, key.size, value.size, size, _NAME)
-        self._fd = bpf(_MAP_CREATE, ctypes.create_string_buffer(attr, len(attr)))
+    def __init__(self, fd: int, key: struct.Struct, value: struct.Struct, size: int) -> None:
+        self._fd, self._layouts, self._size = fd, (key, value), size
+
+    @classmethod
+    def new(cls, key: struct.Struct, value: struct.Struct, size: int) -> Self:
+        attr = _buffer("4I12x16s", _HASH, key.size, value.size, size, _NAME)
+        return cls(bpf(_MAP_CREATE, attr), key, value, size)
 
     def close(self) -> None:
         os.close(self._fd)
@@ -81,13 +93,17 @@ class HashMap:
     def load_into(self, register: int) -> Code:
         return Insn(LD | DW, register, _PSEUDO_MAP_FD, imm=self._fd), Insn(0)
 
+    def put(self, key: tuple[int, ...], value: tuple[int, ...]) -> None:
+        pairs = zip(self._layouts, (key, value), strict=True)
+        buffers = [_buffer(layout.format, *fields) for layout, fields in pairs]
+        bpf(_MAP_UPDATE_ELEM, _buffer("IQQ8x", self._fd, *map(ctypes.addressof, buffers)))
+
     def items(self) -> list[tuple[tuple[Any, ...], ...]]:
         """Each key and its value, unpacked."""
         cursor = ctypes.c_uint64()
         arrays = [ctypes.create_string_buffer(each.size * self._size) for each in self._layouts]
         addresses = map(ctypes.addressof, (cursor, *arrays))
-        request = struct.pack("8x3QII", *addresses, self._size, self._fd)
-        attr = ctypes.create_string_buffer(request, len(request))
+        attr = _buffer("8x3QII", *addresses, self._size, self._fd)
         with suppress(FileNotFoundError):  # how the kernel says that it reached the end
             bpf(_MAP_LOOKUP_BATCH, attr)
         [count] = struct.unpack_from("I", attr, 32)
@@ -96,3 +112,32 @@ class HashMap:
             for layout, array in zip(self._layouts, arrays, strict=True)
         )
         return list(zip(*columns, strict=True))
+
+
+def map_of_program(name: bytes, key: struct.Struct, value: struct.Struct) -> HashMap | None:
+    """The one map of the loaded program with this name. Takes CAP_SYS_ADMIN."""
+    map_id = ctypes.c_uint32()
+    for number in sorted(_program_ids(), reverse=True):
+        info = _buffer("52xIQ16x", 1, ctypes.addressof(map_id))
+        with suppress(FileNotFoundError):  # unloaded meanwhile
+            os.close(_open(_PROG_GET_FD_BY_ID, number, info))
+            if info.raw[64:].rstrip(b"\0") == name:
+                fd = _open(_MAP_GET_FD_BY_ID, map_id.value, info := _buffer("20x"))
+                return HashMap(fd, key, value, *struct.unpack_from("I", info, 16))
+    return None
+
+
+def _program_ids() -> Iterator[int]:
+    number = 0
+    with suppress(FileNotFoundError):
+        while True:
+            bpf(_PROG_GET_NEXT_ID, attr := _buffer("I4x", number))
+            [number] = struct.unpack_from("I", attr, 4)
+            yield number
+
+
+def _open(command: int, number: int, info: "ctypes.Array[ctypes.c_char]") -> int:
+    """A program's or a map's descriptor. Fills in the start of its struct bpf_*_info."""
+    fd = bpf(command, _buffer("I", number))
+    bpf(_OBJ_GET_INFO_BY_FD, _buffer("IIQ", fd, len(info), ctypes.addressof(info)))
+    return fd

@@ -32,7 +32,7 @@ def read_processes(pids: Sequence[int]) -> list[Entry]:
                 continue
             entries.append(entry := {**handle.process._asdict(), "epolls": []})
             for fd in handle.epolls():
-                with handle.borrowed_epoll(fd) as copy:
+                with handle.borrowed(fd) as copy:
                     if copy is not None:
                         entry["epolls"].append(epoll := {"fd": fd, **_get(copy)})
                         epolls[Descriptor(handle.process.started, pid, fd)] = epoll
@@ -54,7 +54,7 @@ def _by_file(a: Descriptor, b: Descriptor) -> int:
 def set_parameters(pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:
     with ProcessHandle.open(pid, started) as handle:
         if handle is not None:
-            with handle.borrowed_epoll(fd) as copy:
+            with handle.borrowed(fd) as copy:
                 if copy is not None:
                     merged = {**_get(copy), **numbers}
                     fcntl.ioctl(copy, _SET, _PARAMS.pack(*(merged[name] for name in _FIELDS)))

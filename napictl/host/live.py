@@ -12,6 +12,7 @@ from napictl.host import netns, writes
 from napictl.host.base import Entry, Host
 from napictl.host.netlink import Netlink
 from napictl.host.queries import FROM_DRIVER, QUERIES
+from napictl.model import Descriptor, Listener
 
 _INTERFACES = "/sys/class/net/"
 _PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
@@ -104,6 +105,27 @@ class LiveHost(Host):
         from napictl.host.epoll import set_parameters
 
         set_parameters(pid, started, fd, numbers)
+
+    def listeners(self) -> list[Listener]:
+        from napictl.host.listeners import read_listeners
+        from napictl.host.probes import local_address
+
+        return [found for found in read_listeners(self) if local_address(self, found)]
+
+    def steering(self, listener: Listener) -> dict[int, int] | None:
+        from napictl.host.steering import read_steering
+
+        return read_steering(self, listener)
+
+    def early_connections(self, listener: Listener) -> list[int]:
+        from napictl.host.steering import early_connections
+
+        return early_connections(self, listener)
+
+    def set_steering(self, holder: Descriptor, napis: Sequence[int]) -> None:
+        from napictl.host.steering import set_steering
+
+        set_steering(self, holder, napis)
 
     def set_affinity(self, thread: int, cpus: Collection[int]) -> None:
         os.sched_setaffinity(thread, cpus)

@@ -203,11 +203,15 @@ class Netlink:
 class Namespace(Protocol):
     """What a query needs of a live host."""
 
+    namespace: str
+
     def socket(self, protocol: int) -> Netlink: ...
 
     def inside(self) -> AbstractContextManager[None]: ...
 
     def read(self, path: str) -> str | None: ...
+
+    def readlink(self, path: str) -> str | None: ...
 
 
 def _aligned(length: int) -> int:

@@ -15,10 +15,15 @@ _SO_NETNS_COOKIE = 71
 
 
 def open_named(name: str) -> int:
-    if not name or "/" in name or name in (".", ".."):
-        raise BadInput(f"{quoted(name)} is not a namespace's name", "see 'ip netns list'")
+    """By its name, by a path, or by a PID if no namespace has that for a name."""
+    if not name or ("/" in name and name[0] not in "./") or name in (".", ".."):
+        hint = "see 'ip netns list', or give a PID or a path that starts with /"
+        raise BadInput(f"{quoted(name)} is not a namespace's name", hint)
+    path = name if "/" in name else f"{NAMED}/{name}"
+    if name.isascii() and name.isdigit() and not os.path.exists(path):
+        path = f"/proc/{name}/ns/net"
     try:
-        return os.open(f"{NAMED}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except PermissionError:
         raise _no_permission() from None
     except OSError:
@@ -47,7 +52,7 @@ def inside(fd: int | None) -> Iterator[None]:
         except OSError as error:
             raise Failure(
                 f"cannot enter the network namespace: {error.strerror}",
-                f"its file in {NAMED} may be stale; see 'ip netns list'",
+                "its file may be stale, or no network namespace's; see 'ip netns list'",
             ) from None
         try:
             yield

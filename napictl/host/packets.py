@@ -52,7 +52,7 @@ class Sampler:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             try:
-                self._map = stack.enter_context(closing(bpf.HashMap(_KEY, _COUNT, MOST_FLOWS)))
+                self._map = stack.enter_context(closing(bpf.HashMap.new(_KEY, _COUNT, MOST_FLOWS)))
                 stack.enter_context(self._taps)
                 self._tap(_ETH_P_IP, _ipv4_header())
                 self._tap(_ETH_P_IPV6, _ipv6_header())
@@ -133,7 +133,7 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
         yield Insn(bpf.LDX | MEM, R0, R6, field)
         yield Insn(bpf.STX | MEM, FP, R0, at)
 
-    arguments = [*counts.load_into(R1), *_point(R2, -_KEY.size)]
+    arguments = [*counts.load_into(R1), *bpf.point(R2, -_KEY.size)]
     yield from (*arguments, Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM))
     yield Insn(JMP | bpf.JEQ, R0, off="new flow", imm=0)
     yield Insn(ALU64 | MOV, R1, imm=1)
@@ -141,7 +141,7 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
     yield Insn(JMP | bpf.JA, off="end")
     yield "new flow"
     yield Insn(bpf.ST | MEM | bpf.DW, FP, off=_ONE, imm=1)
-    yield from (*arguments, *_point(R3, _ONE), Insn(ALU64 | MOV, R4, imm=_NOEXIST))
+    yield from (*arguments, *bpf.point(R3, _ONE), Insn(ALU64 | MOV, R4, imm=_NOEXIST))
     yield Insn(JMP | bpf.CALL, imm=_MAP_UPDATE_ELEM)
     yield from ("end", Insn(ALU64 | MOV, R0, imm=0), Insn(JMP | bpf.EXIT))
 
@@ -172,7 +172,7 @@ def _addresses(offset: int, size: int) -> Code:
     """Copy the source's and the destination's into the key."""
     yield Insn(bpf.ST | MEM | bpf.H, FP, off=_ADDRESS_SIZE, imm=size)
     yield from (Insn(ALU64 | MOV | bpf.X, R1, R6), Insn(ALU64 | MOV, R2, imm=offset))
-    yield from (*_point(R3, _ADDRESSES), Insn(ALU64 | MOV, R4, imm=2 * size))
+    yield from (*bpf.point(R3, _ADDRESSES), Insn(ALU64 | MOV, R4, imm=2 * size))
     yield Insn(JMP | bpf.CALL, imm=_SKB_LOAD_BYTES)
     yield Insn(JMP | bpf.JNE, R0, off="end", imm=0)
 
@@ -180,7 +180,3 @@ def _addresses(offset: int, size: int) -> Code:
 def _read(size: int, offset: int) -> Insn:
     """R0 = the number at R7 + offset in the packet. Past its end, the filter returns 0."""
     return Insn(bpf.LD | bpf.IND | size, src=R7, imm=offset)
-
-
-def _point(register: int, at: int) -> Code:
-    return Insn(ALU64 | MOV | bpf.X, register, FP), Insn(ALU64 | bpf.ADD, register, imm=at)

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import select
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
@@ -13,7 +13,7 @@ from napictl.host.syscalls import pidfd_getfd, pidfd_open
 from napictl.model import Process
 
 EPOLL = "anon_inode:[eventpoll]"
-_CAP_SYS_PTRACE = 19
+_CAP_NET_RAW, _CAP_SYS_PTRACE, _CAP_SYS_ADMIN = 13, 19, 21
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
@@ -40,9 +40,17 @@ def identify(pid: int) -> Process | None:
     return Process(pid, int(fields[19]), head.partition("(")[2])
 
 
-def may_trace_all() -> bool:
+def _has_capability(number: int) -> bool:
     capabilities = re.search(r"^CapEff:\s*(.*)", read_file("/proc/self/status"), re.M)
-    return bool(capabilities and int(capabilities[1], 16) >> _CAP_SYS_PTRACE & 1)
+    return bool(capabilities and int(capabilities[1], 16) >> number & 1)
+
+
+def may_trace_all() -> bool:
+    return _has_capability(_CAP_SYS_PTRACE)
+
+
+def may_steer() -> bool:
+    return all(map(_has_capability, (_CAP_NET_RAW, _CAP_SYS_PTRACE, _CAP_SYS_ADMIN)))
 
 
 def network_namespace(pid: int) -> int | None:
@@ -92,23 +100,23 @@ class ProcessHandle:
         return found
 
     @contextmanager
-    def borrowed_epoll(self, fd: int) -> Iterator[int | None]:
-        """Our own copy of an epoll instance, for this block; None if `fd` is no longer one.
+    def borrowed(self, fd: int, links: Container[str] = (EPOLL,)) -> Iterator[int | None]:
+        """Our own copy of a file, for this block; None unless /proc calls it one of `links`.
 
-        Nothing else may be borrowed. A socket that its owner closes while we hold a copy stays in
-        the owner's epoll sets, and goes on raising events there.
+        Borrow only epoll instances and, for one call, a listener. A socket that its owner closes
+        while we hold a copy stays in the owner's epoll sets, and goes on raising events there.
         """
         with ExitStack() as stack:
-            epoll = None
+            file = None
             with self._reaching():
-                if os.readlink(f"/proc/{self.process.pid}/fd/{fd}") == EPOLL:
+                if os.readlink(f"/proc/{self.process.pid}/fd/{fd}") in links:
                     copy = pidfd_getfd(self._pidfd, fd)
                     stack.callback(os.close, copy)
                     # No call checks and copies at once, so the number may be reused in between.
-                    epoll = copy if os.readlink(f"/proc/self/fd/{copy}") == EPOLL else None
-            if epoll is None:
+                    file = copy if os.readlink(f"/proc/self/fd/{copy}") in links else None
+            if file is None:
                 stack.close()
-            yield epoll
+            yield file
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

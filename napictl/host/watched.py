@@ -7,8 +7,8 @@ import socket
 from collections.abc import Iterable, Iterator
 
 from napictl.errors import Failure
+from napictl.host.base import Host
 from napictl.host.netlink import Namespace
-from napictl.host.processes import read_file
 from napictl.host.sockets import inet_sockets
 
 Address = tuple[bytes, int]  # as in a packet, where IPv4 is never mapped; and a port
@@ -21,12 +21,12 @@ def descriptor_count(pid: int) -> int:
         return 0
 
 
-def watched_sockets(pid: int, epoll_fd: int) -> list[int]:
+def watched_sockets(host: Host, pid: int, epoll_fd: int) -> list[int]:
     """Their inodes. The kernel locks the instance while it lists them, holding up epoll_wait."""
     with socket.socket(socket.AF_UNIX) as own:
         sockfs = os.minor(os.fstat(own.fileno()).st_dev)
     pattern = rf" ino:([0-9a-f]+) sdev:{sockfs:x}$"
-    inodes = re.findall(pattern, read_file(f"/proc/{pid}/fdinfo/{epoll_fd}"), re.M)
+    inodes = re.findall(pattern, host.read(f"/proc/{pid}/fdinfo/{epoll_fd}") or "", re.M)
     return [int(inode, 16) for inode in inodes]
 
 

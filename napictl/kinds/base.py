@@ -77,7 +77,7 @@ class Input:
     def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:
         for rule, subjects in jobs:
             if named := [s.name for s in self.options if s.name in rule.options]:
-                for subject in subjects:
+                for subject in (s for s in subjects if isinstance(s, self.applies_to)):
                     slots = self.select(plan, view, rule, subject)
                     for name in named:
                         try:
@@ -207,6 +207,19 @@ class Kind(Input, ABC):
             hint = "the kernel's log (dmesg) may say more"
         place = f" of {word} {number}" if word else ""
         return Failure(f"{change.name}: cannot set {settings}{place}: {error.strerror}", hint)
+
+
+class Intent(Kind):
+    """An app's settings that only the wanted state holds, so that they have no place."""
+
+    applies_to = App
+    derives = False  # whether other kinds' values follow from them
+
+    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+        return ()
+
+    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
+        raise AssertionError("a setting without a place is never written")
 
 
 class DeviceKind(Kind):

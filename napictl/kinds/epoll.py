@@ -7,7 +7,7 @@ from napictl.changes import Address, Change, Place, Wanted, writes_among
 from napictl.errors import Failure
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import Kind
-from napictl.model import App, Epoll, Subject, Values
+from napictl.model import App, Descriptor, Epoll, Subject, Values
 from napictl.plan import Plan
 from napictl.settings import Setting, Value
 
@@ -26,6 +26,10 @@ def values_in(entry: Entry) -> Values:
     return {s.name: s.from_kernel(entry.get(s.name)) for s in EPOLL_SETTINGS}
 
 
+def epoll_slot(holder: Descriptor) -> str:
+    return f"epoll-{holder.pid}-{holder.started}-{holder.fd}"
+
+
 def busy_polls(epoll: Epoll) -> bool:
     return epoll.values[PREFER.name] == "on" or bool(epoll.values[USECS.name])
 
@@ -33,12 +37,14 @@ def busy_polls(epoll: Epoll) -> bool:
 class EpollValues(Kind):
     settings = options = EPOLL_SETTINGS
     applies_to = App
+    group = "epoll"
+    stage = 5  # a worker may poll only once it has its queue
     transient = True
 
     def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, App)
         for holders, values in subject.epolls:
-            slots = tuple(f"epoll-{pid}-{started}-{fd}" for started, pid, fd in holders)
+            slots = tuple(map(epoll_slot, holders))
             started, pid, fd = holders[0]
             yield Place(Address(pid=pid, started=started, fd=fd), slots, values.get(setting))
 
@@ -78,7 +84,7 @@ class EpollValues(Kind):
         return f"{message}; 'napictl app set --pid {pid} {restore}' restores them"
 
     def label(self, address: Address) -> tuple[str, int]:
-        return f"PID {address.pid} fd", address.fd or 0
+        return "PID", address.pid or 0
 
 
 def _likely_heirs(host: Host, written: list[Change]) -> Iterable[int]:

@@ -1,17 +1,14 @@
-"""Whether the daemon guards an app. Only the wanted state holds it, so it has no place."""
+"""Whether the daemon guards an app."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from napictl.changes import Address, Place
-from napictl.host.base import Host
-from napictl.kinds.base import Kind
+from napictl.kinds.base import Intent
 from napictl.kinds.epoll import PREFER
-from napictl.model import App, Subject
 from napictl.settings import Setting, Value
 
 GUARD = Setting(
     "guard",
-    "Let the daemon end suspension that starves a queue (on).",
+    "Let the daemon end harmful suspension (on).",
     syntax="choice",
     choices=("off", "on"),
 )
@@ -28,12 +25,5 @@ def guarded_keys(wanted: AppValues) -> list[str]:
     ]
 
 
-class GuardSwitch(Kind):
+class GuardSwitch(Intent):
     settings = options = (GUARD,)
-    applies_to = App
-
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
-        return ()
-
-    def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
-        raise AssertionError("a setting without a place is never written")

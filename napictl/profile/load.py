@@ -13,7 +13,15 @@ from napictl.kinds.registry import options
 from napictl.model import App, Device
 from napictl.presets import parse_preset, with_preset
 from napictl.profile import files
-from napictl.profile.model import AppSection, DeviceSection, Match, Profile, ProfileFile, parse_unit
+from napictl.profile.model import (
+    AppSection,
+    DeviceSection,
+    Match,
+    Profile,
+    ProfileFile,
+    parse_cgroup,
+    parse_unit,
+)
 from napictl.profile.tables import Source, Table
 from napictl.settings import Setting
 
@@ -21,7 +29,7 @@ _DEVICE, _APP = options(Device), options(App)
 _QUEUE = [setting for setting in _DEVICE if setting.per_queue]
 DEVICE_KEYS = ("match", "optional", "preset", *(setting.name for setting in _DEVICE), "queue")
 QUEUE_KEYS = ("ids", "preset", *(setting.name for setting in _QUEUE))
-APP_KEYS = ("unit", "preset", *(setting.name for setting in _APP))
+APP_KEYS = ("unit", "cgroup", "preset", *(setting.name for setting in _APP))
 MATCH_KEYS = Match._fields
 
 
@@ -64,8 +72,11 @@ def _device_section(table: Table) -> DeviceSection:
 
 
 def _app_section(table: Table) -> AppSection:
-    unit = table.require("unit", lambda value: parse_unit(_string(value)), '"memcached.service"')
-    return AppSection(table.place, unit, _rule(table, _APP))
+    cgroup = table.get("cgroup", lambda value: parse_cgroup(_string(value)))
+    if cgroup and table.get("unit", _string):
+        raise BadInput(f"{table.place}: unit and cgroup exclude each other", "keep one of them")
+    name = cgroup or table.require("unit", lambda v: parse_unit(_string(v)), '"memcached.service"')
+    return AppSection(table.place, name, _rule(table, _APP))
 
 
 def _rule(table: Table, settings: Sequence[Setting]) -> Rule:
@@ -77,8 +88,8 @@ def _rule(table: Table, settings: Sequence[Setting]) -> Rule:
 def _value(table: Table, setting: Setting, value: Any) -> Any:
     if setting.syntax == "switch":
         return _boolean(value)
-    if setting.choices and isinstance(value, bool):
-        return setting.choices[value]
+    if isinstance(value, bool) and (setting.choices or "on" in setting.words):
+        return (setting.choices or setting.words)[value]
     readers = {"choice": _string, "cpus": _list_text, "list": _list_text}
     text = readers.get(setting.syntax, _number_or_string)(value)
     parsed = setting.parse(text)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from napictl.changes import Place, grouped
 from napictl.cpuset import format_cpus, format_list
 from napictl.discover.arrivals import WINDOW_S, Arrival, Source
 from napictl.host.packets import LOOPBACK, NO_NAPI
 from napictl.kinds.epoll import EPOLL_SETTINGS
 from napictl.kinds.napi import NAPI_SETTINGS
+from napictl.kinds.steering import OFF
 from napictl.model import App
 from napictl.render.devices import VALUE_COLUMNS, value_cells
 from napictl.render.documents import Document, values_document
@@ -17,7 +19,9 @@ from napictl.units import counted
 Sources = Mapping[int, Source]
 
 
-def app_lines(app: App, arrivals: Sequence[Arrival], sources: Sources) -> list[Line]:
+def app_lines(
+    app: App, arrivals: Sequence[Arrival], sources: Sources, steering: Sequence[Place] | None
+) -> list[Line]:
     title = f"{app.name}: {counted(len(arrivals), 'epoll instance')}"
     if len(app.processes) > 1:
         title += f" in {len(app.processes)} processes"
@@ -30,6 +34,10 @@ def app_lines(app: App, arrivals: Sequence[Arrival], sources: Sources) -> list[L
         [_source_row(source) for _, source in sorted(sources.items())],
     )
     notes = [Line(note, "dim") for note in _notes(arrivals, sources)]
+    for value, own in grouped(steering or (), lambda place: place.value).items():
+        if value != OFF:
+            ports = format_list(place.address.port or 0 for place in own)
+            notes.insert(0, Line(f"Connections to port {ports} are steered by NAPI: {value}."))
     return [Line(title, "bold"), *instances, *([Line(""), *napis] if napis else []), *notes]
 
 
@@ -83,11 +91,15 @@ def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
         yield f"NAPI {short_list(foreign)} is gone, or in another network namespace (--netns)."
 
 
-def app_document(app: App, arrivals: Sequence[Arrival], sources: Sources) -> Document:
+def app_document(
+    app: App, arrivals: Sequence[Arrival], sources: Sources, steering: Sequence[Place] | None
+) -> Document:
+    listeners = [{"port": p.address.port, "steering": p.value} for p in steering or ()]
     return {
         "app": app.name,
         "processes": [{"pid": process.pid, "name": process.name} for process in app.processes],
         "epolls": [_epoll(arrival, sources) for arrival in arrivals],
+        "listeners": None if steering is None else listeners,
     }
 
 

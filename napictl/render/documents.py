@@ -97,8 +97,9 @@ def _subject(key: str, name: str) -> Document:
 
 
 def change_document(change: Change) -> Document:
-    places = ("queue", "queue_type", "napi", "irq", "pid", "fd")
+    places = ("queue", "queue_type", "napi", "irq", "pid", "fd", "port")
     details = {key: getattr(change.address, key) for key in places} | {"origin": change.origin}
+    details["thread"] = change.address.pid and change.address.thread
     return {
         **_subject(change.subject, change.name),
         **{key: value for key, value in details.items() if value is not None},

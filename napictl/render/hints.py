@@ -4,7 +4,9 @@ import re
 
 from napictl import shell
 
-_OURS = re.compile("napictl (show|doctor|top|set|pin|app (set|show)|reset|apply|diff|export)( |$)")
+_OURS = re.compile(
+    "napictl (show|doctor|top|set|pin|enable|app (set|show)|reset|apply|diff|export)( |$)"
+)
 _TOOLS = re.compile("ip (?!netns)")
 
 

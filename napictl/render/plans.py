@@ -1,6 +1,6 @@
 """What `diff` and the verbs that write print."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from napictl.changes import Change
 from napictl.errors import Failure
@@ -21,23 +21,25 @@ def print_plan(
     extra: Document,
     netns: str | None,
     if_none: str = _NO_CHANGE,
+    footer: Iterable[Line] = (),
 ) -> None:
     pending = list(dict.fromkeys(o.error.message for o in plan.obstacles if o.pending))
     notices = [(level, in_namespace(message, netns)) for level, message in plan.notices]
+    overrides = [item for item in plan.overrides if not item.derived]
     for level, message in notices:
         say(level, message)
     for message in plan.unmatched:
         say("warning", message)
-    for message in [*(f"pending: {text}" for text in pending), *outranking_notes(plan.overrides)]:
+    for message in [*(f"pending: {text}" for text in pending), *outranking_notes(overrides)]:
         say("note", in_namespace(message, netns))
     details = {
         "stacks": [stack_document(stack) for stack in plan.stacks],
         "warnings": [message for level, message in notices if level == "warning"],
         "unmatched": plan.unmatched,
         "pending": pending,
-        "overrides": [override_document(item) for item in plan.overrides],
+        "overrides": [override_document(item) for item in overrides],
     }
-    print_changes(changes, as_json, extra | details, if_none, stack_lines(plan.stacks))
+    print_changes(changes, as_json, extra | details, if_none, stack_lines(plan.stacks), footer)
 
 
 def print_changes(
@@ -46,11 +48,12 @@ def print_changes(
     extra: Document,
     if_none: str = _NO_CHANGE,
     heading: Sequence[Line] = (),
+    footer: Iterable[Line] = (),
 ) -> None:
     try:
         if as_json:
             print_json({"changes": [change_document(change) for change in changes], **extra})
         else:
-            print_lines([*heading, *(change_lines(changes) or [Line(if_none)])])
+            print_lines([*heading, *(change_lines(changes) or [Line(if_none)]), *footer])
     except Failure as error:  # exit code 1 would claim that nothing changed
         say("warning", error.message)

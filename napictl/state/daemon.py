@@ -40,6 +40,7 @@ class DaemonStatus(NamedTuple):
     cannot_guard: str | None = "the daemon is an older one; run 'systemctl restart napictl'"
     trips: tuple[Trip, ...] = ()
     trip_count: int = 0
+    may_steer: bool = False
 
 
 def daemon_status(folder: Folder) -> DaemonStatus | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from napictl.changes import Address, Change, Wanted, old_values
-from napictl.profile.model import ProfileFile
+from napictl.profile.model import ProfileFile, SavedFile
 from napictl.state.transaction import Transaction, lasting
 from napictl.state.wanted import State, merged
 
@@ -18,7 +18,7 @@ _V1_PROFILE_RANK, _V1_HOLD_RANK = 0, 1
 
 
 def wanted_to_list(wanted: Iterable[Wanted]) -> list[Document]:
-    return [item._asdict() for item in wanted]
+    return [{k: v for k, v in item._asdict().items() if k != "derived"} for item in wanted]
 
 
 def wanted_from_list(documents: list[Document]) -> tuple[Wanted, ...]:
@@ -57,6 +57,7 @@ def originals_from_document(document: Document) -> list[Wanted]:
 def transaction_to_document(transaction: Transaction) -> Document:
     return {
         **{key: getattr(transaction, key) for key in (*_PLAIN_KEYS, "resets", "fixes")},
+        **({"files": transaction.files} if transaction.files else {}),
         "before": state_to_document(transaction.before),
         "profiles": sorted(transaction.profiles),
         "records": [
@@ -88,6 +89,7 @@ def transaction_from_document(document: Document, finished: bool) -> Transaction
         profiles=frozenset(document["profiles"]),
         resets=tuple(document["resets"]),
         fixes=tuple(map(tuple, document["fixes"])),
+        files=tuple(SavedFile(*file) for file in document.get("files", ())),
     )
 
 

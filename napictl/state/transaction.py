@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from napictl.changes import Change, Wanted, condensed, old_values
 from napictl.kinds.registry import kind_of
+from napictl.profile.model import SavedFile
 from napictl.state.wanted import State
 from napictl.units import SECOND
 
@@ -22,6 +23,7 @@ class Transaction:
     profiles: frozenset[str] = frozenset()  # the names of those that it changed
     resets: tuple[str, ...] = ()  # the subjects of a `reset`
     fixes: tuple[tuple[str, ...], ...] = ()  # subjects and settings of unfinished ones, set anew
+    files: tuple[SavedFile, ...] = ()  # the profiles that it wrote
     finished: bool = False
 
     def taken_back(self, state: State) -> State:
@@ -29,6 +31,8 @@ class Transaction:
         profiles = {n: v for n, v in state.profiles.items() if n not in self.profiles}
         profiles |= {n: v for n, v in self.before.profiles.items() if n in self.profiles}
         taken = state.versions(self.profiles) - self.before.versions(self.profiles)
+        if self.files:  # they go with it, so nothing need keep them out
+            taken = set()
         earlier = replace(
             self.before, profiles=profiles, held=self.before.held | state.held | taken
         )

@@ -29,7 +29,8 @@ class State:
 
     def overriding(self, wanted: Iterable[Wanted], hold: bool = False) -> Self:
         origin = "hold" if hold else "override"
-        marked = (item._replace(hold=hold, origin=item.origin or origin) for item in wanted)
+        stated = (item for item in wanted if not item.derived)
+        marked = (item._replace(hold=hold, origin=item.origin or origin) for item in stated)
         return replace(self, overrides=merged([*self.overrides, *marked]))
 
     def without(self, unwanted: Callable[[Wanted], bool]) -> Self:
@@ -67,6 +68,12 @@ class State:
             if versions:
                 profiles[name] = versions
         return replace(self, profiles=profiles)
+
+    def including(self, namespace: str, file: ProfileFile) -> Self:
+        """With this file in force too."""
+        [name] = _by_name(namespace, [file])
+        held = frozenset(pair for pair in self.held if pair[0] != name)
+        return replace(self, profiles={**self.profiles, name: {ALL_DEVICES: file}}, held=held)
 
     def files_in_force(self, namespace: str) -> dict[str, tuple[ProfileFile, ...]]:
         """In reading order, for ALL_DEVICES and for each device that has its own."""

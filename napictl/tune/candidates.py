@@ -1,7 +1,7 @@
 """From the presets that were asked for to candidates that this host can take."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from napictl.changes import Rule
@@ -9,12 +9,15 @@ from napictl.cpuset import IdList
 from napictl.discover.survey import Survey
 from napictl.engine.commands import overriding, usable_devices
 from napictl.engine.compare import Proposal
+from napictl.engine.intents import PLACING
+from napictl.engine.profiles import app_values
 from napictl.errors import BadInput, Failure
 from napictl.kinds.epoll import EPOLL_SETTINGS, PREFER, USECS
 from napictl.kinds.napi import GRO_FLUSH, NAPI_SETTINGS, SUSPEND
 from napictl.model import Device, Stack
 from napictl.plan import Job, Notice
 from napictl.presets import Preset, parse_preset
+from napictl.settings import Value
 from napictl.state.wanted import State
 from napictl.tune.results import Candidate
 
@@ -32,6 +35,7 @@ class Setup(NamedTuple):
     app: str | None  # its key
     candidates: list[Candidate]
     notices: list[Notice]
+    intent: Mapping[str, Value] = {}  # the app's steering and CPUs, which stay as they are
 
     def request(self, candidate: Candidate, survey: Survey, state: State) -> Proposal:
         jobs: list[Job] = [(Rule(candidate.only(NAPI_SETTINGS), self.queues), self.devices)]
@@ -47,13 +51,19 @@ def set_up(
     app: str | None,
     presets: Sequence[Preset] | None,
     scale: int,
+    state: State,
 ) -> Setup:
     """Plan every preset. A named one must be possible; a default one may be left out."""
     (devices, stacks, _), skipped = usable_devices(survey, names, Rule(queues=queues))
     notices = [Notice("warning", message) for message in skipped]
     if not app:
         notices += _without_app(presets)
-    setup = Setup(devices, stacks, queues, app, [], notices)
+    wanted = app_values(state, survey.host.namespace).get(app or "", {})
+    intent = {name: value for name, value in wanted.items() if name in PLACING}
+    if app and not intent and not queues and sum(len(device.napis) for device in devices) > 1:
+        message = "suspension needs one queue for each worker; 'napictl enable' first sees to that"
+        notices.append(Notice("note", message))
+    setup = Setup(devices, stacks, queues, app, [], notices, intent)
     defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not _polls(p)]
     for candidate in _candidates(presets or defaults, scale, bool(app)):
         try:

@@ -1,16 +1,16 @@
 """The profile that --output names. It is checked before the experiment, and never half written."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from napictl.discover.survey import Survey
-from napictl.engine.export import matches_for, unnamable
-from napictl.errors import BadInput, Failure
+from napictl.engine.export import app_match, matches_for, unnamable
+from napictl.errors import BadInput
 from napictl.kinds.epoll import EPOLL_SETTINGS
 from napictl.kinds.napi import NAPI_SETTINGS
 from napictl.presets import parse_preset
+from napictl.profile.store import present_text
 from napictl.render.profile import Keys, left_out, toml_table
 from napictl.settings import Setting
 from napictl.tune.candidates import Setup
@@ -23,32 +23,11 @@ def require_writable(path: Path) -> None:
     folder = os.path.dirname(os.path.realpath(path))
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
         raise BadInput(f"--output: cannot create a file in {folder}", "name a writable folder")
-    if os.path.exists(path) and not _is_replaceable(path):
+    if (text := present_text(str(path))) and not text.startswith(_SIGNATURE):
         raise BadInput(
             f"--output: {path} exists, and is not a profile that tune wrote",
             "name another file, or remove that one",
         )
-
-
-def _is_replaceable(path: Path) -> bool:
-    try:
-        if not path.is_file():  # opening a FIFO would block
-            return False
-        with path.open("rb") as file:
-            return file.read(len(_SIGNATURE)) in (b"", _SIGNATURE.encode())
-    except OSError:
-        return False
-
-
-def save(path: Path, text: str) -> None:
-    real = Path(os.path.realpath(path))
-    try:
-        with tempfile.TemporaryDirectory(prefix=".napictl-", dir=real.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(real)
-    except OSError as error:
-        raise Failure(f"cannot write {path}: {error.strerror}", "make room for it") from None
 
 
 def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> str:
@@ -61,7 +40,7 @@ def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> s
         if setup.queues:
             sections.append(toml_table("device.queue", {"ids": setup.queues.text, **keys}))
     if setup.app:
-        sections.append(_app(setup.app, _keys(choice, EPOLL_SETTINGS)))
+        sections.append(_app(setup.app, {**_keys(choice, EPOLL_SETTINGS), **setup.intent}))
     return "\n".join([f"{_SIGNATURE} --goal {goal}.\n", *sections])
 
 
@@ -73,9 +52,8 @@ def _keys(choice: Candidate, settings: Sequence[Setting]) -> Keys:
 
 
 def _app(key: str, keys: Keys) -> str:
-    kind, _, name = key.partition(":")
-    if kind == "unit":
-        return toml_table("app", {"unit": name, **keys})
+    if key.startswith("unit:"):
+        return toml_table("app", {**app_match(key), **keys})
     example = toml_table("app", {"unit": "NAME.service", **keys}).splitlines(keepends=True)
     advice = "A profile cannot name a PID. Give the program's unit, and remove these marks:\n"
     return "".join(f"# {line}" for line in (advice, *example))

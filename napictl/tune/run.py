@@ -6,6 +6,7 @@ from napictl import shell
 from napictl.discover.survey import Survey
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
+from napictl.profile.store import store
 from napictl.render.output import print_json, print_lines, say
 from napictl.tune import profile, report
 from napictl.tune.candidates import Setup
@@ -47,7 +48,7 @@ def _save(output: Path, survey: Survey, setup: Setup, decision: Decision) -> Non
         say("warning", f"{output} was not written, as there is no recommendation")
         return
     try:
-        profile.save(output, profile.choice_text(survey, setup, decision.choice, decision.goal))
+        store(str(output), profile.choice_text(survey, setup, decision.choice, decision.goal))
     except Failure as error:
         error.message += f"; the recommendation was {decision.choice.preset}"
         raise

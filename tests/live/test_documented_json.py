@@ -4,7 +4,10 @@ import re
 import subprocess
 import sys
 
-from tests.support.running import HOSTS, ROOT, napictl
+from tests.support import steered
+from tests.support.programs import IN_CLIENT, add_client_link, started
+from tests.support.programs import SERVER as ADDRESS
+from tests.support.running import HOSTS, ROOT, eventually, napictl
 
 SERVER = "import select, sys; poller = select.epoll(); print(flush=True); sys.stdin.read()"
 # Each has one item, which serves every part that names it.
@@ -34,6 +37,15 @@ def documented(part):
     for key in SHARED & found:
         found |= literals(re.search(rf"^\.It Li {key}\n(.*?)^\.(It|El)", section, re.M | re.S)[1])
     return found
+
+
+def test_every_json_key_of_enable_is_in_the_man_page():
+    add_client_link(queues=2)
+    with steered.nginx(2) as server, started(*IN_CLIENT, *steered.asking("http", ADDRESS, 4)):
+        eventually(steered.connections)
+        document = napictl("enable", *server.named, "--json").json
+        assert keys(document) - documented("enable") - documented("Changes") == set()
+        assert keys(napictl("app", "show", *server.named, "--json").json) <= documented("app show")
 
 
 def test_every_json_key_is_in_the_man_page(v0):

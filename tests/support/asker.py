@@ -1,10 +1,11 @@
 """A client for the set-ups in harms.py. It needs only the standard library, and runs as a script.
 
-asker.py ask|flood PROTOCOL ADDRESS SECONDS [CONNECTIONS [PAUSE [BURST]]]
+asker.py ask|flood|churn PROTOCOL ADDRESS SECONDS [CONNECTIONS [PAUSE [BURST]]]
 """
 
 import json
 import select
+import signal
 import socket
 import sys
 import threading
@@ -13,6 +14,7 @@ import time
 # The port, a request, and how its reply ends.
 PROTOCOLS = {
     "http": (80, b"GET / HTTP/1.1\r\nHost: test\r\n\r\n", b"done"),
+    "http-81": (81, b"GET / HTTP/1.1\r\nHost: test\r\n\r\n", b"done"),
     "memcached": (11211, b"get key\r\n", b"END\r\n"),
     "redis": (6379, b"GET key\r\n", b"\r\n"),
 }
@@ -63,5 +65,31 @@ def flood(protocol, address, seconds):
     time.sleep(seconds)
 
 
+def churn(protocol, address, seconds):
+    """One request on each of ever new connections. At SIGTERM, prints the answered and the lost."""
+    port, request, ending = PROTOCOLS[protocol]
+    stop, outcomes = threading.Event(), []
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+
+    def visit():
+        while not stop.wait(0.002):
+            try:
+                with socket.create_connection((address, port), timeout=30) as sock:
+                    sock.sendall(request.replace(b"Host", b"Connection: close\r\nHost"))
+                    outcomes.append(sock.makefile("rb").read().endswith(ending))
+            except OSError:
+                outcomes.append(False)
+
+    for thread in (threads := [threading.Thread(target=visit) for _ in range(8)]):
+        thread.start()
+    stop.wait(seconds)
+    stop.set()
+    for thread in threads:
+        thread.join()
+    print(json.dumps([outcomes.count(True), outcomes.count(False)]))
+
+
 if __name__ == "__main__":
-    {"ask": ask, "flood": flood}[sys.argv[1]](*sys.argv[2:4], *map(float, sys.argv[4:]))
+    {"ask": ask, "flood": flood, "churn": churn}[sys.argv[1]](
+        *sys.argv[2:4], *map(float, sys.argv[4:])
+    )

@@ -13,17 +13,20 @@ from napictl.engine.commands import set_devices
 from napictl.engine.commit import rehearse
 from napictl.errors import Failure
 from napictl.host.recorded import RecordedHost
+from napictl.kinds.base import Intent
 from napictl.kinds.irq import read_pins
 from napictl.kinds.registry import KINDS, kind_of
 from napictl.model import App
 from napictl.state.journal import Journal
 from napictl.state.wanted import State
+from tests.support import memory
 from tests.support.daemons import section
 from tests.support.faults import before_each_write, count_writes, fail
-from tests.support.memory import UNIT
+from tests.support.memory_server import ServerHost
 from tests.support.rounds import Rounds
 from tests.support.running import ROOT, napictl
 
+UNIT = "web.service"
 # For each kind, what a profile says to change every one of its settings.
 PROFILES = {
     "Channels": "channels = 3",
@@ -33,6 +36,8 @@ PROFILES = {
     "adaptive-rx = false\nadaptive-tx = false",
     "NapiValues": 'preset = "suspend20"\nthreaded = "on"',
     "EpollValues": 'preset = "napibusy"',
+    "Steering": 'steer = "eth1"',
+    "WorkerCpus": 'steer = "eth1"\ncpus = "5,2"',
     "IrqCpus": 'cpus = "5,2"',
     "XpsCpus": 'cpus = "5,2"',
     "ThreadPriority": 'thread-priority = 50\nthreaded = "on"',
@@ -45,9 +50,16 @@ PROFILES = {
 }
 
 
-# The guard's switch has no place on a host, and tests of its own.
+@pytest.fixture
+def host(monkeypatch, tmp_path):
+    host = memory.install(monkeypatch, tmp_path, ServerHost())
+    host.serve(UNIT, 2)
+    return host
+
+
+# An intent has no place on a host, and tests of its own.
 @pytest.fixture(
-    params=[k for k in KINDS if k is not kind_of("guard")], ids=lambda kind: type(kind).__name__
+    params=[k for k in KINDS if not isinstance(k, Intent)], ids=lambda kind: type(kind).__name__
 )
 def kind(request, write_profile):
     body = PROFILES[type(request.param).__name__]
@@ -127,9 +139,13 @@ def test_its_export_loads_again(host, kind, tmp_path):
 def test_a_snapshot_has_what_it_reads(host, kind):
     napictl("apply")
     document = json.loads(napictl("snapshot").out)
+    if kind is kind_of("steering"):  # a recording has no addresses
+        assert RecordedHost(document).listeners() == []
+        return
     if kind.applies_to is App:  # which `snapshot` leaves out, though a recording can hold it
-        document["processes"] = host.processes([4000])
-        document["files"][f"/sys/fs/cgroup/{UNIT}/cgroup.procs"] = "4000\n"
+        document["processes"] = host.processes([5000, 5001])
+        document["files"] |= {p: text for p, text in host._files.items() if "/task/" in p}
+        document["files"][f"/sys/fs/cgroup/{UNIT}/cgroup.procs"] = "5000\n5001\n"
     assert places(RecordedHost(document), kind) == places(host, kind)
 
 

@@ -7,6 +7,7 @@ from napictl.cpuset import parse_list
 from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
 from napictl.presets import parse_preset
+from napictl.state.wanted import State
 from napictl.tune.candidates import set_up
 from napictl.tune.profile import choice_text
 from tests.support.running import HOSTS, napictl
@@ -41,7 +42,7 @@ def test_a_named_preset_that_the_kernel_lacks_stops_everything(tmp_path):
 
 def test_the_profile_names_the_queues_and_the_unit(tmp_path):
     survey = Survey(RecordedHost.load(MLX5))
-    setup = set_up(survey, [NIC], parse_list("0-1"), None, [parse_preset("suspend20")], 1)
+    setup = set_up(survey, [NIC], parse_list("0-1"), None, [parse_preset("suspend20")], 1, State())
     setup = setup._replace(app="unit:memcached.service")
     text = choice_text(survey, setup, setup.candidates[0], "cpu")
     assert tomllib.loads(text) == {

@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from napictl.host import ethtool, netns
+from tests.support import steered
 from tests.support.daemons import running_daemon, section
+from tests.support.rawnetlink import timings
 from tests.support.running import eventually, napictl
 from tests.vm import echo, knobs
 from tests.vm.flows import everything, queues_of, rules, table, udp_ports
@@ -266,3 +268,28 @@ def test_undo_knows_its_rules_after_a_kill_at_any_write(sim, profile):
         if code != 9:
             break
     assert (code, last > 5) == (0, True)
+
+
+@simulated
+def test_enable_dedicates_a_queue_to_redis(sim):
+    with steered.redis() as server, ExitStack() as stack:
+        before = everything(SIM)
+        clients = [stack.enter_context(sim()) for _ in range(24)]
+
+        def feeds():
+            for client in clients:
+                client.settimeout(30)
+                client.sendall(b"PING\r\n")
+                assert client.recv(99) == b"+PONG\r\n"
+            return [len(napis) for napis in server.feeds().values()]
+
+        for client in clients:
+            client.connect((NEAR, 6379))
+        assert feeds() == [4]
+        done = napictl("enable", *server.named, "--json").json
+        assert (done["way"], [row["queue"] for row in done["workers"]]) == ("ports", [3])
+        assert (feeds(), set(table(SIM))) == ([1], {0, 1, 2})
+        assert [suspend for *_, suspend in timings(SIM)] == [0, 0, 0, 20_000_000]
+        assert all(server.preferring().values())
+        napictl("undo")
+        assert (everything(SIM), feeds()) == (before, [4])

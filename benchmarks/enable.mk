@@ -1,0 +1,6 @@
+# `enable` on two queues: see docs/enable.md.
+.PHONY: bench-enable
+
+bench-enable:
+	$(LAB) install
+	python3 -m benchmarks.enable $(BENCH_OPTIONS)

@@ -1,0 +1,1 @@
+"""`napictl enable` against base, and against suspension without steering."""

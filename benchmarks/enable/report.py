@@ -1,0 +1,78 @@
+"""The tables of docs/enable.md, from the raw results."""
+
+import json
+import re
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+RESULTS = "enable.json"
+RAW = Path(__file__).with_name(RESULTS)
+PAGE = Path(__file__).parents[2] / "docs/enable.md"
+SETUPS = ("base", "unsteered", "enable")
+SHARES = (20, 60, 90)
+
+Run = dict[str, Any]
+
+
+def _own(runs: list[Run], **wanted: object) -> list[Run]:
+    return [run for run in runs if wanted.items() <= run.items()]
+
+
+def _cell(values: list[float], digits: int = 0) -> str:
+    return "{1:,.{0}f} ({2:,.{0}f} to {3:,.{0}f})".format(
+        digits, median(values), min(values), max(values)
+    )
+
+
+def tables(results: dict[str, Any]) -> str:
+    def middle(runs: list[Run], key: str) -> float:
+        return float(median(run[key] for run in runs))
+
+    def verdict(text: str, is_met: bool) -> str:
+        return f"{text}, {'met' if is_met else '**missed**'}"
+
+    targets = [
+        "| `enable` against base | Peak, at least 1.21 | Fewer RX IRQs there, at least 99% "
+        "| p99 at its worst load, at most 1 |",
+        "|---|---|---|---|",
+    ]
+    figures = [
+        "| Server | Requests/s offered | Figure | base | unsteered | `enable` |",
+        "|" + "---|" * 6,
+    ]
+    for server in dict.fromkeys(run["server"] for run in results["runs"]):
+        runs = _own(results["runs"], server=server)
+        loads = {
+            rate: [_own(runs, offered=rate, setup=setup) for setup in SETUPS]
+            for rate in dict.fromkeys(run["offered"] for run in runs)
+        }
+        base, _, enabled = loads[0]
+        peak, irqs = (
+            middle(enabled, key) / middle(base, key)
+            for key in ("requests_per_second", "rx_interrupts")
+        )
+        p99 = max(
+            middle(e, "p99_latency_ns") / middle(b, "p99_latency_ns") for b, _, e in loads.values()
+        )
+        cells = [
+            verdict(f"{peak:.2f}", peak >= 1.21),
+            verdict(f"{1 - irqs:.1%}", irqs <= 0.01),
+            verdict(f"{p99:.2f}", p99 <= 1),
+        ]
+        targets.append(f"| {server} | {' | '.join(cells)} |")
+        for rate, setups in loads.items():
+            rows = [("p99, ms", "p99_latency_ns", 1e6, 1)]
+            if not rate:
+                rows += [("Requests/s", "requests_per_second", 1, 0)]
+                rows += [("RX IRQs/s", "rx_interrupts", results["seconds"], 0)]
+            for title, key, unit, digits in rows:
+                cells = [_cell([run[key] / unit for run in own], digits) for own in setups]
+                offered = f"{rate:,}" if rate else "all it takes"
+                figures.append(f"| {server} | {offered} | {title} | {' | '.join(cells)} |")
+    return "\n".join([*targets, "", *figures, ""])
+
+
+def page() -> str:
+    marked = r"(?<=<!-- bench-enable -->\n\n).*?(?=\n<!-- end -->)"
+    return re.sub(marked, tables(json.loads(RAW.read_text())), PAGE.read_text(), flags=re.S)

@@ -1,0 +1,58 @@
+"""Where `enable` is the fix, and checks of what it has set up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from napictl import shell
+from napictl.changes import grouped
+from napictl.discover.apps import key_of_pid, status
+from napictl.discover.arrivals import Arrival
+from napictl.discover.survey import Survey
+from napictl.doctor.facts import Facts
+from napictl.doctor.finding import Finding
+from napictl.doctor.harms import has_local_clients, is_proxy
+from napictl.errors import Failure
+from napictl.host.base import Host
+from napictl.host.dropin import NEEDS_DROP_IN
+from napictl.kinds.placement import STEER
+from napictl.model import WITH_CHILDREN
+from napictl.placement.advice import Misfit, Waiting
+from napictl.placement.derive import derive
+
+
+def with_enabling(facts: Facts, survey: Survey) -> Facts:
+    """Adds the command for each program that it would suit."""
+    commands = {}
+    for name, group in grouped(facts.arrivals, lambda arrival: arrival.app.name).items():
+        napis = {napi for arrival in group for napi in arrival.napis}
+        fed = [d for d in facts.devices if napis.intersection(napi.id for napi in d.napis)]
+        if sum(len(d.napis) for d in fed) > 1 and not (is_proxy(group) or has_local_clients(group)):
+            try:
+                key = _whole(survey.host, group)
+            except Failure:  # it has ended
+                continue
+            names = [device.name for device in fed]
+            if not derive(survey, {key: {STEER.name: ",".join(names)}}, (), ())[0].failure:
+                commands[name] = shell.napictl("enable", *names, options=shell.selector(key))
+    return replace(facts, enabling=commands)
+
+
+def _whole(host: Host, group: Sequence[Arrival]) -> str:
+    """Its unit, or else its master with the children."""
+    if not group[0].app.key.startswith("pid:") or group[0].app.key.endswith(WITH_CHILDREN):
+        return group[0].app.key
+    pid = group[0].pid
+    parent = int(status(host, pid, "PPid") or 0)
+    is_master = status(host, parent, "Name") == status(host, pid, "Name") and group[1:]
+    return key_of_pid(host, parent if is_master else pid) + WITH_CHILDREN
+
+
+def steering(facts: Facts) -> Iterator[Finding]:
+    for error in facts.held_off:
+        if isinstance(error, Misfit):
+            message = f"{error.message}, so it is left with plain deferral"
+            yield Finding("steering-impossible", "warning", None, message, error.hint)
+        elif isinstance(error, Waiting):
+            yield Finding("steering-early-connections", "info", None, error.message, error.hint)
+    if facts.drop_in_fix:
+        yield Finding("drop-in-missing", "warning", None, NEEDS_DROP_IN, facts.drop_in_fix)

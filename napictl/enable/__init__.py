@@ -1,0 +1,1 @@
+"""`napictl enable`: both halves of suspension, steering and CPUs, checked under live traffic."""

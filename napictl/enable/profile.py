@@ -1,0 +1,66 @@
+"""The profile that --save writes, and what else the next boot needs."""
+
+import glob
+import re
+
+from napictl import shell
+from napictl.discover.survey import Survey
+from napictl.enable.request import Setup
+from napictl.engine.export import app_match, matches_for, unnamable
+from napictl.errors import Failure
+from napictl.host.dropin import drop_in_fix
+from napictl.kinds.channels import CHANNELS
+from napictl.profile import files
+from napictl.profile.model import ProfileFile, SavedFile
+from napictl.profile.store import present_text
+from napictl.render.profile import toml_table
+
+_SIGNATURE = "# Written by napictl enable"
+
+
+def profile_of(survey: Survey, setup: Setup) -> tuple[SavedFile, ProfileFile]:
+    """As it is written, and as it is put in force."""
+    unit = setup.app.name.removesuffix(".service")
+    stem = re.sub(r"[^\w@.-]", lambda odd: f"%{ord(odd[0]):02x}", unit.strip("/"), flags=re.A)
+    path = f"{files.FOLDERS[0]}/60-enable-{stem[-200:]}.toml"
+    if (old := present_text(path)) and not old.startswith(_SIGNATURE):
+        raise Failure(f"{path} exists, and enable didn't write it", "rename it, or remove it")
+    preset, channels = {"preset": setup.options.preset.name}, setup.options.channels
+    keys = ({CHANNELS.name: channels} if channels else {}) | ({} if setup.queues else preset)
+    tables = []
+    for match in _matches(survey, setup):
+        tables.append(toml_table("device", {"match": match, **keys}))
+        if setup.queues:
+            tables.append(toml_table("device.queue", {"ids": setup.queues.text, **preset}))
+    if setup.app.epolls:
+        tables.append(toml_table("app", {**app_match(setup.app.key), **preset, **setup.intent}))
+    body = "\n\n" + "\n".join(tables)
+    text = f"{_SIGNATURE} --save, which replaces it when it is run again.{body}"
+    return SavedFile(path, old, text), ProfileFile(path, body)
+
+
+def _matches(survey: Survey, setup: Setup) -> list[dict[str, str]]:
+    """A bond goes by its own name, so that ports may come and go."""
+    beneath = {path[-1] for stack in setup.stacks for path in stack.paths}
+    matches = [{"name": stack.name} for stack in setup.stacks]
+    for match, device in matches_for(survey, [d for d in setup.devices if d.name not in beneath]):
+        if not match:
+            raise Failure(unnamable(device), "or drop --save")
+        matches.append(match)
+    return matches
+
+
+def next_steps(setup: Setup) -> list[str]:
+    """The commands without which the next boot would not bring it back."""
+    steps = drop_in_fix() if setup.options.polls or setup.intent else []
+    if not _is_enabled("napictl.service"):
+        steps.append("systemctl enable --now napictl")
+    unit = setup.app.name
+    if re.fullmatch(r"[^/*?[]+\.service", unit) and not _is_enabled(unit):
+        steps.append(f"systemctl enable {shell.quote(unit)}")
+    return steps
+
+
+def _is_enabled(unit: str) -> bool:
+    folders = (f"/{top}/systemd/system/*.[wr]*s" for top in ("etc", "usr/lib", "lib"))
+    return any(glob.glob(f"{folder}/{glob.escape(unit)}") for folder in folders)

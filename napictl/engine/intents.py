@@ -1,0 +1,101 @@
+"""Adding to a plan what the apps' intents stand for. Most hosts have none, and load none of it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from napictl.changes import Wanted
+from napictl.discover.survey import Survey
+from napictl.kinds.base import Intent
+from napictl.kinds.registry import KINDS, kind_of
+from napictl.plan import Obstacle, Plan
+from napictl.settings import Value
+
+if TYPE_CHECKING:
+    from napictl.placement.derive import Derived
+
+AppValues = Mapping[str, Mapping[str, Value]]
+PLACING = {
+    s.name for kind in KINDS if isinstance(kind, Intent) and kind.derives for s in kind.settings
+}
+
+
+def intents_among(apps: AppValues) -> AppValues:
+    return {key: values for key, values in apps.items() if PLACING & values.keys()}
+
+
+def add_asked(
+    plan: Plan, survey: Survey, intents: AppValues, apps: set[str], stating: set[str]
+) -> None:
+    """For a command on these apps. An intent that it is `stating` must be possible now.
+
+    Any other only keeps suspension off where that would do harm.
+    """
+    if not apps & intents.keys():
+        return
+    from napictl.placement.derive import derive, hold_off, waiting
+
+    last = dict(sorted(intents.items(), key=lambda pair: pair[0] in apps))  # others keep theirs
+    for part in (part for part in derive(survey, last, plan.wanted, ()) if part.key in apps):
+        app, wait = plan.subjects[part.key], waiting(part)
+        message = wait and f"{wait.message}; {wait.hint}"
+        if part.key in stating:
+            if part.failure:
+                raise part.failure
+            _merge(plan, part.plan, lambda _: True, None)
+            plan.saves |= part.plan.saves
+        elif part.failure or not part.is_steered:
+            why = part.failure.message if part.failure else "its steering is out of date"
+            message = f"{app.name} keeps plain deferral: {why}"
+            hold_off(plan, app)
+        else:
+            plan.overrides += part.plan.overrides
+        if message:
+            plan.note(message)
+
+
+class KeptIntents:
+    """For the wanted state, where an intent that can't be met leaves its app with deferral."""
+
+    def __init__(
+        self, intents: AppValues, overrides: Sequence[Wanted], in_scope: Callable[[str], bool]
+    ) -> None:
+        self._intents, self._overrides, self._in_scope = intents, overrides, in_scope
+        self._latest: tuple[Survey, list[Derived]] | None = None
+
+    def add(self, plan: Plan, survey: Survey, group: str | None) -> None:
+        """With a `group`, it is for the daemon, which plans and writes each on its own."""
+        from napictl.host.processes import NoAccess
+        from napictl.placement.advice import Misfit
+        from napictl.placement.derive import derive, hold_off, waiting
+
+        def is_meant(item: Wanted) -> bool:
+            return self._in_scope(item.subject) and group in (None, kind_of(item.setting).group)
+
+        if not (group and self._latest and self._latest[0] is survey):
+            asked = () if group else plan.wanted
+            self._latest = survey, derive(survey, self._intents, asked, self._overrides)
+        for part in self._latest[1]:
+            own = replace(part.plan, overrides=[*part.plan.overrides])
+            app = own.subjects.get(part.key)
+            if app and group and not part.is_steered:  # as its steering may have failed
+                hold_off(own, app)
+            _merge(plan, own, is_meant, app.name if app else None)
+            if self._in_scope(part.key):
+                plan.saves |= own.saves
+                plan.subjects |= {part.key: app} if app else {}
+                if error := part.failure or waiting(part):
+                    is_lasting = group and isinstance(error, Misfit | NoAccess)
+                    plan.obstacles.append(Obstacle(part.key, error, pending=not is_lasting))
+
+
+def _merge(plan: Plan, part: Plan, is_meant: Callable[[Wanted], bool], origin: str | None) -> None:
+    def marked(items: Iterable[Wanted]) -> list[Wanted]:
+        return [item._replace(origin=origin) for item in items if is_meant(item)]
+
+    wanted, overrides = marked(part.wanted), marked(part.overrides)
+    plan.subjects |= {item.subject: part.subjects[item.subject] for item in (*wanted, *overrides)}
+    plan.wanted += wanted
+    plan.overrides += overrides
+    for notice in part.notices if wanted else ():
+        plan.say(notice)

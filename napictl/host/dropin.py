@@ -1,0 +1,29 @@
+"""The opt-in drop-in that lets the daemon reach into other programs."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from napictl import shell
+
+REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
+NEEDS_DROP_IN = "the daemon can keep steer and cpus only with its drop-in reach-apps.conf"
+_STEERS = "CAP_SYS_ADMIN"  # which the drop-in of earlier releases lacks
+
+
+def shipped() -> str:
+    folders = ["/usr/share/napictl", "/usr/local/share/napictl"]
+    installed = next(filter(os.path.isdir, folders), folders[0])
+    return f"{os.environ.get('NAPICTL_DATA', installed)}/reach-apps.conf"
+
+
+def drop_in_fix() -> list[str]:
+    """The commands that install it, or bring it up to date; none if it is."""
+    with suppress(OSError):
+        if _STEERS in Path(REACH_APPS).read_text("utf-8", "replace"):
+            return []
+    return [
+        f"install -D -m 644 {shell.quote(shipped())} {REACH_APPS}",
+        "systemctl daemon-reload",
+        "systemctl try-restart napictl",
+    ]

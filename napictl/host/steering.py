@@ -1,0 +1,175 @@
+"""The reuseport program that gives each new connection to the listener of its NAPI.
+
+Its map holds all that napictl knows of a group, and its name tells which group that is. Both end
+with the group's last socket, so nothing is stored elsewhere.
+"""
+
+import errno
+import socket
+import struct
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
+
+from napictl.errors import Failure
+from napictl.host import bpf
+from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R6, Code, Insn
+from napictl.host.listeners import has_class, read_listeners, remote_connections
+from napictl.host.netlink import Namespace
+from napictl.host.probes import probing
+from napictl.host.processes import NoAccess, ProcessHandle
+from napictl.model import Descriptor, Listener
+
+_SO_ATTACH_REUSEPORT_EBPF, _SO_DETACH_REUSEPORT_BPF = 52, 68
+_MAP_LOOKUP_ELEM = 1
+# A packet of priority _PROBE + i goes to socket i. Any other index is out of range, for which the
+# kernel falls back to its hash: so loopback clients still spread over all listeners.
+_PROBE = 0x6E610000
+# A NAPI id leads to a socket's index and inode. A key with _EARLY set is the cookie of a connection
+# that was there before the program.
+_KEY, _VALUE, _EARLY = struct.Struct("Q"), struct.Struct("II"), 1 << 63
+_ROOM = 4096  # for the connections that open while the map is made
+
+# A cookie for each set that has closed, to spare the daemon a list of connections at every round.
+_drained: deque[int] = deque(maxlen=256)
+
+
+class _Table(NamedTuple):
+    routes: dict[int, tuple[int, int]]
+    early: set[int]
+
+
+def read_steering(host: Namespace, listener: Listener) -> dict[int, int] | None:
+    """Each steered socket's NAPI, by inode; None without napictl's program."""
+    table = _table(host, listener)
+    return table and {inode: napi for napi, (_, inode) in table.routes.items()}
+
+
+def early_connections(host: Namespace, listener: Listener) -> list[int]:
+    """The inodes of those that predate the steering; 0 for one that is yet to be accepted."""
+    table = _table(host, listener)
+    if not (table and table.early) or max(table.early) in _drained:
+        return []
+    left = [own.inode for own in remote_connections(host, listener) if own.cookie in table.early]
+    if not left:
+        _drained.append(max(table.early))
+    return left
+
+
+def set_steering(host: Namespace, holder: Descriptor, napis: Sequence[int]) -> None:
+    """One NAPI for each socket, in the order of their inodes; without any, detach the program."""
+    link = host.readlink(f"/proc/{holder.pid}/fd/{holder.fd}")
+    for listener in read_listeners(host):
+        if link in {f"socket:[{inode}]" for inode in listener.inodes}:
+            with _refusals():
+                if napis:
+                    _attach(host, listener, holder, napis)
+                elif _table(host, listener):
+                    _set_option(holder, listener, _SO_DETACH_REUSEPORT_BPF, 0)
+
+
+def _attach(host: Namespace, listener: Listener, holder: Descriptor, napis: Sequence[int]) -> None:
+    earlier, name = _table(host, listener), _name(host, listener)
+    _require_no_class(host, listener, holder)
+    size = len(listener.inodes) + 2 * len(remote_connections(host, listener)) + _ROOM
+    with probing(host, listener) as prober, closing(bpf.HashMap.new(_KEY, _VALUE, size)) as table:
+        if earlier is None and prober.finds_program():
+            raise Failure(
+                f"the server has a reuseport program of its own on {listener}",
+                "napictl never replaces one; turn it off in the server, or use --preset defer20",
+            )
+        with bpf.socket_filter(_program(table), name) as program:
+            _set_option(holder, listener, _SO_ATTACH_REUSEPORT_EBPF, program)
+        order = [prober.receiver(_PROBE + index) for index in range(len(listener.inodes))]
+        if sorted(order) != list(listener.inodes):
+            raise Failure(f"the listeners on {listener} are changing", "run the command again")
+        for inode, napi in zip(listener.inodes, napis, strict=False):
+            table.put((napi,), (order.index(inode), inode))
+        early = {own.cookie for own in remote_connections(host, listener)}
+        if earlier and _by_napi(earlier) == [
+            i for _, i in sorted(zip(napis, listener.inodes, strict=False))
+        ]:
+            early &= earlier.early  # only the NAPIs' ids are new, so the rest suit their workers
+        for cookie in sorted(early)[: size - len(order)]:
+            table.put((cookie | _EARLY,), (0, 0))
+
+
+def _by_napi(table: _Table) -> list[int]:
+    return [inode for _, (_, inode) in sorted(table.routes.items())]
+
+
+def _program(table: bpf.HashMap) -> Code:
+    yield Insn(ALU64 | MOV | bpf.X, R6, R1)
+    yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_NAPI_ID)
+    yield Insn(bpf.STX | MEM | bpf.DW, FP, R0, -_KEY.size)
+    yield from (*table.load_into(R1), *bpf.point(R2, -_KEY.size))
+    yield Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM)
+    yield Insn(JMP | bpf.JEQ, R0, off="other", imm=0)
+    yield from (Insn(bpf.LDX | MEM, R0, R0), Insn(JMP | bpf.EXIT))
+    yield "other"
+    yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_PRIORITY)
+    yield from (Insn(ALU64 | bpf.ADD, R0, imm=-_PROBE), Insn(JMP | bpf.EXIT))
+
+
+def _name(host: Namespace, listener: Listener) -> bytes:
+    group = host.namespace, listener.address, listener.port, listener.device
+    return b"napictl%08x" % zlib.crc32(repr(group).encode())
+
+
+def _table(host: Namespace, listener: Listener) -> _Table | None:
+    with _refusals():
+        found = bpf.map_of_program(_name(host, listener), _KEY, _VALUE)
+    if found is None:
+        return None
+    with closing(found):
+        items = found.items()
+    return _Table(
+        {key: (index, inode) for (key,), (index, inode) in items if key < _EARLY},
+        {key - _EARLY for (key,), _ in items if key >= _EARLY},
+    )
+
+
+def _set_option(holder: Descriptor, listener: Listener, option: int, value: int) -> None:
+    with ProcessHandle.open(holder.pid, holder.started) as handle:
+        if handle is not None:
+            with handle.borrowed(holder.fd, [f"socket:[{i}]" for i in listener.inodes]) as copy:
+                if copy is not None:
+                    borrowed = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, copy)
+                    try:
+                        with suppress(FileNotFoundError):  # nothing to detach any more
+                            borrowed.setsockopt(socket.SOL_SOCKET, option, value)
+                    finally:
+                        borrowed.detach()
+                    return
+    raise Failure(f"the server has just closed a listener on {listener}", "run the command again")
+
+
+def _require_no_class(host: Namespace, listener: Listener, holder: Descriptor) -> None:
+    """The kernel gives a borrowed socket the borrower's class, and connections inherit it."""
+    cgroups = (
+        line.split(":", 2) for line in (host.read(f"/proc/{holder.pid}/cgroup") or "").split()
+    )
+    in_class = any("net_cls" in row[1] and row[2] != "/" for row in cgroups if len(row) == 3)
+    if in_class and has_class(host, listener):
+        raise Failure(
+            f"steering {listener} would erase its net_cls class",
+            "classify its traffic in another way, or use --preset defer20",
+        )
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.EACCES, errno.EAFNOSUPPORT):
+            raise NoAccess(
+                "no permission to steer connections, which takes CAP_SYS_ADMIN and CAP_NET_RAW",
+                "run napictl as root, where no sandbox or security module forbids bpf()",
+            ) from None
+        raise Failure(
+            f"cannot steer connections: {error.strerror}",
+            "use a 64-bit kernel with CONFIG_BPF_SYSCALL",
+        ) from None

@@ -1,0 +1,1 @@
+"""From the intent `steer` and `cpus` to a queue and a CPU for each worker."""

@@ -1,0 +1,57 @@
+"""Writing a profile: whole or not at all, and never over somebody else's file."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from napictl.errors import Failure
+from napictl.profile.model import SavedFile
+
+
+def present_text(path: str) -> str | None:
+    """None if there is no file; a NUL for one that is unreadable, or that we can't have written."""
+    if not os.path.lexists(path):
+        return None
+    try:
+        if not os.path.isfile(path):  # opening a FIFO would block
+            return "\0"
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read(1 << 20)
+    except OSError:
+        return "\0"
+
+
+def store(path: str, text: str | None) -> None:
+    """None removes it."""
+    import tempfile
+
+    real = Path(os.path.realpath(path))
+    try:
+        if text is None:
+            real.unlink()
+            return
+        real.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".napictl-", dir=real.parent) as folder:
+            with (draft := Path(folder, "draft")).open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(real)
+    except OSError as error:
+        hint = "make room for it, on a file system that is writable"
+        raise Failure(f"cannot write {path}: {error.strerror}", hint) from None
+
+
+def take_back_files(files: Iterable[SavedFile]) -> list[tuple[str, str]]:
+    """Returns notices, each with its level."""
+    notices = []
+    for path, old, new in files:
+        if (text := present_text(path)) == new:
+            try:
+                store(path, old)
+                notices.append(("note", f"{'removed' if old is None else 'restored'} {path}"))
+            except Failure as error:
+                notices.append(("warning", f"{error.message}; remove it before the next boot"))
+        elif text not in (old, None):
+            notices.append(("warning", f"{path} was edited since, so it stays and may come back"))
+    return notices
