@@ -13,6 +13,7 @@ from tests.support.daemons import add_canary, running_daemon, two_rounds
 from tests.support.namespaces import sh
 from tests.support.running import napictl
 
+SO_COOKIE = 57
 VXLAN = "ip link add vx0 up type vxlan id 1 dstport 4789 dev v0"
 
 
@@ -60,7 +61,9 @@ def test_sockets_are_listed_by_state(family, address, wildcard):
         inode = os.fstat(server.fileno()).st_ino
         address, wildcard = (socket.inet_pton(family, text) for text in (address, wildcard))
         [listener] = inet_sockets(host, socket.IPPROTO_TCP, [LISTEN])
-        assert listener == InetSocket(address, 8000, wildcard, 0, 1, inode, listener.attributes)
+        cookie = int.from_bytes(server.getsockopt(socket.SOL_SOCKET, SO_COOKIE, 8), sys.byteorder)
+        known = address, 8000, wildcard, 0, 1, cookie, inode
+        assert listener == InetSocket(*known, listener.attributes)
         assert listener.mark == 0x1234
         connected = inet_sockets(host, socket.IPPROTO_TCP, [ESTABLISHED])
         assert sorted((s.local_port, s.remote, s.remote_port, s.device) for s in connected) == [
