@@ -52,11 +52,12 @@ def harms(facts: Facts) -> Iterator[Finding]:
         cause = seen.cause if seen else None
         mixed = [a for a in group if _is_mixed(a, facts) and (facts.polls(a) or facts.app_named)]
         local = has_local_clients([a for a in group if _suspends(a, facts)])
-        if cause == "spins":
+        # Where the kernel bounds the wait, local clients too leave the queue to its timer.
+        if cause == "spins" and not local:
             yield _zero_timeout(facts, group, seen)
         # Another queue's events have the same effect. A dry run has only the sample to go by.
         unpolled = cause == "never-polls"
-        if (unpolled and not mixed) or (local and (unpolled or facts.dry_run)):
+        if (unpolled and not mixed) or (local and (unpolled or cause == "spins" or facts.dry_run)):
             yield _local_clients(facts, group, seen)
         if mixed or cause == "abandons":
             yield _several_napis(facts, group, mixed, seen)
@@ -102,8 +103,9 @@ def _zero_timeout(facts: Facts, group: Sequence[Arrival], seen: Starvation | Non
         "epoll-zero-timeout",
         "warning",
         _only(devices),
-        f"{names(group)} calls epoll_wait with a timeout of 0, which neither polls nor resumes "
-        f"IRQs, so packets wait up to {_timeout(devices)}. To keep suspension, {keep}. {_FALLBACK}",
+        f"{names(group)} stays awake without polling, so packets wait up to {_timeout(devices)}: "
+        "it calls epoll_wait with a timeout of 0, or local events keep it busy. To keep "
+        f"suspension, {keep}. {_FALLBACK}",
         plain_deferral(devices, group),
     )
 
@@ -117,8 +119,8 @@ def _local_clients(facts: Facts, group: Sequence[Arrival], seen: Starvation | No
         "epoll-local-clients",
         "warning",
         _only(devices),
-        f"{source} {'keep' if seen else 'may keep'} {names(group)} too busy to poll, yet each of "
-        f"their events prolongs the suspension, so all traffic on its queue waits {wait}, ssh "
+        f"{source} {'keep' if seen else 'may keep'} {names(group)} too busy to poll, yet their "
+        f"events keep IRQs suspended, so all traffic on its queue waits {wait}, ssh "
         f"included. To keep suspension, give local clients a server of their own. {_FALLBACK}",
         plain_deferral(devices, group),
     )

@@ -280,8 +280,7 @@ def test_the_docs_list_exactly_the_findings_that_exist():
     first_arguments = re.findall(r"(?<!class )\b(?:Finding|Concern)\(\s*([^,]+),", text)
     ids = {name for argument in first_arguments for name in re.findall('"(.+?)"', argument)}
     assert [argument for argument in first_arguments if '"' not in argument] == ["concern.id"] * 2
-    tunnel_ids = {name for name in ids if name.startswith("tunnel-")}
     rows = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/doctor.md").read_text(), re.M)
-    assert set(rows) == ids - tunnel_ids
-    tunnel_docs = (ROOT / "docs/tunnels.md").read_text()
-    assert {name for name in tunnel_ids if f"`{name}`" in tunnel_docs} == tunnel_ids
+    assert set(rows) == ids
+    manual = (ROOT / "man/napictl.8").read_text().partition(".Sh FINDINGS")[2].partition(".Sh ")[0]
+    assert re.findall(r"^\.Li (.*)", manual, re.M) == sorted(ids)

@@ -17,7 +17,7 @@ import time
 PORT = 7777
 EPIOCSPARAMS = 0x40088A01
 BUDGET = 64
-# Below the budget: the kernel doesn't count what a busy poll leaves to its closing pass.
+# Below the budget, so that one poll fetches them all.
 IN_FLIGHT = 48
 LOST_AFTER = 1.0
 # Makes the server the bottleneck, with a backlog that outlasts a hiccup of the client.

@@ -15,14 +15,15 @@ PACKETS = 5000
 
 def test_95_percent_of_packets_are_busy_polled(virtio_net, outside):
     nic = virtio_net.name
-    load = ("memcaslap", "-s", f"{virtio_net.address}:11211", "-T", "1", "-c", "32", "-t", "200s")
+    # Several polls' worth of connections, so that a backlog outlasts a pause of the load.
+    load = ("memcaslap", "-s", f"{virtio_net.address}:11211", "-T", "1", "-c", "384", "-t", "200s")
     server = subprocess.Popen(["memcached", "-u", "nobody", "-t", "1"])
     program, shares = ("--pid", server.pid), []
     try:
         eventually(lambda: sh("ss -Hltn sport = 11211"))
         with outside.start(*load, timeout=210):
-            # Emulation is slow, so both timeouts are ten times the usual.
-            napictl("set", nic, "--preset", "suspend200", "--irq-suspend-timeout", "200ms")
+            # Emulation is slow, so both timeouts are longer than usual.
+            napictl("set", nic, "--preset", "suspend200", "--irq-suspend-timeout", "400ms")
             assert busy_polled_share(PACKETS) == 0
             assert list(faults(nic, *program)) == ["suspend-without-app"]
 

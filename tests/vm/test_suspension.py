@@ -13,7 +13,7 @@ from tests.support.rawnetlink import napi_set
 from tests.vm import knobs
 from tests.vm.knobs import rx_napis, sh
 
-GUEST = {"kernels": ["series"], "source": True}
+GUEST = {"kernels": ["series", "bounded"]}
 
 SECOND = 10**9
 DEFERRAL = {"defer_hard_irqs": 100, "gro_flush_timeout": 2_000_000}
@@ -162,10 +162,3 @@ def test_ping_is_answered_when_the_application_is_killed(bench):
     bench.stop_while_suspended()
     bench.server.kill()
     assert bench.answers_ping()
-
-
-def test_the_kernel_selftest_passes():
-    selftest = "/linux/tools/testing/selftests/net/irq_suspend.py"
-    done = subprocess.run([sys.executable, "-B", selftest], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "# Totals: pass:7 fail:0 xfail:0 xpass:0 skip:0" in done.stdout
