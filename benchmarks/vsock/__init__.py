@@ -1,0 +1,1 @@
+"""Zero-copy receive against read(), over vsock's loopback."""
