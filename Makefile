@@ -6,7 +6,8 @@ BIN := $(VENV)/bin
 DEMO_PACKAGES := python3 python3-venv iproute2 ethtool util-linux mount
 TEST_PACKAGES := $(DEMO_PACKAGES) python3-dev gcc pkg-config libsystemd-dev git mandoc \
 	zsh fish bash-completion dropbear-bin openssh-client \
-	memcached libmemcached-tools nginx wrk netbase haproxy redis-server redis-tools strace nftables
+	memcached libmemcached-tools nginx wrk netbase haproxy redis-server redis-tools strace nftables \
+	linux-source-6.12 patch xz-utils
 
 .PHONY: help demo test lint demo-packages test-packages clean
 help:

@@ -1,1 +1,1 @@
-"""Runs tests on real kernels in QEMU guests: see docs/lab.md."""
+"""Runs tests on real kernels in QEMU guests: see docs/dev/lab.md."""

@@ -1,6 +1,8 @@
 """The life of one guest: assemble it, watch it, judge it."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,41 +15,45 @@ from tests.lab.jobs import Jobs
 from tests.lab.kernels import KERNELS
 from tests.lab.plan import Guest
 from tests.lab.shell import say
-from tests.lab.verdict import PANIC, Verdict, judge
+from tests.lab.verdict import BOOT_STALL, PANIC, Verdict, judge
 
 RUNS_KEPT = 100
 POLL_SECONDS = 0.03
 CONSOLE_LINES_SHOWN = 60
-STALL = "detected stall"
+ATTEMPTS = 3
 
 
 def boot(guest: Guest, work: dict[str, list[str]], quiet: bool = False) -> Verdict:
     """Run `work`, which is {"pytest": arguments} or {"command": argv}, in a new guest."""
-    verdict = _boot(guest, work, quiet)
-    # Emulation on a busy host can spoil a boot. With a test under way, the first failure names it.
-    if not verdict.passed and "".join(verdict.failures[:1]).startswith("unfinished"):
-        say(f"{guest} ended before its first test: booting once more")
-        return _boot(guest, work, quiet)
+    for _ in range(ATTEMPTS):
+        verdict, crashed = _boot(guest, work, quiet)
+        # With a test under way, the first failure names it.
+        stillborn = not verdict.passed and "".join(verdict.failures[:1]).startswith("unfinished")
+        if not (crashed or stillborn):
+            break
+        say(f"{guest}: {'QEMU crashed' if crashed else 'it ended before its first test'}")
     return verdict
 
 
-def _boot(guest: Guest, work: dict[str, list[str]], quiet: bool) -> Verdict:
+def _boot(guest: Guest, work: dict[str, list[str]], quiet: bool) -> tuple[Verdict, bool]:
+    """Also returns whether QEMU itself crashed."""
     kernel, root = KERNELS[guest.kernel](), disks.root()
     emulator.command()  # fetching it takes the lock
     with lock():
         if guest.source:
-            source.update(source.key())
+            source.SERIES.update(source.SERIES.key())
         exchange = _new_exchange(guest, work)
         say(f"booting {guest}, logs in {exchange}")
         started = time.monotonic()
         argv = _assemble(guest, kernel, root, exchange)
-        timed_out = _supervise(argv, exchange, guest.timeout, quiet)
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+            timed_out = _supervise(process, exchange, guest.timeout, quiet)
     verdict = judge(exchange, timed_out)
     say(f"{guest} took {time.monotonic() - started:.0f} s")
     if not quiet and any(not failure.startswith("failed") for failure in verdict.failures):
         console = (exchange / "console.log").read_text(errors="replace").splitlines()
         say("\n".join(["the console ends:", *console[-CONSOLE_LINES_SHOWN:]]))
-    return verdict
+    return verdict, process.returncode in (-signal.SIGABRT, -signal.SIGSEGV)
 
 
 def _new_exchange(guest: Guest, work: dict[str, list[str]]) -> Path:
@@ -67,21 +73,22 @@ def _assemble(guest: Guest, kernel: Path, root: Path, exchange: Path) -> list[st
     initramfs.build(kernel, archive)
     disks.copy_checkout(checkout)
     options = [
-        *qemu.accelerator(kernel, archive),
+        *qemu.accelerator(kernel, archive, guest.machine),
         *qemu.boot_options(guest.kernel, kernel, archive, guest.machine),
         *("-serial", f"file:{exchange / 'console.log'}"),
+        *("-monitor", "stdio"),
         *qemu.disk(root),
         *qemu.disk(checkout),
         *qemu.share("exchange", exchange, writable=True),
         *qemu.share("kernel", kernel),
-        *(qemu.share("linux", source.TREE) if guest.source else []),
+        *(qemu.share("linux", source.SERIES.tree) if guest.source else []),
     ]
     return qemu.command(guest.machine, options)
 
 
-def _supervise(argv: list[str], exchange: Path, timeout: int, quiet: bool) -> bool:
+def _supervise(process: subprocess.Popen[bytes], exchange: Path, timeout: int, quiet: bool) -> bool:
     """Serve the guest until it ends or panics. Return whether it timed out instead."""
-    process = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
+    assert process.stdin
     jobs = Jobs(exchange, process.pid)
     try:
         with (
@@ -98,8 +105,12 @@ def _supervise(argv: list[str], exchange: Path, timeout: int, quiet: bool) -> bo
                     sys.stdout.flush()
                 if ended:
                     return False
-                recent = recent[-len(PANIC) :] + console.read()
-                if PANIC in recent or (STALL in recent and not progress.tell()):
+                recent = recent.rpartition("\n")[2] + console.read()
+                if BOOT_STALL.search(recent):
+                    say("the kernel stalled while it booted: resetting the guest")
+                    os.write(process.stdin.fileno(), b"system_reset\n")
+                    recent = ""
+                if PANIC in recent:
                     # The trace is still on its way.
                     time.sleep(1)
                     return False

@@ -1,22 +1,34 @@
-"""Kernels compiled from the series."""
+"""Kernels that the lab compiles."""
 
 import os
 import re
 import shutil
 from pathlib import Path
 
-from tests.lab import source
 from tests.lab.cache import CACHE, cached, digest
 from tests.lab.shell import LAB, LabError, run
+from tests.lab.source import Source
+
+ENVIRONMENT = [
+    f"CCACHE_DIR={CACHE / 'ccache'}",
+    # With relative paths, the trees share the objects that no patch has touched.
+    f"CCACHE_BASEDIR={CACHE}",
+    "CCACHE_DEPEND=1",  # or a miss is preprocessed twice, which adds a quarter
+    "KBUILD_BUILD_TIMESTAMP=@0",
+    "KBUILD_BUILD_USER=lab",
+    "KBUILD_BUILD_HOST=lab",
+    # The variables of a make that called the lab are not meant for the kernel.
+    "MAKEFLAGS=",
+]
 
 
-def build(name: str, *fragments: str) -> Path:
+def build(name: str, source: Source, *fragments: str) -> Path:
     request = "".join((LAB / fragment).read_text() for fragment in fragments)
     source_key = source.key()
 
     def compile_into(product: Path) -> None:
         source.update(source_key)
-        objects = source.TREE.with_name(name)
+        objects = source.tree.with_name(Path(fragments[-1]).stem)
         _configure(objects, request)
         _make(objects, f"-j{len(os.sched_getaffinity(0))}", "bzImage")
         shutil.copy(objects / "arch/x86/boot/bzImage", product / "vmlinuz")
@@ -45,13 +57,5 @@ def _configure(objects: Path, request: str) -> None:
 
 
 def _make(objects: Path, *arguments: str) -> None:
-    environment = [
-        f"CCACHE_DIR={CACHE / 'ccache'}",
-        "KBUILD_BUILD_TIMESTAMP=@0",
-        "KBUILD_BUILD_USER=lab",
-        "KBUILD_BUILD_HOST=lab",
-        # The variables of a make that called the lab are not meant for the kernel.
-        "MAKEFLAGS=",
-    ]
     make = ["make", "--silent", f"O={objects}", "CC=ccache gcc"]
-    run("env", *environment, *make, *arguments, cwd=source.TREE)
+    run("env", *ENVIRONMENT, *make, *arguments, cwd=objects.with_name("src"))

@@ -11,8 +11,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.lab import source
 from tests.lab.shell import CHECKOUT
+from tests.lab.source import SERIES
 
 
 class Jobs:
@@ -45,7 +45,7 @@ class Jobs:
         # timeout(1) holds the limit even if the lab is killed, and passes SIGINT on.
         argv = ["nsenter", f"--net=/proc/{self._qemu_pid}/ns/net"]
         argv += ["timeout", "--kill-after=2", str(request["timeout"]), *request["argv"]]
-        paths = {"PYTHONPATH": CHECKOUT, "LAB_EXCHANGE": self._exchange, "LAB_LINUX": source.TREE}
+        paths = {"PYTHONPATH": CHECKOUT, "LAB_EXCHANGE": self._exchange, "LAB_LINUX": SERIES.tree}
         with (
             job.with_suffix(".stdout").open("w") as stdout,
             job.with_suffix(".stderr").open("w") as stderr,

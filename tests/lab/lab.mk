@@ -1,4 +1,4 @@
-# The QEMU lab: see docs/lab.md.
+# The QEMU lab: see docs/dev/lab.md.
 LAB = python3 -m tests.lab
 VM_TESTS ?= tests/vm
 

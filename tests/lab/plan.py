@@ -19,9 +19,10 @@ class Machine:
     iommu: bool = False
     systemd: bool = False
     append: str = ""
+    nested: bool = False
 
     def __str__(self) -> str:
-        flags = [name for name in ("numa", "iommu", "systemd") if getattr(self, name)]
+        flags = [name for name in ("numa", "iommu", "systemd", "nested") if getattr(self, name)]
         return " ".join([f"cpus={self.cpus}", *flags, *self.append.split()])
 
 

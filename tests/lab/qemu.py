@@ -16,18 +16,21 @@ COMMON = ["-nodefaults", "-display", "none", "-m", str(MEMORY_MB)]
 KVM = ["-accel", "kvm", "-cpu", "host"]
 # A plain CPU: the features of `max` are slow to emulate, and test nothing of ours.
 TCG_CPU = "qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2,+rdrand,+rdtscp,+arat"
-TCG = ["-accel", "tcg,thread=multi", "-cpu", TCG_CPU]
+TCG = ["-accel", "tcg,thread=multi"]
 
 
-def accelerator(kernel: Path, initramfs: Path) -> list[str]:
+def accelerator(kernel: Path, initramfs: Path, machine: Machine) -> list[str]:
     """Choose KVM only if it runs a program: /dev/kvm can exist and not work."""
+    if machine.nested:
+        # The machine may be a guest itself, and few hypervisors are tested three deep.
+        return [*TCG, "-cpu", f"{TCG_CPU},+svm,+npt"]
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     memo = CACHE / f"kvm-{boot_id}"
     if not memo.exists():
         works = os.access("/dev/kvm", os.R_OK | os.W_OK) and _boots(KVM, kernel, initramfs)
         say("KVM works" if works else "KVM does not work here: emulating")
         memo.write_text("yes" if works else "no")
-    return KVM if memo.read_text() == "yes" else TCG
+    return KVM if memo.read_text() == "yes" else [*TCG, "-cpu", TCG_CPU]
 
 
 def _boots(accel: list[str], kernel: Path, initramfs: Path) -> bool:

@@ -11,6 +11,10 @@ WARNING = re.compile(
     r"WARNING:|BUG:|kernel BUG at|Oops:|int3: 0000|UBSAN:|Call Trace:|general protection fault"
     r"|detected stall|blocked for more than|unregister_netdevice: waiting|NETDEV WATCHDOG"
 )
+# RCU reports after 21 s, so this began before any test did. Under emulation, a CPU now and then
+# gets no timer at boot. The lab resets such a guest, which has yet to mount its disks.
+BOOT_STALL = re.compile(r"^\[ +2[1-7]\.\d+\] rcu: INFO: \w+ detected stall", re.M)
+_STALLED_BOOT = re.compile(BOOT_STALL.pattern + r".*?(?=^\[ +\d\.|\Z)", re.M | re.S)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ def judge(exchange: Path, timed_out: bool) -> Verdict:
 
 def _console_failures(console: str) -> list[str]:
     """Return the first warning and the panic. A panic's own trace is no second failure."""
-    before, panic, after = console.partition(PANIC)
+    before, panic, after = _STALLED_BOOT.sub("", console).partition(PANIC)
     warnings = [line.strip() for line in before.splitlines() if WARNING.search(line)]
     failures = [f"kernel warning: {line}" for line in warnings[:1]]
     if panic:

@@ -1,27 +1,41 @@
-"""Which verdicts earn a guest its second boot."""
+"""Which faults the lab puts down to emulation."""
 
 import pytest
 
-from tests.lab import boot
-from tests.lab.verdict import Verdict
+from tests.lab import boot, events
+from tests.lab.verdict import Verdict, judge
 
 ENDED = "unfinished: the guest ended before its work did"
-STALLED = "kernel warning: rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:"
+STALL = "rcu: INFO: rcu_sched detected stalls on CPUs/tasks:"
 
 
 @pytest.mark.parametrize(
-    ("passed", "failures", "boots"),
+    ("passed", "failures", "crashed", "boots"),
     [
-        (0, [ENDED, STALLED], 2),
-        (0, ["no result: test_first", ENDED, STALLED], 1),
-        (3, [ENDED, STALLED], 1),
-        (0, [ENDED], 2),
-        (0, [], 1),
-        (3, ["kernel warning: int3: 0000"], 1),
+        (0, [ENDED], False, 3),
+        (0, ["no result: test_first", ENDED], False, 1),
+        (3, [ENDED], False, 1),
+        (3, [ENDED], True, 3),
+        (0, [], False, 1),
+        (3, ["kernel warning: int3: 0000"], False, 1),
     ],
 )
-def test_only_a_spoilt_boot_is_tried_again(monkeypatch, passed, failures, boots):
-    verdicts = [Verdict(passed, failures)] * 3
-    monkeypatch.setattr(boot, "_boot", lambda *_: verdicts.pop())
+def test_only_a_spoilt_boot_is_tried_again(monkeypatch, passed, failures, crashed, boots):
+    outcomes = [(Verdict(passed, failures), crashed)] * 4
+    monkeypatch.setattr(boot, "_boot", lambda *_: outcomes.pop())
     assert boot.boot("guest", {}).failures == failures
-    assert 3 - len(verdicts) == boots
+    assert 4 - len(outcomes) == boots
+
+
+@pytest.mark.parametrize(
+    ("second", "after_the_reset", "warning"),
+    [(22, "fine", None), (22, "WARNING: odd", "WARNING: odd"), (28, "fine", STALL)],
+)
+def test_only_a_stall_of_the_boot_itself_is_excused(tmp_path, second, after_the_reset, warning):
+    (tmp_path / events.FILE).touch()
+    (tmp_path / "console.log").write_text(
+        f"[   {second}.494489] {STALL}\n[   {second}.535660] Call Trace:\n"
+        f"[    0.036000] {after_the_reset}\n"
+    )
+    told = [failure.partition("] ")[2] for failure in judge(tmp_path, False).failures[1:]]
+    assert told == [warning] * bool(warning)

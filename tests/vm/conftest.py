@@ -1,4 +1,4 @@
-"""Fixtures for the tests that run in a guest: see docs/lab.md."""
+"""Fixtures for the tests that run in a guest: see docs/dev/lab.md."""
 
 import pytest
 

@@ -21,7 +21,7 @@ from tests.support.rawnetlink import (
 )
 from tests.vm.knobs import OFF, SYSFS, distinct, reset, rx_napis, settings, sh, sysfs
 
-GUEST = {"kernels": ["series", "mainline"]}
+GUEST = {"kernels": ["series", "mainline", "packaged", "bounded"]}
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 NOBODY = 65534

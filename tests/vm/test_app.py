@@ -29,7 +29,7 @@ def test_memcached_reaches_suspension_and_doctor_names_what_is_missing(virtio_ne
     sh("systemd-run --unit cache -p CPUAffinity=3 memcached -u nobody -t 1")
     eventually(lambda: sh("ss -Hltn sport = 11211"))
     napictl("pin", nic, "--cpus", "0")
-    load = ("memcaslap", "-s", f"{virtio_net.address}:11211", "-T", "1", "-c", "64", "-t", "250s")
+    load = ("memcaslap", "-s", f"{virtio_net.address}:11211", "-T", "1", "-c", "256", "-t", "250s")
     with outside.start(*load, timeout=260) as running:
         napictl("set", nic, *SUSPEND)
         assert busy_polled_share(PACKETS) == 0

@@ -1,4 +1,4 @@
-"""Guests are what docs/lab.md promises. test_boot.py covers systemd and reboots."""
+"""Guests are what docs/dev/lab.md promises. test_boot.py covers systemd and reboots."""
 
 import os
 import platform
