@@ -1,4 +1,4 @@
-# `enable` on two queues: see docs/enable.md.
+# `enable` on two queues: see docs/performance.md.
 .PHONY: bench-enable
 
 bench-enable:

@@ -14,7 +14,8 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from tests.lab import cache, source
+from tests.lab import cache
+from tests.lab.source import SERIES
 from tests.support import rawnetlink
 from tests.support.hosts import SyntheticHost
 from tests.support.namespaces import add_veth, private_namespaces, sh
@@ -55,11 +56,10 @@ def compare(title: str, first: Work, second: Work, pairs: int = PAIRS) -> None:
 
 
 def ynl_command() -> list[str]:
-    if not source.is_current(source.key()):
-        with cache.lock():
-            source.update(source.key())
-    spec = source.TREE / "Documentation/netlink/specs/netdev.yaml"
-    client = source.TREE / "tools/net/ynl/cli.py"
+    with cache.lock():
+        SERIES.update(SERIES.key())
+    spec = SERIES.tree / "Documentation/netlink/specs/netdev.yaml"
+    client = SERIES.tree / "tools/net/ynl/cli.py"
     # Newer kernels report attributes that 6.12's spec lacks.
     return [sys.executable, str(client), "--spec", str(spec), "--process-unknown"]
 

@@ -1,52 +1,55 @@
-"""Measures in one guest for each kernel, and keeps the raw results."""
+"""Boots the kernels in turns, measures in each guest, and keeps the raw results."""
 
 import argparse
 import json
-import os
-import re
-import subprocess
-import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.comparison.guest import RESULTS
-from benchmarks.comparison.results import FOLDER, KERNELS
+from benchmarks.comparison.results import (
+    COMPARED,
+    FOLDER,
+    KERNELS,
+    PRESETS,
+    Measured,
+    offered_rates,
+)
+from benchmarks.comparison.server import Method
+from benchmarks.lab import in_guest
 
 # The published base serves 125,700 requests/s on each core; an emulated one is 24 times slower.
 SCALE = 20
-_LONGEST_S = 3600
 
 
-def in_guest(kernel: str, cpus: int, module: list[str], file: str) -> dict[str, object]:
-    """Run a module with its arguments, and return the results that it leaves in a file."""
-    lab = [sys.executable, "-m", "tests.lab", "run", f"--kernel={kernel}", f"--cpus={cpus}"]
-    guest = ["python3", "-m", *module]
-    logs = None
-    argv = [*lab, f"--timeout={_LONGEST_S}", "--", *guest]
-    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as process:
-        for line in process.stderr or ():
-            sys.stderr.write(line)
-            logs = re.search("logs in (.*)", line) or logs
-    if process.returncode or not logs:
-        sys.exit(f"the comparison failed on {kernel}")
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    host = {"cpu": model and model[1], "cores": os.cpu_count(), "load_average": os.getloadavg()[1]}
-    return {"host": host, **json.loads(Path(logs[1], file).read_text())}
+def _turns(kernels: Sequence[Measured], turns: int, rates: Sequence[int], method: Method) -> None:
+    """The order rotates, so that no kernel always follows another."""
+    for turn in range(turns):
+        first = turn % len(kernels)
+        for kernel in (*kernels[first:], *kernels[:first]):
+            presets = PRESETS if kernel.name in COMPARED else PRESETS[:1]
+            module = ["benchmarks.comparison.guest", json.dumps([presets, rates, method])]
+            # One virtual CPU, so that QEMU's own thread and the load generator have another core.
+            results = in_guest(kernel.name, 1, module, RESULTS)
+            runs = [{"turn": turn, **run} for run in results.pop("runs")]
+            kernel.raw |= {**results, "scale": method.scale, "runs": kernel.raw["runs"] + runs}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m benchmarks.comparison", description=__doc__)
-    parser.add_argument("--kernel", action="append", choices=KERNELS, help="only this kernel")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=2, help="of load in each run")
+    parser.add_argument("--peak-boots", type=int, default=8, help="of each kernel, at saturation")
+    parser.add_argument("--load-boots", type=int, default=5, help="at the fixed rates")
     parser.add_argument("--scale", type=int, default=SCALE, help="the factor for every timeout")
     parser.add_argument("--results", type=Path, default=FOLDER, help="the folder to keep them in")
     args = parser.parse_args()
     args.results.mkdir(parents=True, exist_ok=True)
-    for kernel in args.kernel or KERNELS:
-        # One virtual CPU, so that QEMU's own thread and the load generator have another core.
-        arguments = map(str, (args.rounds, args.seconds, args.scale))
-        results = in_guest(kernel, 1, ["benchmarks.comparison.guest", *arguments], RESULTS)
-        (args.results / f"{kernel}.json").write_text(json.dumps(results) + "\n")
+    kernels = [Measured(name, {"runs": []}) for name in KERNELS]
+    compared = [kernel for kernel in kernels if kernel.name in COMPARED]
+    try:
+        _turns(kernels, args.peak_boots, [0], Method(2, 1, args.scale))
+        _turns(compared, args.load_boots, offered_rates(compared), Method(1, 2, args.scale))
+    finally:
+        for kernel in kernels:
+            (args.results / f"{kernel.name}.json").write_text(json.dumps(kernel.raw) + "\n")
 
 
 if __name__ == "__main__":

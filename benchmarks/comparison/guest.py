@@ -1,15 +1,13 @@
-"""Runs in a lab guest: memcached, and one `napictl tune` for each load."""
+"""Runs in a lab guest: one `napictl tune` for each rate."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
-from typing import Any
 
-from benchmarks.comparison.results import CPU, PRESETS, RATE, SATURATION, SHARES
+from benchmarks.comparison import server
 from tests.lab.events import EXCHANGE
 from tests.lab.guest import outside
 from tests.lab.guest.nics import NICS
@@ -34,7 +32,7 @@ def silence_tx_interrupts() -> None:
     virtio-net has a NAPI and an IRQ for TX that no preset reaches, unless they are turned off.
     """
     subprocess.run(["ip", "link", "set", DATA.name, "down"], check=True)
-    subprocess.run(["napictl", "set", DATA.name, "--tx-frames", "0"], check=True)
+    subprocess.run(["ethtool", "-C", DATA.name, "tx-frames", "0"], check=True)
     DATA.configure()
     DATA.wait_ready()
 
@@ -43,59 +41,26 @@ def ask(rate: int, seconds: float, port: int = _PORT) -> list[str]:
     return [_ASK, CONTROL.peer, str(port), str(rate), str(seconds)]
 
 
-def await_(what: str, command: list[str]) -> None:
-    give_up = time.monotonic() + 60
-    while subprocess.run(command, capture_output=True).returncode:
-        if time.monotonic() > give_up:
-            sys.exit(f"{what} did not start")
-        time.sleep(0.2)
-
-
-def _compare(pid: int, rounds: int, seconds: float, scale: int) -> dict[str, Any]:
-    def tune(rate: int) -> dict[str, Any]:
-        print(f"{rate} requests/s" if rate else "saturation", flush=True)
-        argv = [
-            "napictl",
-            "tune",
-            DATA.name,
-            f"--pid={pid}",
-            f"--presets={','.join(PRESETS)}",
-            "--json",
-        ]
-        argv += [f"--rounds={rounds}", f"--scale={scale}", "--", *ask(rate, seconds)]
-        report = json.loads(subprocess.check_output(argv))
-        for preset in report["presets"]:
-            served, cpu = (preset["summary"][metric]["median"] for metric in (RATE, CPU))
-            print(f"{preset['name']}: {served:.0f} requests/s with {cpu:.0%} CPU", flush=True)
-        return {"offered": rate, "tune": report}
-
-    # Saturation comes first, as base's median there sets the other rates.
-    peak = tune(0)
-    capacity = peak["tune"]["presets"][0]["summary"][RATE]["median"]
-    loads = {f"{share}%": tune(round(capacity * share / 100)) for share in SHARES}
-    return loads | {SATURATION: peak}
-
-
 def main() -> None:
-    rounds, seconds, scale = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
+    presets, rates, fields = json.loads(sys.argv[1])
+    method = server.Method(*fields)
     build()
     silence_tx_interrupts()
-    server = subprocess.Popen(["memcached", "-u", "nobody", "-t", "1", "-l", DATA.address])
-    await_("memcached", ["memcping", f"--servers={DATA.address}"])
     load = f'exec "$LAB_EXCHANGE/load" {DATA.address} {CONTROL.peer} {_PORT}'
-    with outside.start("sh", "-c", load, timeout=_LONGEST_S):
-        await_("the load generator", ask(0, 0.1))
-        loads = _compare(server.pid, rounds, seconds, scale)
+    with server.memcached(DATA.address) as pid, outside.start("sh", "-c", load, timeout=_LONGEST_S):
+        server.await_("the load generator", ask(0, 0.1))
+        runs = [
+            {"offered": rate, **run}
+            for rate in rates
+            for run in server.tune(DATA.name, pid, presets, method, ask(rate, method.seconds))
+        ]
     results = {
         "kernel": os.uname().release,
-        "memcached": subprocess.check_output(["memcached", "-V"], text=True).split()[-1],
+        "memcached": server.version(),
         "emulated": "QEMU Virtual CPU" in Path("/proc/cpuinfo").read_text(),
-        "seconds": seconds,
-        "scale": scale,
-        "loads": loads,
+        "runs": runs,
     }
     (EXCHANGE / RESULTS).write_text(json.dumps(results))
-    server.kill()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@
 //
 // Each control connection sends "RATE SECONDS" and gets one JSON line that
 // `napictl tune` reads. A request's latency counts from when it was due, even if
-// it had to wait for a free connection. A RATE of 0 keeps every connection busy.
+// it had to wait for a free connection. A RATE of 0 keeps every connection busy,
+// and anything but a number ends the program.
 
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -59,6 +60,7 @@ static int open_socket(const char *host, int port, typeof(connect) attach)
 	if (inet_pton(AF_INET, host, &address.sin_addr) != 1)
 		errx(2, "%s is not an IPv4 address", host);
 	if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+	    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
 	    attach(fd, (struct sockaddr *)&address, sizeof(address)))
 		err(1, "%s:%d", host, port);
 	return fd;
@@ -184,7 +186,11 @@ int main(int argc, char **argv)
 
 		if (!orders || !answers)
 			err(1, "accept");
-		if (fscanf(orders, "%lf %lf", &rate, &seconds) == 2 && rate >= 0 && seconds >= 0.001)
+		int fields = fscanf(orders, "%lf %lf", &rate, &seconds);
+
+		if (!fields)
+			return fputs("ended\n", answers) < 0;
+		if (fields == 2 && rate >= 0 && seconds >= 0.001)
 			report(answers, run(rate, seconds * SECOND));
 		fclose(answers);
 		fclose(orders);

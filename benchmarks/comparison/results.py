@@ -1,20 +1,25 @@
 """The raw results, and the published ones that they are compared with."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from napictl.tune.stats import Summary
-
 FOLDER = Path(__file__).parent / "raw"
-KERNELS = ("series", "mainline")
+# The lab's names. All are built from one configuration; `stock` is 6.12 without the series.
+COMPARED = ("series", "upstream")
+KERNELS = (*COMPARED, "stock")
 PRESETS = ("base", "defer20", "napibusy", "fullbusy", "suspend20")
 SHARES = (20, 60, 90)  # of base's capacity
 SATURATION = "saturation"
 LOADS = (*(f"{share}%" for share in SHARES), SATURATION)
 
 RATE, MEAN, P50, P99 = "requests_per_second", "mean_latency_ns", "p50_latency_ns", "p99_latency_ns"
-CPU, IRQS, ALL_IRQS = "cpus_busy", "interrupts_per_second", "host_interrupts_per_second"
+CPU, IRQS, POLLED = "cpus_busy", "interrupts_per_second", "busy_polled_share"
+METRICS = (RATE, MEAN, P50, P99, CPU, IRQS, POLLED, "seconds")
+
+Run = dict[str, Any]  # its preset, the rate offered (0 for saturation), its turn, and METRICS
 
 # From the cover letter of the IRQ suspension series, v3, by Joe Damato and Martin Karsten:
 # requests/s, mean and p99 latency in microseconds, and CPU in percent. Its base peaks at a million,
@@ -56,16 +61,34 @@ def published(load: str, preset: str, metric: str) -> float:
 
 
 class Measured:
-    """One kernel's raw results: what `napictl tune --json` printed for each load."""
+    """One kernel's conditions and runs."""
 
-    def __init__(self, folder: Path, kernel: str) -> None:
-        self.name = kernel
-        self.raw: dict[str, Any] = json.loads((folder / f"{kernel}.json").read_text())
+    def __init__(self, name: str, raw: dict[str, Any]) -> None:
+        self.name, self.raw = name, raw
 
-    def summary(self, load: str, preset: str, metric: str, per_request: bool = False) -> Summary:
-        presets = {entry["name"]: entry for entry in self.raw["loads"][load]["tune"]["presets"]}
-        runs = presets[preset]["runs"]
-        return Summary.of([run[metric] / (run[RATE] if per_request else 1) for run in runs])
+    @classmethod
+    def read(cls, folder: Path, kernel: str) -> "Measured":
+        return cls(kernel, json.loads((folder / f"{kernel}.json").read_text()))
+
+    def offered(self, load: str) -> int:
+        rates: list[int] = sorted({run["offered"] for run in self.raw["runs"]} - {0})
+        return 0 if load == SATURATION else rates[LOADS.index(load)]
+
+    def runs(self, load: str, preset: str) -> list[Run]:
+        wanted = self.offered(load), preset
+        return [run for run in self.raw["runs"] if (run["offered"], run["preset"]) == wanted]
 
     def median(self, load: str, preset: str, metric: str) -> float:
-        return self.summary(load, preset, metric).median
+        return float(median(run[metric] for run in self.runs(load, preset)))
+
+    def by_turn(self, load: str, preset: str, metric: str) -> list[float]:
+        """The runs of one boot are not independent, so each boot counts once."""
+        runs = self.runs(load, preset)
+        turns = sorted({run["turn"] for run in runs})
+        return [median(run[metric] for run in runs if run["turn"] == turn) for turn in turns]
+
+
+def offered_rates(kernels: Sequence[Measured]) -> list[int]:
+    """The same for all, and within the capacity of the slowest."""
+    capacity = min(kernel.median(SATURATION, "base", RATE) for kernel in kernels)
+    return [round(capacity * share / 100) for share in SHARES]

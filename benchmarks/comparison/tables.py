@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from benchmarks.comparison.interval import Interval
 from benchmarks.comparison.results import (
-    ALL_IRQS,
     CPU,
     IRQS,
     LOADS,
     MEAN,
     P50,
     P99,
+    POLLED,
     PRESETS,
     RATE,
     SATURATION,
     Measured,
     published,
 )
-from napictl.tune.stats import Summary
-from napictl.units import MS, US
+from napictl.units import MS
 
 Figure = Callable[[str, str, str], float]  # by load, preset and metric
 
@@ -27,40 +27,46 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
 
 
-def _ratio(figure: Figure, load: str, preset: str, metric: str, other: str = "base") -> float:
-    return figure(load, preset, metric) / figure(load, other, metric)
+def _ratio(figure: Figure, load: str, preset: str, metric: str) -> float:
+    return figure(load, preset, metric) / figure(load, "base", metric)
 
 
-def targets(series: Measured, mainline: Measured) -> str:
-    def judged(value: float, met: bool) -> str:
-        return f"{value:.2f}, {'met' if met else '**missed**'}"
+def targets(series: Measured, upstream: Measured, stock: Measured) -> str:
+    def row(name: str, over: list[float], under: list[float], **target: float) -> Sequence[str]:
+        found = Interval.of(a / b for a, b in zip(over, under, strict=True))
+        [(side, limit)] = target.items()
+        return (
+            name,
+            f"at {'least' if side == 'low' else 'most'} {limit:.2f}",
+            f"{found.median:.2f} ({found.low:.2f} to {found.high:.2f})",
+            found.verdict(**target),
+        )
 
-    figures = (published, series.median, mainline.median)
-    peak = [_ratio(figure, SATURATION, "suspend20", RATE) for figure in figures]
-    cpu = [_ratio(figure, LOADS[0], "suspend20", CPU, "fullbusy") for figure in figures]
-    parity = peak[1] / peak[2]
-    return _table(
-        ("suspend20", "Target", "Published", "series", "mainline"),
-        [
-            (
-                *("Peak throughput / base's", "at least 1.21", f"{peak[0]:.2f}"),
-                *(judged(value, value >= 1.21) for value in peak[1:]),
-            ),
-            (
-                *("CPU at 20% load / fullbusy's", "at most 0.50", f"{cpu[0]:.2f}"),
-                *(judged(value, value <= 0.5) for value in cpu[1:]),
-            ),
-            (
-                *("The first ratio / mainline's", "0.90 to 1.10", ""),
-                *(judged(parity, 0.9 <= parity <= 1.1), ""),
-            ),
-        ],
-    )
+    def peak(kernel: Measured, preset: str) -> list[float]:
+        return kernel.by_turn(SATURATION, preset, RATE)
+
+    def cpu(kernel: Measured, preset: str) -> list[float]:
+        return kernel.by_turn(LOADS[0], preset, CPU)
+
+    suspending = peak(series, "suspend20"), peak(upstream, "suspend20")
+    off = peak(series, "base"), peak(stock, "base")
+    rows = [
+        row("Peak with suspend20: series / upstream", *suspending, low=0.95),
+        row("Peak with base: series / stock", *off, low=0.98),
+    ]
+    for kernel in (series, upstream):
+        gain = peak(kernel, "suspend20"), peak(kernel, "base")
+        cost = cpu(kernel, "suspend20"), cpu(kernel, "fullbusy")
+        rows += [
+            row(f"Peak on {kernel.name}: suspend20 / base", *gain, low=1.21),
+            row(f"CPU at 20% load on {kernel.name}: suspend20 / fullbusy", *cost, high=0.5),
+        ]
+    return _table(("Ratio", "Target", "Measured", "Verdict"), rows)
 
 
-def ratios(series: Measured, mainline: Measured) -> str:
+def ratios(*kernels: Measured) -> str:
     def cell(load: str, preset: str, metric: str) -> str:
-        figures = (published, series.median, mainline.median)
+        figures = (published, *(kernel.median for kernel in kernels))
         return " / ".join(f"{_ratio(figure, load, preset, metric):.2f}" for figure in figures)
 
     wanted = [(SATURATION, RATE, "throughput")] + [
@@ -75,40 +81,40 @@ def ratios(series: Measured, mainline: Measured) -> str:
     return _table(("Load", "Figure", *PRESETS[1:]), rows)
 
 
-def figures(kernel: Measured) -> str:
-    def with_spread(summary: Summary, form: str, unit: float = 1) -> str:
-        return f"{summary.median / unit:{form}} ±{summary.spread:.0%}"
+def figures(*kernels: Measured) -> str:
+    columns = {
+        "Requests/s": (RATE, ",.0f", 1),
+        "Median, ms": (P50, ".2f", MS),
+        "p99, ms": (P99, ".2f", MS),
+        "CPU": (CPU, ".0%", 1),
+        "NIC IRQs/s": (IRQS, ",.0f", 1),
+        "Busy-polled": (POLLED, ".0%", 1),
+    }
+
+    def cell(kernel: Measured, load: str, preset: str, metric: str, form: str, unit: int) -> str:
+        if any(run[metric] is None for run in kernel.runs(load, preset)):
+            return "-"
+        return format(kernel.median(load, preset, metric) / unit, form)
 
     def row(load: str, preset: str) -> Sequence[str]:
-        return (
-            load if preset == PRESETS[0] else "",
-            preset,
-            with_spread(kernel.summary(load, preset, RATE), ",.0f"),
-            *(with_spread(kernel.summary(load, preset, m), ".2f", MS) for m in (P50, P99)),
-            f"{kernel.median(load, preset, CPU):.0%}",
-            f"{kernel.median(load, preset, 'cpu_ns_per_request') / US:.0f}",
-            *(f"{kernel.summary(load, preset, m, True).median:.2f}" for m in (IRQS, ALL_IRQS)),
-            f"{kernel.median(load, preset, 'busy_polled_share'):.0%}",
-        )
+        cells = (" / ".join(cell(k, load, preset, *c) for k in kernels) for c in columns.values())
+        return load if preset == PRESETS[0] else "", preset, *cells
 
-    headings = ("Load", "Preset", "Requests/s", "Median, ms", "p99, ms", "CPU", "CPU µs/request")
-    headings += ("NIC IRQs/request", "All IRQs/request", "Polled")
-    return _table(headings, (row(load, preset) for load in LOADS for preset in PRESETS))
+    rows = (row(load, preset) for load in LOADS for preset in PRESETS)
+    return _table(("Load", "Preset", *columns), rows)
 
 
 def setup(*kernels: Measured) -> str:
-    def column(kernel: Measured) -> Sequence[str]:
-        raw, host = kernel.raw, kernel.raw["host"]
-        return (
-            raw["kernel"],
-            raw["memcached"],
-            f"{host['cpu']}, {host['cores']} cores",
-            "emulated" if raw["emulated"] else "KVM",
-            f"{raw['loads'][SATURATION]['tune']['rounds']} of {raw['seconds']:g} s",
-            ", ".join(str(raw["loads"][load]["offered"]) for load in LOADS[:-1]),
-            f"{raw['scale']}",
-        )
-
-    names = ("Linux", "memcached", "Host", "Guest CPU", "Rounds", "Offered requests/s", "`--scale`")
-    rows = zip(names, *map(column, kernels), strict=True)
-    return _table(("", *(kernel.name for kernel in kernels)), rows)
+    first = kernels[0]
+    raw, host = first.raw, first.raw["host"]
+    boots = (len(first.by_turn(load, "base", RATE)) for load in (SATURATION, LOADS[0]))
+    rows = [
+        ("Linux", "; ".join(f"{kernel.name}: {kernel.raw['kernel']}" for kernel in kernels)),
+        ("memcached", raw["memcached"]),
+        ("Host", f"{host['cpu']}, {host['cores']} cores"),
+        ("Guest CPU", "emulated" if raw["emulated"] else "KVM"),
+        ("Boots of each", "{} at saturation, {} at the other loads".format(*boots)),
+        ("Offered requests/s", ", ".join(str(first.offered(load)) for load in LOADS[:-1])),
+        ("`--scale`", str(raw["scale"])),
+    ]
+    return _table(("Condition", "Value"), rows)

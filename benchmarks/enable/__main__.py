@@ -3,8 +3,9 @@
 import argparse
 import json
 
-from benchmarks.comparison.__main__ import SCALE, in_guest
+from benchmarks.comparison.__main__ import SCALE
 from benchmarks.enable.report import PAGE, RAW, RESULTS, page
+from benchmarks.lab import in_guest
 
 parser = argparse.ArgumentParser(prog="python3 -m benchmarks.enable", description=__doc__)
 parser.add_argument("--kernel", choices=("series", "mainline"), default="series")

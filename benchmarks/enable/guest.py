@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from benchmarks.comparison.guest import CONTROL, DATA, ask, await_, build, silence_tx_interrupts
+from benchmarks.comparison.guest import CONTROL, DATA, ask, build, silence_tx_interrupts
+from benchmarks.comparison.server import await_
 from benchmarks.enable.report import RESULTS, SETUPS, SHARES
 from tests.lab.events import EXCHANGE
 from tests.lab.guest import outside
@@ -57,7 +58,7 @@ def _set_up(name: str, setup: str, scale: int) -> Iterator[int]:
             if setup != "base":
                 napictl("set", DATA.name, "--irq-suspend-timeout", f"{20 * scale}ms")
             yield port
-        while len(napictl("status", "--json").json["transactions"]) > 1:  # the first is for TX
+        while napictl("status", "--json").json["transactions"]:
             napictl("undo")
 
 

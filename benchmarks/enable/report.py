@@ -1,14 +1,15 @@
-"""The tables of docs/enable.md, from the raw results."""
+"""The tables of `enable` in docs/performance.md, from the raw results."""
 
 import json
-import re
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchmarks.figures import PERFORMANCE, spread, with_section
+
 RESULTS = "enable.json"
 RAW = Path(__file__).with_name(RESULTS)
-PAGE = Path(__file__).parents[2] / "docs/enable.md"
+PAGE = PERFORMANCE
 SETUPS = ("base", "unsteered", "enable")
 SHARES = (20, 60, 90)
 
@@ -17,12 +18,6 @@ Run = dict[str, Any]
 
 def _own(runs: list[Run], **wanted: object) -> list[Run]:
     return [run for run in runs if wanted.items() <= run.items()]
-
-
-def _cell(values: list[float], digits: int = 0) -> str:
-    return "{1:,.{0}f} ({2:,.{0}f} to {3:,.{0}f})".format(
-        digits, median(values), min(values), max(values)
-    )
 
 
 def tables(results: dict[str, Any]) -> str:
@@ -67,12 +62,11 @@ def tables(results: dict[str, Any]) -> str:
                 rows += [("Requests/s", "requests_per_second", 1, 0)]
                 rows += [("RX IRQs/s", "rx_interrupts", results["seconds"], 0)]
             for title, key, unit, digits in rows:
-                cells = [_cell([run[key] / unit for run in own], digits) for own in setups]
+                cells = [spread([run[key] / unit for run in own], f",.{digits}f") for own in setups]
                 offered = f"{rate:,}" if rate else "all it takes"
                 figures.append(f"| {server} | {offered} | {title} | {' | '.join(cells)} |")
-    return "\n".join([*targets, "", *figures, ""])
+    return "\n".join([*targets, "", *figures])
 
 
 def page() -> str:
-    marked = r"(?<=<!-- bench-enable -->\n\n).*?(?=\n<!-- end -->)"
-    return re.sub(marked, tables(json.loads(RAW.read_text())), PAGE.read_text(), flags=re.S)
+    return with_section(PAGE.read_text(), "bench-enable", tables(json.loads(RAW.read_text())))

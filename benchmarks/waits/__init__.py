@@ -1,0 +1,1 @@
+"""How long packets wait behind the servers that stall a queue on mainline."""
