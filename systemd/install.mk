@@ -7,13 +7,17 @@ mandir ?= $(datadir)/man
 unitdir ?= $(PREFIX)/lib/systemd/system
 generatordir ?= $(unitdir)-generators
 pythondir ?= $(PREFIX)/lib/napictl
-exampledir ?= $(datadir)/doc/napictl/examples
+docdir ?= $(datadir)/doc/napictl
+exampledir ?= $(docdir)/examples
 bashdir ?= $(datadir)/bash-completion/completions
 zshdir ?= $(datadir)/zsh/site-functions
 fishdir ?= $(datadir)/fish/vendor_completions.d
 
 python = $(shell command -v $(PYTHON))
 FILLED_IN := bindir libexecdir datadir pythondir python
+
+# At their paths in a checkout, so that their links work.
+GUIDES = $(wildcard *.md docs/*.md docs/*.svg docs/dev/*.md kernel/README.md)
 
 # Every file but the Python package, as SOURCE:MODE:DESTINATION. A source in .in is a template.
 INSTALLED = \
@@ -24,6 +28,7 @@ INSTALLED = \
 	systemd/irqbalance-policy:755:$(libexecdir)/napictl/irqbalance-policy \
 	systemd/reach-apps.conf:644:$(datadir)/napictl/reach-apps.conf \
 	$(foreach f,$(wildcard examples/*.toml),$f:644:$(exampledir)/$(notdir $f)) \
+	$(foreach f,$(GUIDES),$f:644:$(docdir)/$f) \
 	$(foreach n,5 8,$(foreach f,$(wildcard man/*.$n),$f:644:$(mandir)/man$n/$(notdir $f))) \
 	completions/napictl.bash:644:$(bashdir)/napictl \
 	completions/_napictl:644:$(zshdir)/_napictl \
@@ -33,7 +38,8 @@ INSTALLED = \
 OBSOLETE = $(unitdir)/irqbalance.service.d/10-napictl.conf
 
 OWN_FOLDERS = $(unitdir)/irqbalance.service.d $(libexecdir)/napictl $(datadir)/napictl \
-	$(exampledir) $(datadir)/doc/napictl $(filter %/napictl,$(pythondir))
+	$(exampledir) $(addprefix $(docdir)/,docs/dev docs kernel) $(filter %/napictl,$(docdir)) \
+	$(filter %/napictl,$(pythondir))
 
 .PHONY: install uninstall install-paths install-prerequisites
 

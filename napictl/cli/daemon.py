@@ -18,7 +18,7 @@ _parse_interval = wait_parser(SECOND // 10, "that would keep a CPU busy", "give 
 
 @click.command("daemon", epilog="Example: systemctl enable --now napictl")
 @options.files
-@options.time_option("--interval", "Look for silent changes this often (7s).", _parse_interval)
+@options.time_option("--interval", "Check for silent changes this often (7s).", _parse_interval)
 @options.dry_run
 @options.netns
 @options.json

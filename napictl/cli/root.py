@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 VERBS = {
-    "Look": {
+    "Inspect": {
         "show": "Queues, NAPIs, IRQs, CPUs and settings (the default)",
-        "doctor": "What is wrong, and the command that mends it",
+        "doctor": "What is wrong, and the command that fixes it",
         "top": "Live packet and interrupt rates",
         "presets": "What each preset sets, and when to pick it",
     },
     "Change": {
         "enable": "Give a server IRQ suspension, and check it",
-        "set": "Set NAPI values and channels",
+        "set": "Set NAPI values, rings, RSS and more",
         "pin": "Give each queue a CPU",
         "app": "Show or set a program's epoll busy polling",
         "tune": "Try presets under your own load",

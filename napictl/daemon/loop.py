@@ -208,7 +208,7 @@ class _Daemon:
 
     def _note_trips(self, trips: list[Trip], report: Report) -> None:
         for name in (trip.relief.name for trip in self._trips if trip not in trips):
-            self._log(Entry("info", "guard-retry", f"{name} has its wanted values again", name))
+            self._log(Entry("info", "guard-retry", f"{name} has suspension again", name))
         report.problems += [Entry("warning", "guard", t.message, t.relief.name) for t in trips]
         self._trips = trips
 

@@ -198,7 +198,7 @@ class Reconciler:
             error = Failure(
                 f"{subject.name}: something else keeps overwriting {setting}, "
                 "so the daemon leaves it alone for a while",
-                "'napictl doctor' looks for the usual writers, and 'napictl apply' ends the pause",
+                "'napictl doctor' names the usual writers, and 'napictl apply' ends the pause",
             )
             current.report.complain("back-off", error, subject.name)
         return set(verdict.withheld)

@@ -26,7 +26,7 @@ def profiles(facts: Facts) -> Iterator[Finding]:
     for error in facts.unfinished:
         yield Finding("transaction-unfinished", "warning", None, error.message, error.hint)
     for message in facts.unmatched:
-        hint = "mend its match, or add 'optional = true'"
+        hint = "fix its match, or add 'optional = true'"
         yield Finding("profile-unmatched", "warning", None, message, hint)
 
 

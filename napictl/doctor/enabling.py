@@ -26,7 +26,7 @@ def with_enabling(facts: Facts, survey: Survey) -> Facts:
     for name, group in grouped(facts.arrivals, lambda arrival: arrival.app.name).items():
         napis = {napi for arrival in group for napi in arrival.napis}
         fed = [d for d in facts.devices if napis.intersection(napi.id for napi in d.napis)]
-        if sum(len(d.napis) for d in fed) > 1 and not (is_proxy(group) or has_local_clients(group)):
+        if sum(len(d.rx) for d in fed) > 1 and not (is_proxy(group) or has_local_clients(group)):
             try:
                 key = _whole(survey.host, group)
             except Failure:  # it has ended

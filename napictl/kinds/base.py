@@ -118,7 +118,7 @@ class Kind(Input, ABC):
     published = False  # whether it has a `publish`
     always_shown = False  # `show --json` asks for `describe` even without --all
     listed_under: Literal["napis", "queues"] | None = None  # `show --all` gives each place
-    ignored = "something else is writing it too; 'napictl doctor' looks for the usual ones"
+    ignored = "something else is writing it too; 'napictl doctor' checks for the usual ones"
 
     @abstractmethod
     def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:

@@ -14,7 +14,7 @@ from napictl.units import MS
 
 Cause = Literal[
     "never-polls",  # events from elsewhere keep restarting the timer
-    "spins",  # it waits with a timeout of 0, so only the timer delivers packets
+    "spins",  # only the timer delivers packets, as when it waits with a timeout of 0
     "abandons",  # it moves on to another queue, and leaves this one to the timer
 ]
 

@@ -79,7 +79,7 @@ def _notes(arrivals: Sequence[Arrival], sources: Sources) -> Iterator[str]:
     ids = {napi for traffic in seen for napi in traffic.napis}
     window = f"the sample of {WINDOW_S} s"
     if len(seen) == len(arrivals) and not any(t.packets or t.untraced for t in seen):
-        yield f"No packet came in {window}, so no NAPI is known; look again while clients send."
+        yield f"No packet came in {window}, so no NAPI is known; run it again while clients send."
     elif idle := sum(traffic.idle for traffic in seen):
         yield f"{counted(idle, 'connection')} had no packet in {window}; their NAPIs are unknown."
     for napi, way in ((LOOPBACK, "over loopback"), (NO_NAPI, "from a device with no NAPI id")):

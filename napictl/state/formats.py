@@ -1,4 +1,4 @@
-"""The journal's documents, in each version. docs/formats.md describes them."""
+"""The journal's documents, in each version. docs/dev/formats.md describes them."""
 
 import sys
 from collections.abc import Iterable

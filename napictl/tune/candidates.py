@@ -60,7 +60,7 @@ def set_up(
         notices += _without_app(presets)
     wanted = app_values(state, survey.host.namespace).get(app or "", {})
     intent = {name: value for name, value in wanted.items() if name in PLACING}
-    if app and not intent and not queues and sum(len(device.napis) for device in devices) > 1:
+    if app and not intent and not queues and sum(len(device.rx) for device in devices) > 1:
         message = "suspension needs one queue for each worker; 'napictl enable' first sees to that"
         notices.append(Notice("note", message))
     setup = Setup(devices, stacks, queues, app, [], notices, intent)

@@ -1,4 +1,4 @@
-"""docs/drivers.md says what the driver table does."""
+"""docs/dev/drivers.md says what the driver table does."""
 
 import re
 
@@ -11,7 +11,7 @@ from tests.support.running import ROOT
 
 def rows(heading):
     """The cells of the table with this second column, for each driver in the first."""
-    text = (ROOT / "docs/drivers.md").read_text()
+    text = (ROOT / "docs/dev/drivers.md").read_text()
     lines = text[text.index(f"| Driver | {heading} |") :].partition("\n\n")[0].splitlines()[2:]
     table = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return {name: cells for names, *cells in table for name in names.split(", ")}

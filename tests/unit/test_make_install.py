@@ -36,6 +36,8 @@ def test_a_staged_install_has_everything_and_activates_nothing(staged):
         "usr/lib/systemd/system-generators/napictl-irqbalance",
         "usr/libexec/napictl/irqbalance-policy",
         "usr/share/bash-completion/completions/napictl",
+        "usr/share/doc/napictl/README.md",
+        "usr/share/doc/napictl/docs/undo.md",
         "usr/share/man/man5/napictl.conf.5",
         "usr/share/man/man8/napictl.8",
         "usr/share/napictl/reach-apps.conf",

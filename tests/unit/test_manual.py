@@ -62,12 +62,3 @@ def test_every_profile_in_the_docs_is_valid(tmp_path):
     for text in profiles:
         (path := tmp_path / "example.toml").write_text(text)
         assert load_profile([str(path)]).warnings == ()
-
-
-def test_links_between_the_docs_lead_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "kernel/README.md"]
-    links = [(p, link) for p in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", p.read_text())]
-    assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-    listed = {link for page, link in links if page == ROOT / "README.md"}
-    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= listed

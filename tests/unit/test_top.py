@@ -183,3 +183,5 @@ def test_every_metric_is_documented():
         rf"^\| `{PREFIX}(\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.M
     )
     assert sorted(documented) == sorted(METRICS)
+    manual = (ROOT / "man/napictl.8").read_text()
+    assert re.findall(rf"^\.It Li {PREFIX}(\w+)", manual, re.M) == list(METRICS)

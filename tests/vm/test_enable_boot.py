@@ -10,6 +10,7 @@ import pytest
 from tests.lab.guest.nics import NICS
 from tests.support.daemons import state
 from tests.support.namespaces import sh
+from tests.support.rawnetlink import timings
 from tests.support.running import eventually, napictl
 from tests.support.steered import Server
 from tests.vm.seats import PRESET, clients, one_each, seats
@@ -58,3 +59,17 @@ def test_it_lasts_through_a_boot_a_restart_and_another_worker_count(virtio_net, 
             assert seats(nginx(), virtio_net) == one_each(workers), command
     assert state().problems == ()
     assert "reach-apps" not in napictl("check").err
+
+
+@pytest.mark.reboot(prepare=as_an_admin)
+def test_the_guides_commands_take_it_all_back_under_the_daemon(virtio_net, outside):
+    guide = Path("docs/undo.md").read_text().partition("## Everything, for good")[2]
+    for commands in re.findall(r"```sh\n(.*?)```", guide.partition("\n## ")[0], re.S):
+        subprocess.run(["sh", "-ec", commands], check=True)
+    eventually(state)
+    with clients(nginx(), virtio_net, outside):
+        assert min(map(len, nginx().feeds().values())) > 1
+    assert set(timings(virtio_net.name)) == {(0, 0, 0)}
+    assert not any(nginx().preferring().values())
+    assert all(cpus == {0, 1, 2, 3} for cpus in nginx().masks().values())
+    assert state().problems == ()

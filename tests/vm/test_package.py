@@ -124,6 +124,7 @@ def test_it_brings_pages_completions_and_examples():
         "/usr/share/bash-completion/completions/napictl",
         "/usr/share/zsh/vendor-completions/_napictl",
         "/usr/share/fish/vendor_completions.d/napictl.fish",
+        "/usr/share/doc/napictl/docs/undo.md",
         "/usr/share/doc/napictl/examples/memcached.toml",
     }
 

@@ -21,7 +21,7 @@
   check_mode: false
   changed_when: false
 
-- name: Look for holds
+- name: Check for holds
   ansible.builtin.command:
     argv: ["{{ napictl_command }}", status, --json]
   register: napictl_status
