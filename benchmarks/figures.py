@@ -4,7 +4,7 @@ import os
 import platform
 import re
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +20,14 @@ def spread(values: Collection[float], form: str = ".2f") -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join([_line(header), "|---" * len(header) + "|", *map(_line, rows)])
+
+
 def with_section(page: str, name: str, text: str) -> str:
     before, mark, rest = page.partition(f"<!-- {name} -->\n")
     _, end, after = rest.partition("<!-- end -->")
@@ -33,12 +41,13 @@ class Table:
 
     def __init__(self, name: str, *header: str, page: Path = PERFORMANCE) -> None:
         self._name, self._page, self._load = name, page, os.getloadavg()[0]
-        self._lines = [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
+        self._header = header
+        self._rows: list[Sequence[str]] = []
         self.missed = False
 
     def add(self, *cells: str) -> None:
-        self._lines.append(f"| {' | '.join(cells)} |")
-        print(self._lines[-1], flush=True)
+        self._rows.append(cells)
+        print(_line(cells), flush=True)
 
     def judge(self, title: str, result: str, target: str, is_met: bool, *method: str) -> None:
         self.missed |= not is_met
@@ -53,6 +62,6 @@ class Table:
             f"Host: {os.cpu_count()} cores of {processor()}, Linux {linux}, "
             f"Python {platform.python_version()}, load average {self._load:.1f} beforehand."
         )
-        text = "\n".join([*self._lines, "", host])
+        text = f"{markdown(self._header, self._rows)}\n\n{host}"
         page = with_section(self._page.read_text(encoding="utf-8"), self._name, text)
         self._page.write_text(page, encoding="utf-8")

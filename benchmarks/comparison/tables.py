@@ -1,6 +1,6 @@
 """The tables of docs/performance.md, in Markdown."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from benchmarks.comparison.interval import Interval
 from benchmarks.comparison.results import (
@@ -17,14 +17,10 @@ from benchmarks.comparison.results import (
     Measured,
     published,
 )
+from benchmarks.figures import markdown
 from napictl.units import MS
 
 Figure = Callable[[str, str, str], float]  # by load, preset and metric
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
-    return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
 
 
 def _ratio(figure: Figure, load: str, preset: str, metric: str) -> float:
@@ -61,7 +57,7 @@ def targets(series: Measured, upstream: Measured, stock: Measured) -> str:
             row(f"Peak on {kernel.name}: suspend20 / base", *gain, low=1.21),
             row(f"CPU at 20% load on {kernel.name}: suspend20 / fullbusy", *cost, high=0.5),
         ]
-    return _table(("Ratio", "Target", "Measured", "Verdict"), rows)
+    return markdown(("Ratio", "Target", "Measured", "Verdict"), rows)
 
 
 def ratios(*kernels: Measured) -> str:
@@ -78,7 +74,7 @@ def ratios(*kernels: Measured) -> str:
         (load, name, *(cell(load, preset, metric) for preset in PRESETS[1:]))
         for load, metric, name in wanted
     ]
-    return _table(("Load", "Figure", *PRESETS[1:]), rows)
+    return markdown(("Load", "Figure", *PRESETS[1:]), rows)
 
 
 def figures(*kernels: Measured) -> str:
@@ -101,7 +97,7 @@ def figures(*kernels: Measured) -> str:
         return load if preset == PRESETS[0] else "", preset, *cells
 
     rows = (row(load, preset) for load in LOADS for preset in PRESETS)
-    return _table(("Load", "Preset", *columns), rows)
+    return markdown(("Load", "Preset", *columns), rows)
 
 
 def setup(*kernels: Measured) -> str:
@@ -117,4 +113,4 @@ def setup(*kernels: Measured) -> str:
         ("Offered requests/s", ", ".join(str(first.offered(load)) for load in LOADS[:-1])),
         ("`--scale`", str(raw["scale"])),
     ]
-    return _table(("Condition", "Value"), rows)
+    return markdown(("Condition", "Value"), rows)
