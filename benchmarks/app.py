@@ -5,14 +5,14 @@ Run as root: make bench-app. Everything happens in private namespaces, on veth.
 
 import json
 import resource
-import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from pathlib import Path
+from timeit import repeat
 
+from benchmarks.figures import Table, spread
 from napictl.discover.apps import key_of_pid, read_app
 from napictl.host.live import LiveHost
 from tests.support.namespaces import private_namespaces
@@ -24,22 +24,19 @@ CONNECTIONS = 10_000
 RUNS = 11
 PACKETS = 100_000
 HALVES = {
-    "device alone": ("suspend20", "base"),
-    "program alone": ("defer20", "suspend20"),
-    "both": ("suspend20", "suspend20"),
+    "The device's half alone": ("suspend20", "base", True),
+    "The program's half alone, with `defer20`": ("defer20", "suspend20", True),
+    "Both": ("suspend20", "suspend20", True),
+    "Both, at normal priority": ("suspend20", "suspend20", False),
 }
 
 
-def report(title: str, work: Callable[[], object]) -> None:
-    times = []
-    for _ in range(RUNS):
-        start = time.perf_counter()
-        work()
-        times.append((time.perf_counter() - start) * 1000)
-    print(f"{title}: {statistics.median(times):.0f} ms ({min(times):.0f} to {max(times):.0f})")
+def milliseconds(work: Callable[[], object]) -> str:
+    return spread([seconds * 1000 for seconds in repeat(work, number=1, repeat=RUNS)], ".0f")
 
 
 def time_show(folder: Path) -> None:
+    table = Table("bench-app: cost", f"memcached with {CONNECTIONS:,} idle connections", "ms")
     add_client_link(queues=4)
     with memcached(folder) as pid, closing(Puppet(*IN_CLIENT)) as client, LiveHost() as host:
         command = [*COMMAND, "app", "show", "--pid", str(pid), "--json"]
@@ -51,22 +48,22 @@ def time_show(folder: Path) -> None:
         client(f"connect({SERVER, 11211}, {CONNECTIONS})")
         eventually(lambda: fullest()["sockets"] >= CONNECTIONS)
         fd, key = fullest()["fd"], key_of_pid(LiveHost(), pid)
-        print(f"memcached with {CONNECTIONS} idle connections; median of {RUNS} runs (range)")
-        report("  app show, the whole process", fullest)
-        report("  of that, the kernel lists sockets", Path(f"/proc/{pid}/fdinfo/{fd}").read_bytes)
-        report("  one look by the daemon", lambda: read_app(host, key))
+        listing = Path(f"/proc/{pid}/fdinfo/{fd}")
+        table.add("`app show`, the whole command", milliseconds(fullest))
+        table.add("Of that, the kernel listing the sockets", milliseconds(listing.read_bytes))
+        table.add("One check by the daemon", milliseconds(lambda: read_app(host, key)))
+    table.publish()
 
 
-def measure_shares(server: str, folder: Path) -> None:
-    add_client_link()
-    with SERVERS[server](folder) as pid, load(server) as client:
-        print(f"{server}: busy-polled share of {PACKETS} packets; median of 3 windows (range)")
-        for title, (device, program) in HALVES.items():
-            napictl("set", "v0", "--preset", device)
-            napictl("app", "set", "--pid", pid, "--preset", program)
-            with undisturbed(pid, client.pid):
-                low, median, high = sorted(busy_polled_share(PACKETS) for _ in range(3))
-            print(f"  {title}: {median:.1%} ({low:.1%} to {high:.1%})")
+def shares(server: str, folder: Path) -> Iterator[str]:
+    with private_namespaces():
+        add_client_link()
+        with SERVERS[server](folder) as pid, load(server) as client:
+            for device, program, real_time in HALVES.values():
+                napictl("set", "v0", "--preset", device)
+                napictl("app", "set", "--pid", pid, "--preset", program)
+                with undisturbed(pid, client.pid) if real_time else nullcontext():
+                    yield spread([busy_polled_share(PACKETS) for _ in range(3)], ".1%")
 
 
 def main() -> None:
@@ -76,9 +73,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         with private_namespaces():
             time_show(Path(folder))
-        for server in SERVERS:
-            with private_namespaces():
-                measure_shares(server, Path(folder))
+        table = Table("bench-app: shares", "Packets that were busy-polled", *SERVERS)
+        columns = [list(shares(server, Path(folder))) for server in SERVERS]
+    for row in zip(HALVES, *columns, strict=True):
+        table.add(*row)
+    table.publish()
 
 
 if __name__ == "__main__":

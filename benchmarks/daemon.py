@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.figures import Table
 from napictl.daemon.schedule import SETTLING_S
 from tests.support.daemons import overwrite, section, state
 from tests.support.namespaces import add_veth, flap, private_namespaces, sh
@@ -65,61 +66,54 @@ def overwrite_silently() -> None:
     overwrite("v0")
 
 
-def report(title: str, figure: float, limit: float, unit: str, detail: str = "") -> bool:
-    verdict = "" if figure < limit else "  MISSED"
-    print(f"{title}: {figure:.2f} {unit}{detail}; target under {limit:g}{verdict}", flush=True)
-    return figure < limit
-
-
-def idle(pid: int) -> list[bool]:
+def idle(table: Table, pid: int) -> None:
     time.sleep(4)
     before = cpu_seconds(pid)
     time.sleep(IDLE_S)
     share = (cpu_seconds(pid) - before) / IDLE_S * 100
-    return [
-        report("Idle CPU", share, 0.5, "% of a core"),
-        report("Peak memory", megabytes(pid, "VmHWM"), 60, "MB"),
-    ]
+    method = f"Run time in `/proc/PID/schedstat`, over {IDLE_S} s"
+    table.under("Idle CPU", share, 0.5, "% of a core", method)
+    table.under("Peak memory", megabytes(pid, "VmHWM"), 60, "MB", "`VmHWM` after that")
 
 
-def repairs(title: str, disturb: Disturbance, count: int, limit_s: float) -> bool:
+def repairs(table: Table, title: str, disturb: Disturbance, count: int, limit_s: float) -> None:
     times = []
     for _ in range(count):
         time.sleep(random.uniform(0.3, 1.0))
         times.append(repair_seconds(disturb))
-    detail = f" at worst, median {statistics.median(times):.2f} s of {count}"
-    return report(f"Repair after {title}", max(times), limit_s, "s", detail)
+    method = f"Worst of {count}; the median is {statistics.median(times):.2f} s"
+    table.under(f"Repair after {title}", max(times), limit_s, "s", method)
 
 
-def growth(pid: int) -> bool:
+def growth(table: Table, pid: int) -> None:
     """Each flap waits for its repair, so the daemon does the whole work every time."""
     sizes = []
     for count in (WARM_UP_FLAPS, FLAPS):
         for _ in range(count):
             repair_seconds(lambda: flap("v0"))
         sizes.append(megabytes(pid))
-    detail = f" ({sizes[0]:.1f} to {sizes[1]:.1f})"
-    return report(f"Growth over {FLAPS} flaps", sizes[1] - sizes[0], 1, "MB", detail)
+    method = f"`VmRSS` before and after {FLAPS:,} flaps, each one repaired"
+    table.under("Growth", sizes[1] - sizes[0], 1, "MB", method)
 
 
 def main() -> int:
+    table = Table("bench-daemon", "Measure", "Result", "Target", "Method")
     with private_namespaces(), tempfile.NamedTemporaryFile("w") as profile:
         add_veth(queues=QUEUES)
         print(section("v0"), file=profile, flush=True)
         with spawn("daemon", profile.name, stdout=None, stderr=subprocess.DEVNULL) as daemon:
             try:
                 eventually(state)
-                met = [
-                    *idle(daemon.pid),
-                    repairs("a link flap", lambda: flap("v0"), 20, 1),
-                    repairs("a channel change", change_channels, 20, 1),
-                    repairs("the device is created anew", recreate, 20, 10),
-                    repairs("a sysfs overwrite", overwrite_silently, 4, 10),
-                    growth(daemon.pid),
-                ]
+                idle(table, daemon.pid)
+                repairs(table, "a link flap", lambda: flap("v0"), 20, 1)
+                repairs(table, "a change of channels", change_channels, 20, 1)
+                repairs(table, "the device is created anew", recreate, 20, 10)
+                repairs(table, "a sysfs overwrite", overwrite_silently, 4, 10)
+                growth(table, daemon.pid)
             finally:
                 daemon.terminate()
-    return 0 if all(met) else 1
+    table.publish()
+    return table.missed
 
 
 if __name__ == "__main__":

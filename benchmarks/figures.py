@@ -54,7 +54,8 @@ class Table:
         self.add(title, result, f"{target}: {'met' if is_met else '**missed**'}", *method)
 
     def under(self, title: str, figure: float, limit: float, unit: str, method: str) -> None:
-        self.judge(title, f"{figure:.3g} {unit}", f"Under {limit:.3g}", figure < limit, method)
+        result = f"{round(figure, 2):.3g} {unit}".replace(" %", "%")
+        self.judge(title, result, f"Under {limit:.3g}", figure < limit, method)
 
     def publish(self) -> None:
         linux = ".".join(platform.release().split(".")[:2])

@@ -10,7 +10,8 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.daemon import cpu_seconds, report
+from benchmarks.daemon import cpu_seconds
+from benchmarks.figures import Table
 from tests.support import harms
 from tests.support.daemons import running_daemon, state
 from tests.support.namespaces import private_namespaces
@@ -54,22 +55,28 @@ def soak(server: str, load: str, seconds: float) -> tuple[int, float]:
 
 
 def main(minutes: float) -> int:
-    met = []
-    for harm, what, limit_ms in (
-        ("timeout_zero", "median request", 1),
-        ("loopback_clients", "worst ping", 25),
+    table = Table("bench-guard", "Measure", "Result", "Target", "Method")
+    for harm, server, what, limit_ms in (
+        ("timeout_zero", "HAProxy with `busy-polling`", "median request", 1),
+        ("loopback_clients", "memcached with loopback clients", "worst ping", 25),
     ):
         times, before, after = zip(*(relief(harm) for _ in range(TRIES)), strict=True)
-        detail = f" at worst of {TRIES}, from a median of {statistics.median(before):.1f} ms"
-        met.append(report(f"{harm}: relieved after", max(times), 5, "s", f" at worst of {TRIES}"))
-        met.append(report(f"{harm}: {what}", max(after), limit_ms, "ms", detail))
+        table.under(f"The guard relieves {server} in", max(times), 5, "s", f"Worst of {TRIES}")
+        method = f"Likewise; it was {statistics.median(before):.0f} ms"
+        table.under(f"The {what} then", max(after), limit_ms, "ms", method)
     with ProcessPoolExecutor(len(HEALTHY)) as pool:
         soaks = [pool.submit(soak, *case, minutes * 60) for case in HEALTHY]
-        lines = [(case, *future.result()) for case, future in zip(HEALTHY, soaks, strict=True)]
-    for (server, load), trips, share in lines:
-        detail = f" in {minutes:g} min, with the daemon at {share:.2f}% of a core"
-        met.append(report(f"{server}, {load}", trips, 1, "trips", detail))
-    return 0 if all(met) else 1
+        counts, shares = zip(*(future.result() for future in soaks), strict=True)
+    method = (
+        "memcached and nginx, each idle, in bursts and saturated: "
+        f"all six at once, for {minutes:g} minutes"
+    )
+    table.judge("Trips on healthy servers", str(sum(counts)), "None", not any(counts), method)
+    idle = max(share for share, (_, load) in zip(shares, HEALTHY, strict=True) if load == "idle")
+    method = f"The higher of the two; beside the busy ones, up to {max(shares):.1f}%"
+    table.under("The daemon's CPU beside an idle server", idle, 0.5, "% of a core", method)
+    table.publish()
+    return table.missed
 
 
 if __name__ == "__main__":

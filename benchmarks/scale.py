@@ -10,7 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.daemon import cpu_seconds, report
+from benchmarks.daemon import cpu_seconds
+from benchmarks.figures import Table
 from napictl.state.journal import Journal
 from tests.support.daemons import NEVER, running_daemon, section, state
 from tests.support.namespaces import add_veth, private_namespaces
@@ -67,15 +68,17 @@ def queue_list_megabytes(ids: str) -> float:
 
 
 def main() -> int:
+    table = Table("bench-scale", "Measure", "Result", "Target", "Method")
     few, many = first_repair_seconds(25), first_repair_seconds(200)
     delays = [revert_delay_seconds(200, step / 4) for step in range(2, 7)]
     real, wide = queue_list_megabytes("0-3"), queue_list_megabytes("0-65535")
-    met = [
-        report("First repair of 200 devices", many, 2, "s of CPU", f" (25 take {few:.2f} s)"),
-        report("A revert during it is late by", max(delays), 1, "s", " at worst of 5"),
-        report('Ten blocks of ids = "0-65535"', wide, real * 1.1, "MB", f' ("0-3": {real:.1f})'),
-    ]
-    return 0 if all(met) else 1
+    method = f"From the daemon's start to the end of its first round; 25 take {few:.2f} s"
+    table.under("First repair of 200 devices", many, 2, "s of CPU", method)
+    table.under("A revert that falls due meanwhile", max(delays), 1, "s late", "Worst of 5")
+    method = f'Peak of `diff`; with `"0-3"` it is {real:.1f} MB'
+    table.under('Ten blocks of `ids = "0-65535"`', wide, real * 1.1, "MB", method)
+    table.publish()
+    return table.missed
 
 
 if __name__ == "__main__":

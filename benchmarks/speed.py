@@ -14,6 +14,7 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
+from benchmarks.figures import Table, spread
 from tests.lab import cache
 from tests.lab.source import SERIES
 from tests.support import rawnetlink
@@ -25,6 +26,9 @@ PAIRS = 21
 SLOW_PAIRS = 5
 Work = Callable[[], object]
 
+_table = Table(
+    "bench-speed", "Work, and what it is compared with", "Result", "Target", "Median times"
+)
 _fresh_values = count(1)  # so that every `set` has something to write
 
 
@@ -39,8 +43,8 @@ def peak_megabytes(*command: str) -> float:
     return int(done.stderr.split()[-1]) * 1024 / 1e6
 
 
-def compare(title: str, first: Work, second: Work, pairs: int = PAIRS) -> None:
-    """Print the median of the pairs' ratios. The first pair only warms the caches."""
+def compare(title: str, first: Work, second: Work, most: float, pairs: int = PAIRS) -> list[float]:
+    """Judge the pairs' ratios, and return the median times. The first pair warms the caches."""
     times: list[tuple[float, float]] = []
     for pair in range(pairs + 1):
         taken = {}
@@ -49,10 +53,12 @@ def compare(title: str, first: Work, second: Work, pairs: int = PAIRS) -> None:
             work()
             taken[work] = time.perf_counter() - start
         times += [(taken[first], taken[second])] if pair else []
-    ratios = sorted(a / b for a, b in times)
-    a, b = (statistics.median(side) * 1000 for side in zip(*times, strict=True))
-    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
-    print(f"{title}: {a:.0f} ms / {b:.0f} ms, ratio {statistics.median(ratios):.2f} ({spread})")
+    ratios = [a / b for a, b in times]
+    medians = [statistics.median(side) for side in zip(*times, strict=True)]
+    is_met = statistics.median(ratios) <= most
+    both = ", ".join(f"{seconds * 1000:,.0f} ms" for seconds in medians)
+    _table.judge(title, spread(ratios, "#.3g"), f"At most {most:g}", is_met, both)
+    return medians
 
 
 def ynl_command() -> list[str]:
@@ -81,11 +87,13 @@ def against_ynl(ynl: list[str]) -> None:
             run(*ynl, "--do", "napi-set", "--json", request)
 
     compare(
-        "show --json, 64 NAPIs / ynl's two dumps",
+        "`show --json` on 64 NAPIs / ynl's napi-get and queue-get dumps",
         lambda: run(NAPICTL, "show", "--json"),
         lambda: [run(*ynl, "--dump", dump) for dump in ("napi-get", "queue-get")],
+        0.25,
     )
-    compare("ynl for each of 64 NAPIs / set", ynl_set, lambda: napictl_set("v0"), SLOW_PAIRS)
+    title = "`set` on 64 NAPIs, journalled and read back / one ynl call for each"
+    compare(title, lambda: napictl_set("v0"), ynl_set, 1 / 40, SLOW_PAIRS)
 
 
 def against_click() -> None:
@@ -96,9 +104,9 @@ def against_click() -> None:
         words = {"COMP_WORDS": "napictl set v", "COMP_CWORD": "2"}
         assert "v0" in run(NAPICTL, _NAPICTL_COMPLETE="bash_complete", **words)
 
-    compare("completing an interface / import click", complete, import_click)
-    compare("--help / import click", lambda: run(NAPICTL, "--help"), import_click)
-    compare("set --help / import click", lambda: run(NAPICTL, "set", "--help"), import_click)
+    compare('Completing an interface / `python -c "import click"`', complete, import_click, 1.5)
+    compare("`--help` / the same", lambda: run(NAPICTL, "--help"), import_click, 1.5)
+    compare("`set --help` / the same", lambda: run(NAPICTL, "set", "--help"), import_click, 1.5)
 
 
 def scaling() -> None:
@@ -107,16 +115,12 @@ def scaling() -> None:
         add_veth(f"n{size}", f"peer{size}", size)
         run(NAPICTL, "set", f"n{size}", "--preset", "defer20")
     big, small = ([NAPICTL, "show", device, "--json"] for device in ("n4000", "n400"))
-    compare("show --json, 4,000 NAPIs / 400", lambda: run(*big), lambda: run(*small), SLOW_PAIRS)
-    compare(
-        "set, 4,000 NAPIs / 400",
-        lambda: napictl_set("n4000"),
-        lambda: napictl_set("n400"),
-        SLOW_PAIRS,
-    )
+    title = "`{}` on 4,000 NAPIs / on 400".format
+    compare(title("show --json"), lambda: run(*big), lambda: run(*small), 10, SLOW_PAIRS)
+    compare(title("set"), lambda: napictl_set("n4000"), lambda: napictl_set("n400"), 10, SLOW_PAIRS)
     change_all = [NAPICTL, "set", "n4000", "--preset", "suspend50", "--defer-hard-irqs", "50"]
-    for name, command in (("show --json", big), ("set of three values", change_all)):
-        print(f"{name}, 4,000 NAPIs: peak {peak_megabytes(*command):.0f} MB")
+    for name, command in (("`show --json`", big), ("`set` of three values", change_all)):
+        _table.under(f"{name} on 4,000 NAPIs", peak_megabytes(*command), 100, "MB at its peak", "")
 
 
 def synthetic_snapshot(folder: Path, nics: int) -> Path:
@@ -137,12 +141,14 @@ def snapshots() -> None:
         paths = {n: synthetic_snapshot(Path(scratch, str(n)), n) for n in (8, 16, 32)}
         for nics in (16, 32):
             size = paths[nics].stat().st_size / paths[8].stat().st_size
-            compare(
-                f"show --from, {nics} NICs / 8 (size {size:.2f} times)",
+            _, seconds = compare(
+                f"`show --from`, {nics} NICs of 128 queues / 8",
                 lambda path=paths[nics]: run(NAPICTL, "show", "--from", str(path)),
                 lambda: run(NAPICTL, "show", "--from", str(paths[8])),
+                round(size, 1),
                 SLOW_PAIRS,
             )
+        _table.under("`show --from`, those 8", seconds, 2, "s", "")
 
 
 def main() -> None:
@@ -153,6 +159,7 @@ def main() -> None:
         against_click()
         scaling()
     snapshots()
+    _table.publish()
 
 
 if __name__ == "__main__":

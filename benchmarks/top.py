@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from benchmarks.figures import Table
 from napictl.cli import main as napictl
 from napictl.host.base import Entry
 from napictl.host.live import LiveHost
@@ -84,16 +85,18 @@ def share_of_a_core(columns: int, lines: int, warm_up_s: int, expected: str) -> 
 
 
 def main() -> int:
+    table = Table("bench-top", "Device and terminal", "Share of a core", "Target")
     with private_namespaces():
         add_veth(queues=QUEUES)
-        shares = {"veth, 80x24": share_of_a_core(80, 24, 2, "rx0-63")}
+        shares = {"veth, 80 x 24": share_of_a_core(80, 24, 2, "rx0-63")}
         with mock.patch.object(running, "COMMAND", [sys.executable, "-m", "benchmarks.top"]):
-            shares["simulated NIC, 80x24"] = share_of_a_core(80, 24, 2, r"rx9 .*\dk")
+            shares["Simulated NIC, 80 x 24"] = share_of_a_core(80, 24, 2, r"rx9 .*\dk")
             # Long enough for the charts to fill.
-            shares["simulated NIC, 200x75"] = share_of_a_core(200, 75, 60, r"rx63 .*\dk")
+            shares["Simulated NIC, 200 x 75"] = share_of_a_core(200, 75, 60, r"rx63 .*\dk")
     for case, share in shares.items():
-        print(f"{case}: {share:.2%} of a core (target: under {TARGET:.0%})")
-    return int(max(shares.values()) >= TARGET)
+        table.judge(case, f"{share:.1%}", f"Under {TARGET:.0%}", share < TARGET)
+    table.publish()
+    return table.missed
 
 
 if __name__ == "__main__":

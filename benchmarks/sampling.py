@@ -1,14 +1,12 @@
 """What `doctor` and `app show` cost a running server: lost connections, and time for each packet.
 
-Run as root: make bench-looking. Everything happens in private namespaces, on veth.
+Run as root: make bench-sampling. Everything happens in private namespaces, on veth.
 """
 
-import argparse
 import itertools
 import multiprocessing
 import os
 import socket
-import statistics
 import struct
 import subprocess
 import sys
@@ -20,6 +18,7 @@ from multiprocessing.queues import SimpleQueue
 from multiprocessing.synchronize import Event
 from pathlib import Path
 
+from benchmarks.figures import Table, spread
 from napictl.host.live import LiveHost
 from napictl.host.packets import MOST_FLOWS, Sampler
 from tests.support.namespaces import private_namespaces
@@ -38,7 +37,7 @@ frontend front
     bind :80
     http-request return status 200
 """
-LOOKS = """
+CHECKS = """
 import sys
 from tests.support.running import napictl
 known, program = 0, ("--json", "--pid", sys.argv[1])
@@ -47,7 +46,7 @@ for _ in range(int(sys.argv[2])):
     known += any(epoll["napis"] for epoll in napictl("app", "show", *program).json["epolls"])
 print(known)
 """
-KEPT, PATIENCE_S = 200, 5
+RUNS, KEPT, PATIENCE_S = 200, 200, 5
 RESET = struct.pack("ii", 1, 0)
 PAIRS, DATAGRAMS = 15, 20_000
 
@@ -86,7 +85,8 @@ def churn(stop: Event, results: "SimpleQueue[Counter[str]]") -> None:
     results.put(outcomes)
 
 
-def count_losses(runs: int, source: Path) -> int:
+def count_losses() -> int:
+    table = Table("bench-sampling: losses", f"Beside {RUNS} runs of each command", "Count")
     add_client_link(queues=4)
     with inside("client"):  # or the client runs out of ports
         Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
@@ -99,9 +99,9 @@ def count_losses(runs: int, source: Path) -> int:
         print(HAPROXY, file=config, flush=True)
         with started("haproxy", "-db", "-f", config.name, port=80) as haproxy:
             client.start()
-            begun, command = time.monotonic(), [sys.executable, "-c", LOOKS, str(haproxy.pid)]
+            begun, command = time.monotonic(), [sys.executable, "-c", CHECKS, str(haproxy.pid)]
             try:
-                known = int(subprocess.check_output([*command, str(runs)], cwd=source))
+                known = int(subprocess.check_output([*command, str(RUNS)], cwd=ROOT))
             finally:
                 stop.set()
                 client.join()
@@ -110,12 +110,14 @@ def count_losses(runs: int, source: Path) -> int:
     outcomes, seconds = results.get(), time.monotonic() - begun
     total = outcomes.total()
     lost = total - outcomes["answered"]
-    print(f"HAProxy beside {runs} runs each of doctor and app show, of which {known} named NAPIs")
-    print(f"  lost {lost} of {total} connections, at {total / seconds:.0f} a second")
+    table.add(f"Connections, at {total / seconds:,.0f} a second", f"{total:,}")
+    table.add("Of those, lost", str(lost))
+    table.add("Runs of `app show` that named NAPIs", str(known))
+    table.publish()
     return lost
 
 
-def compare(title: str, measure: Callable[[], float], prepare: Callable[[], object] = int) -> None:
+def compare(measure: Callable[[], float], prepare: Callable[[], object] = int) -> list[str]:
     """In alternating windows, as the machine's speed drifts."""
     without, within = [], []
     with LiveHost() as host:
@@ -124,11 +126,7 @@ def compare(title: str, measure: Callable[[], float], prepare: Callable[[], obje
             with Sampler(host, seconds=60):
                 prepare()
                 within.append(measure())
-    summaries = (
-        f"{statistics.median(each):.0f} ({min(each):.0f} to {max(each):.0f})"
-        for each in (without, within)
-    )
-    print("  {}: {} without, {} while sampling".format(title, *summaries))
+    return [spread(each, ",.0f") for each in (without, within)]
 
 
 def measure_cost() -> None:
@@ -152,27 +150,23 @@ def measure_cost() -> None:
         time.sleep(0.2)
         return (received() - first) / (time.monotonic() - start)
 
-    print(f"The sampler's cost; median of {PAIRS} windows (range)")
+    table = Table("bench-sampling: cost", f"In {PAIRS} windows", "Without", "While sampling")
     with sender, socket.socket(type=socket.SOCK_DGRAM) as sink:
         sink.bind((SERVER, 9))
-        compare("ns to send and receive a datagram", flood)
-        compare("the same, with the map full", flood, fill_map)
+        table.add("CPU time to send and receive a datagram, ns", *compare(flood))
+        table.add("The same, with the table of flows full", *compare(flood, fill_map))
     with memcached(None) as pid, load("memcached") as client:
         eventually(lambda: packet_rate() > 1000)
         with undisturbed(pid, client.pid, os.getpid()):
-            compare("packets a second into a saturated memcached", packet_rate)
+            table.add("Packets a second into a saturated memcached", *compare(packet_rate))
+    table.publish()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--source", type=Path, default=ROOT, help="another checkout's commands")
-    options = parser.parse_args()
     with private_namespaces():
-        lost = count_losses(options.runs, options.source)
-    if options.source == ROOT:
-        with private_namespaces():
-            measure_cost()
+        lost = count_losses()
+    with private_namespaces():
+        measure_cost()
     raise SystemExit(bool(lost))
 
 
