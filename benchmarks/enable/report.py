@@ -5,13 +5,20 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.figures import PERFORMANCE, spread, with_section
+from benchmarks.figures import PERFORMANCE, markdown, spread, with_section
 
 RESULTS = "enable.json"
 RAW = Path(__file__).with_name(RESULTS)
 PAGE = PERFORMANCE
 SETUPS = ("base", "unsteered", "enable")
 SHARES = (20, 60, 90)
+TARGETS = (
+    "`enable` against base",
+    "Peak, at least 1.21",
+    "Fewer RX IRQs there, at least 99%",
+    "p99 at its worst load, at most 1",
+)
+FIGURES = ("Server", "Requests/s offered", "Figure", "base", "unsteered", "`enable`")
 
 Run = dict[str, Any]
 
@@ -27,15 +34,7 @@ def tables(results: dict[str, Any]) -> str:
     def verdict(text: str, is_met: bool) -> str:
         return f"{text}, {'met' if is_met else '**missed**'}"
 
-    targets = [
-        "| `enable` against base | Peak, at least 1.21 | Fewer RX IRQs there, at least 99% "
-        "| p99 at its worst load, at most 1 |",
-        "|---|---|---|---|",
-    ]
-    figures = [
-        "| Server | Requests/s offered | Figure | base | unsteered | `enable` |",
-        "|" + "---|" * 6,
-    ]
+    targets, figures = [], []
     for server in dict.fromkeys(run["server"] for run in results["runs"]):
         runs = _own(results["runs"], server=server)
         loads = {
@@ -55,7 +54,7 @@ def tables(results: dict[str, Any]) -> str:
             verdict(f"{1 - irqs:.1%}", irqs <= 0.01),
             verdict(f"{p99:.2f}", p99 <= 1),
         ]
-        targets.append(f"| {server} | {' | '.join(cells)} |")
+        targets.append([server, *cells])
         for rate, setups in loads.items():
             rows = [("p99, ms", "p99_latency_ns", 1e6, 1)]
             if not rate:
@@ -64,8 +63,8 @@ def tables(results: dict[str, Any]) -> str:
             for title, key, unit, digits in rows:
                 cells = [spread([run[key] / unit for run in own], f",.{digits}f") for own in setups]
                 offered = f"{rate:,}" if rate else "all it takes"
-                figures.append(f"| {server} | {offered} | {title} | {' | '.join(cells)} |")
-    return "\n".join([*targets, "", *figures])
+                figures.append([server, offered, title, *cells])
+    return f"{markdown(TARGETS, targets)}\n\n{markdown(FIGURES, figures)}"
 
 
 def page() -> str:
