@@ -74,7 +74,7 @@ install: install-paths install-prerequisites
 	done
 ifeq ($(DESTDIR),)
 # The units see a read-only system, where Python would compile everything at every start.
-	umask 022; $(python) -m compileall -q '$(pythondir)/napictl'
+	umask 022; $(python) -m compileall -q -j0 '$(pythondir)/napictl'
 	@echo "Next: systemctl daemon-reload && systemctl try-restart irqbalance napictl"
 endif
 
