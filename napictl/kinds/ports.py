@@ -223,6 +223,8 @@ def _doomed(host: Host, change: Change) -> list[Entry]:
 
 
 def _in_the_way(change: Change, doomed: list[Entry], coming: Sequence[Change]) -> Failure | None:
+    if not doomed:  # this is asked of each of thousands of changes
+        return None
     freeing = change.subject, PORTS.name, ""
     freed = {c.address.queue for c in coming if (c.subject, c.setting, c.new) == freeing}
     for rule in doomed:

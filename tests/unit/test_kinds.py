@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -223,3 +224,24 @@ def test_a_queue_list_makes_no_value_for_a_queue_that_cannot_exist(host, tmp_pat
     assert "eth0 has no RX queue 2-65535" in napictl("apply", file).err
     slots = {item.slot for item in Journal().state().overrides}
     assert slots == {"rx-0", "rx-1", "rx-2", "tx-0", "tx-1"}
+
+
+def test_advice_does_not_scan_the_changes_once_for_each(host, kind, monkeypatch):
+    class Counted(list):
+        scans = 0
+
+        def __iter__(self):
+            self.scans += 1
+            return super().__iter__()
+
+    advise, scans = kind.advise, {}
+
+    def advise_on_copies(plan, view):
+        for copies in (1, 20):
+            changes = Counted(plan.changes * copies)
+            advise(replace(plan, changes=changes), view)
+            scans[copies] = changes.scans
+
+    monkeypatch.setattr(kind, "advise", advise_on_copies)
+    napictl("apply", "--dry-run")
+    assert scans[20] == scans[1]
