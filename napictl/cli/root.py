@@ -1,6 +1,9 @@
 """The top-level command, which finds the verb."""
 
+import gc
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import click
@@ -77,7 +80,7 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES and cmd_name not in _INTERNAL:
             return None
-        module = vars(import_module(f"napictl.cli.{_SHARED.get(cmd_name, cmd_name)}"))
+        module = vars(_load(f"napictl.cli.{_SHARED.get(cmd_name, cmd_name)}"))
         command: click.Command = module.get("command") or module[f"{cmd_name}_command"]
         command.short_help = SUMMARIES.get(cmd_name)
         return command
@@ -113,6 +116,18 @@ class _Root(click.Group):
             for index, (verb, summary) in enumerate(verbs.items())
         ]
         formatter.write(_HELP.format("\n".join(rows)))
+
+
+def _load(name: str) -> ModuleType:
+    """Keep the garbage collector off the modules, as scanning them slows every Tab."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
 
 
 def _refuse_options_before_verb(args: list[str]) -> None:
