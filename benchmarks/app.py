@@ -4,11 +4,12 @@ Run as root: make bench-app. Everything happens in private namespaces, on veth.
 """
 
 import json
+import os
 import resource
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from timeit import repeat
 
@@ -23,11 +24,27 @@ from tests.support.servers import SERVERS, load, memcached, undisturbed
 CONNECTIONS = 10_000
 RUNS = 11
 PACKETS = 100_000
+
+
+def left_alone(*_pids: int) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+@contextmanager
+def sharing_cores(*_pids: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        for cpu in os.sched_getaffinity(0):
+            spin = ["taskset", "-c", str(cpu), "sha256sum", "/dev/zero"]
+            stack.callback(stack.enter_context(subprocess.Popen(spin)).kill)
+        yield
+
+
 HALVES = {
-    "The device's half alone": ("suspend20", "base", True),
-    "The program's half alone, with `defer20`": ("defer20", "suspend20", True),
-    "Both": ("suspend20", "suspend20", True),
-    "Both, at normal priority": ("suspend20", "suspend20", False),
+    "The device's half alone": ("suspend20", "base", undisturbed),
+    "The program's half alone, with `defer20`": ("defer20", "suspend20", undisturbed),
+    "Both": ("suspend20", "suspend20", undisturbed),
+    "Both, at normal priority": ("suspend20", "suspend20", left_alone),
+    "The same, with a busy process on each core": ("suspend20", "suspend20", sharing_cores),
 }
 
 
@@ -59,10 +76,10 @@ def shares(server: str, folder: Path) -> Iterator[str]:
     with private_namespaces():
         add_client_link()
         with SERVERS[server](folder) as pid, load(server) as client:
-            for device, program, real_time in HALVES.values():
+            for device, program, scheduling in HALVES.values():
                 napictl("set", "v0", "--preset", device)
                 napictl("app", "set", "--pid", pid, "--preset", program)
-                with undisturbed(pid, client.pid) if real_time else nullcontext():
+                with scheduling(pid, client.pid):
                     yield spread([busy_polled_share(PACKETS) for _ in range(3)], ".1%")
 
 
