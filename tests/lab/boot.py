@@ -15,7 +15,8 @@ from tests.lab.jobs import Jobs
 from tests.lab.kernels import KERNELS
 from tests.lab.plan import Guest
 from tests.lab.shell import say
-from tests.lab.verdict import BOOT_STALL, PANIC, Verdict, judge
+from tests.lab.stalls import BootWatch
+from tests.lab.verdict import PANIC, Verdict, judge
 
 RUNS_KEPT = 100
 POLL_SECONDS = 0.03
@@ -97,7 +98,7 @@ def _supervise(process: subprocess.Popen[bytes], exchange: Path, timeout: int, q
             (exchange / events.FILE).open() as progress,
         ):
             deadline = time.monotonic() + timeout
-            recent = ""
+            recent, watch = "", BootWatch(time.monotonic())
             while time.monotonic() < deadline:
                 ended = process.poll() is not None
                 if not quiet:
@@ -105,11 +106,10 @@ def _supervise(process: subprocess.Popen[bytes], exchange: Path, timeout: int, q
                     sys.stdout.flush()
                 if ended:
                     return False
-                recent = recent.rpartition("\n")[2] + console.read()
-                if BOOT_STALL.search(recent):
+                recent = recent.rpartition("\n")[2] + (news := console.read())
+                if watch.needs_reset(news, time.monotonic()):
                     say("the kernel stalled while it booted: resetting the guest")
                     os.write(process.stdin.fileno(), b"system_reset\n")
-                    recent = ""
                 if PANIC in recent:
                     # The trace is still on its way.
                     time.sleep(1)
