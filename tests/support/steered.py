@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import glob
 import os
 import re
 import signal
@@ -57,10 +58,14 @@ class Server:
         children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
         return [self.pid, *map(int, children.split())]
 
+    def _entries(self, folder):
+        # A worker may exit meanwhile. glob skips it then, where Path.glob raises.
+        return [Path(path) for pid in self.pids() for path in glob.glob(f"/proc/{pid}/{folder}/*")]
+
     def epolls(self):
         """The text of each one's fdinfo, by its PID and descriptor."""
         found = {}
-        for path in (path for pid in self.pids() for path in Path(f"/proc/{pid}").glob("fd/*")):
+        for path in self._entries("fd"):
             with suppress(OSError):
                 if os.readlink(path) == "anon_inode:[eventpoll]":
                     info = path.parent.with_name("fdinfo") / path.name
@@ -88,8 +93,11 @@ class Server:
 
     def masks(self):
         """Each thread's CPUs."""
-        threads = (int(tid) for pid in self.pids() for tid in os.listdir(f"/proc/{pid}/task"))
-        return {thread: os.sched_getaffinity(thread) for thread in threads}
+        found = {}
+        for thread in (int(task.name) for task in self._entries("task")):
+            with suppress(ProcessLookupError):
+                found[thread] = os.sched_getaffinity(thread)
+        return found
 
     def reload(self, workers, await_old=True):
         """nginx's, with this many workers."""
