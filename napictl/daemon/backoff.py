@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.changes import Change, Place, grouped, topic
+from napictl.changes import Change, Place, Wanted, grouped, topic
 from napictl.errors import Failure
 
 STRIKES = 5
@@ -69,7 +69,8 @@ class Retry(NamedTuple):
     retry_at: float
 
 
-Task = tuple[str, str]  # a subject, and a group of kinds
+# What a repair is to bring about. Other values are another task, which must not wait for this one.
+Task = frozenset[Wanted]
 
 
 class Retries:

@@ -137,7 +137,7 @@ class Reconciler:
         for key, setting in set(map(topic, wanted)):
             current.readings[key, setting] = survey.places(plan.subjects[key], setting)
         for subject, part in self._parts(current, survey, plan, {c.subject for c in plan.changes}):
-            self._keep(current, survey, subject, part, (subject.key, group))
+            self._keep(current, survey, subject, part)
 
     def _parts(
         self, current: _Round, survey: Survey, plan: Plan, keys: set[str]
@@ -159,9 +159,8 @@ class Reconciler:
                     Plan(wanted=[] if key in blocked else wanted[key], overrides=overrides[key]),
                 )
 
-    def _keep(
-        self, current: _Round, survey: Survey, subject: Subject, part: Plan, task: Task
-    ) -> None:
+    def _keep(self, current: _Round, survey: Survey, subject: Subject, part: Plan) -> None:
+        task = frozenset([*part.wanted, *part.overrides])
         # A link that restarts loses values through nobody's fault, and may have lost its faults.
         since = max(self._last.began - SETTLING_S, self._echoes.get(subject.key, -math.inf))
         restarted = self._last_event(subject) > since

@@ -226,6 +226,10 @@ def test_the_daemon_keeps_it_through_reloads_crashes_and_flaps(link):
     def settled(workers):
         return list(server.preferring().values()) == [True] * workers
 
+    def fed():
+        with clients(server):
+            return len(server.feeds())
+
     with steered.nginx() as server, running_daemon():
         enable(server)
         server.reload(4)
@@ -244,8 +248,7 @@ def test_the_daemon_keeps_it_through_reloads_crashes_and_flaps(link):
         assert "worker_processes 4;" in problem("6 workers for 4 queues")
         assert "steering-impossible" in findings()
         eventually(lambda: not any(server.preferring().values()))
-        with clients(server):
-            assert len(server.feeds()) == 6
+        eventually(lambda: fed() == 6)  # a round that the reload overtook takes another
 
         server.reload(3)
         sh("ethtool -L v0 rx 3 tx 3")

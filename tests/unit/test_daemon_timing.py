@@ -101,7 +101,7 @@ def test_a_new_worker_is_served_during_a_pause():
 
 
 def test_retries_slow_down_to_five_minutes_and_a_success_resets_them():
-    retries, task, error = Retries(), ("key", "values"), Failure("no", "")
+    retries, task, error = Retries(), frozenset(), Failure("no", "")
     delays = []
     for _ in range(11):
         retries.failed(task, error, 0)

@@ -117,6 +117,24 @@ def test_too_many_workers_end_the_steering_and_the_polling(host):
     assert host.workers(WEB) == [(None, "0-7", False)] * 5
 
 
+def test_a_failed_repair_waits_but_does_not_hold_up_the_end_of_the_steering(host, monkeypatch):
+    host.serve(WEB, 4)
+    steer()
+    attempts, write = [], host.set_steering
+    monkeypatch.setattr("napictl.daemon.backoff.FIRST_RETRY_S", 300)
+    monkeypatch.setattr(
+        host, "set_steering", lambda to, napis: attempts.append(to) if napis else write(to, napis)
+    )
+    host.serve(WEB, 3)
+    rounds = Rounds(host)
+    for _ in range(2):
+        assert "reads back as stale" in rounds.run()[0]
+        assert len(attempts) == 1
+    host.serve(WEB, 5)
+    assert ["5 workers for 4 queues" in problem for problem in rounds.run()] == [True]
+    assert host.workers(WEB) == [(None, "0-7", False)] * 5
+
+
 def test_no_worker_polls_if_the_daemon_could_not_steer(host, write_profile, monkeypatch):
     host.serve(WEB, 4)
     write_profile('[[app]]\nunit = "web"\npreset = "suspend20"\nsteer = "eth0"')
