@@ -74,6 +74,11 @@ def enable(server, *options, **expect):
     return napictl("enable", *server.named, *options, **expect)
 
 
+def steering(server):
+    shown = napictl("app", "show", "--json", *server.named).json["listeners"]
+    return {listener["steering"] for listener in shown}
+
+
 def is_untouched(server):
     stack = napictl("status", "--json").json["transactions"]
     return (set(timings("v0")), any(server.preferring().values()), stack) == (
@@ -226,10 +231,6 @@ def test_the_daemon_keeps_it_through_reloads_crashes_and_flaps(link):
     def settled(workers):
         return list(server.preferring().values()) == [True] * workers
 
-    def fed():
-        with clients(server):
-            return len(server.feeds())
-
     with steered.nginx() as server, running_daemon():
         enable(server)
         server.reload(4)
@@ -248,7 +249,10 @@ def test_the_daemon_keeps_it_through_reloads_crashes_and_flaps(link):
         assert "worker_processes 4;" in problem("6 workers for 4 queues")
         assert "steering-impossible" in findings()
         eventually(lambda: not any(server.preferring().values()))
-        eventually(lambda: fed() == 6)  # a round that the reload overtook takes another
+        # A round that the reload overtook takes another.
+        eventually(lambda: steering(server) == {"off"})
+        with clients(server):
+            assert len(server.feeds()) == 6
 
         server.reload(3)
         sh("ethtool -L v0 rx 3 tx 3")
@@ -368,8 +372,7 @@ def test_doctors_fix_is_enable_and_app_show_tells_of_it(link):
         assert is_steered(server) and timings("v0") == PLAIN
         assert "port 80-81 are steered" in napictl("app", "show", *server.named).out
         napictl("app", "set", *server.named, "--steer", "off")
-        shown = napictl("app", "show", "--json", *server.named).json["listeners"]
-        assert {listener["steering"] for listener in shown} == {"off"} and not is_steered(server)
+        assert steering(server) == {"off"} and not is_steered(server)
 
 
 def test_workers_get_their_cpus_and_so_do_their_heirs_until_undo(link):
