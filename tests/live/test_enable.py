@@ -1,40 +1,32 @@
 """`enable` on a veth with four queues, with Debian's servers."""
+# ruff: noqa: F811
 
-import json
-import os
-import shutil
-import signal
 import subprocess
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.live.enabling import (  # noqa: F401
+    clients,
+    enable,
+    is_steered,
+    is_untouched,
+    link,
+    narrow_peer,
+    steering,
+    tools,
+)
 from tests.support import harms, steered
-from tests.support.daemons import problem, running_daemon, state
+from tests.support.daemons import running_daemon
 from tests.support.findings import findings
-from tests.support.namespaces import flap, sh
-from tests.support.programs import IN_CLIENT, SERVER, add_client_link, list_as_unit, started
+from tests.support.namespaces import sh
+from tests.support.programs import IN_CLIENT, SERVER, list_as_unit, started
 from tests.support.rawnetlink import napis, timings
 from tests.support.running import COMMAND, eventually, napictl, spawn
 from tests.support.steered import asking, connections, has_one_napi_each
 
-SERVER6 = "fd09::1"
 PLAIN, SUSPENDING = [(0, 0, 0)] * 4, [(100, 20_000, 20_000_000)] * 4
 DEFERRAL = "--preset defer20', which is safe"
-
-
-@pytest.fixture(autouse=True)
-def tools():
-    if missing := [tool for tool in (*harms.TOOLS, "nft", "strace") if not shutil.which(tool)]:
-        pytest.skip(f"needs {', '.join(missing)}")
-
-
-@pytest.fixture
-def link(namespaces):
-    add_client_link(queues=4)
-    sh(f"ip address add {SERVER6}/64 dev v0 nodad")
-    sh("ip -n client address add fd09::2/64 dev v1 nodad")
 
 
 @pytest.fixture
@@ -43,49 +35,6 @@ def etc(monkeypatch):
     monkeypatch.setattr("napictl.profile.files.FOLDERS", ["/run/napictl.d"])
     monkeypatch.setattr("napictl.host.dropin.REACH_APPS", "/run/reach-apps.conf")
     return Path("/run/napictl.d")
-
-
-@contextmanager
-def clients(server, count=48, everywhere=True, prefix=IN_CLIENT, address=SERVER, pause=0.02):
-    """Connections to each of its addresses and ports, once each has had a request."""
-    targets = [(server.protocol, address)]
-    if everywhere and server.protocol == "http":
-        targets += [("http", SERVER6), ("http-81", SERVER)]
-    before = connections()
-    with ExitStack() as stack:
-        for protocol, target in targets:
-            stack.enter_context(started(*prefix, *asking(protocol, target, count, pause)))
-        eventually(lambda: connections() >= before + count * len(targets))
-        yield
-    eventually(lambda: connections() <= before)
-
-
-def narrow_peer(queues):
-    """What it sends on a queue that v0 lacks would bypass the NAPIs."""
-    sh(f"{' '.join(IN_CLIENT)} ethtool -L v1 tx {queues}")
-
-
-def is_steered(server, workers=4):
-    with clients(server):
-        return has_one_napi_each(server, workers)
-
-
-def enable(server, *options, **expect):
-    return napictl("enable", *server.named, *options, **expect)
-
-
-def steering(server):
-    shown = napictl("app", "show", "--json", *server.named).json["listeners"]
-    return {listener["steering"] for listener in shown}
-
-
-def is_untouched(server):
-    stack = napictl("status", "--json").json["transactions"]
-    return (set(timings("v0")), any(server.preferring().values()), stack) == (
-        {(0, 0, 0)},
-        False,
-        [],
-    )
 
 
 @pytest.mark.parametrize("start", [steered.nginx, steered.haproxy, steered.forking])
@@ -186,22 +135,6 @@ def test_a_new_count_of_channels_ends_suspension_without_the_daemon(link):
             assert len(server.feeds()) == 4
 
 
-def test_earlier_connections_keep_their_workers_from_polling(link):
-    with steered.nginx() as server, running_daemon():
-        with clients(server, everywhere=False):
-            done = enable(server, "--json")
-            assert "48 connections from before the steering" in done.err
-            assert (done.json["early_connections"], done.json["proven"]) == (48, False)
-            napictl("app", "set", *server.named, "--prefer-busy-poll", "on")
-            eventually(lambda: "from before the steering" in state().summary)
-            assert not any(server.preferring().values())
-            found = findings(*server.named)
-            assert "steering-early-connections" in found and "suspend-without-app" not in found
-        eventually(lambda: all(server.preferring().values()))
-        napictl("undo")
-        assert is_untouched(server)
-
-
 @pytest.mark.parametrize(
     ("harm", "told"),
     [
@@ -225,79 +158,6 @@ def test_a_server_that_it_would_harm_is_left_as_it_was(harm, told):
         code, done = eventually(lambda: (found := is_refused())[0] and found, patience_s=90)
         assert (code, told in done.err, DEFERRAL in done.err) == (1, True, True), done
         assert is_untouched(server)
-
-
-def test_the_daemon_keeps_it_through_reloads_crashes_and_flaps(link):
-    def settled(workers):
-        return list(server.preferring().values()) == [True] * workers
-
-    with steered.nginx() as server, running_daemon():
-        enable(server)
-        server.reload(4)
-        eventually(lambda: settled(4))
-        os.kill(victim := server.pids()[1], signal.SIGKILL)
-        eventually(lambda: victim not in server.pids() and settled(4))
-        assert is_steered(server)
-
-        old = napis("v0")[0]["id"]
-        flap("v0")
-        sh(f"ip address add {SERVER6}/64 dev v0 nodad")
-        eventually(lambda: napictl("diff", expect=None).code == 0 and settled(4))
-        assert napis("v0")[0]["id"] != old and is_steered(server)
-
-        server.reload(6)
-        assert "worker_processes 4;" in problem("6 workers for 4 queues")
-        assert "steering-impossible" in findings()
-        eventually(lambda: not any(server.preferring().values()))
-        # A round that the reload overtook takes another.
-        eventually(lambda: steering(server) == {"off"})
-        with clients(server):
-            assert len(server.feeds()) == 6
-
-        server.reload(3)
-        sh("ethtool -L v0 rx 3 tx 3")
-        narrow_peer(3)
-        eventually(lambda: napictl("diff", expect=None).code == 0 and settled(3))
-        assert is_steered(server, 3)
-        sh("ethtool -L v0 rx 4 tx 4")
-        narrow_peer(4)
-        server.reload(4)
-        eventually(lambda: napictl("diff", expect=None).code == 0 and settled(4))
-        napictl("undo")
-        assert not any(server.preferring().values()) and not is_steered(server)
-
-
-@contextmanager
-def churning():
-    """Gives a function that ends it, and returns how many connections were answered and lost."""
-    command = (*IN_CLIENT, *steered.PYTHON, steered.ASKER, "churn", "http", SERVER, "240")
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-
-        def stop():
-            process.terminate()
-            return json.loads(process.stdout.read())
-
-        try:
-            eventually(lambda: sh("ss -Htan sport = 80 or dport = 80").count("\n") > 20)
-            yield stop
-        finally:
-            process.kill()
-
-
-@pytest.mark.parametrize("start", [steered.nginx, steered.haproxy])
-def test_no_connection_is_lost_under_churn(link, start):
-    with start() as server, running_daemon(), churning() as stop:
-        for _ in range(2):
-            enable(server)
-            napictl("undo")
-        enable(server)
-        if start is steered.nginx:
-            server.reload(4)
-        flap("v0")  # which the clients outlast by sending again
-        eventually(lambda: not napictl("diff", expect=None).code)
-        napictl("undo")
-        answered, lost = stop()
-    assert (answered > 100, lost) == (True, 0)
 
 
 def test_the_deadline_and_a_signal_take_all_back(link):
@@ -375,19 +235,6 @@ def test_doctors_fix_is_enable_and_app_show_tells_of_it(link):
         assert steering(server) == {"off"} and not is_steered(server)
 
 
-def test_workers_get_their_cpus_and_so_do_their_heirs_until_undo(link):
-    cpus = sorted(os.sched_getaffinity(0))[:2]
-    with steered.nginx(2) as server, running_daemon():
-        before = list(server.masks().values())
-        napictl("app", "set", *server.named, "--cpus", ",".join(map(str, cpus)))
-        pinned = [before[0], *({cpu} for cpu in cpus)]
-        assert list(server.masks().values()) == pinned
-        server.reload(2)
-        eventually(lambda: list(server.masks().values()) == pinned)
-        napictl("undo")
-        assert list(server.masks().values()) == before
-
-
 def test_probes_pass_a_firewall_that_drops_invalid_packets_and_never_reach_the_server(link):
     def passive_opens():
         names, counts = (line.split() for line in sh("grep ^Tcp: /proc/net/snmp").splitlines())
@@ -448,33 +295,9 @@ def test_a_container_is_named_and_reached_by_its_pid(link):
         assert is_untouched(server)
 
 
-def test_a_daemon_without_the_rights_to_steer_lets_no_worker_poll(link, write_profile):
-    with steered.nginx() as server:
-        list_as_unit("system.slice/web.service", *server.pids())
-        write_profile('[[app]]\nunit = "web"\npreset = "suspend20"\nsteer = "v0"\n')
-        napictl("app", "set", "--unit", "web", "--preset", "suspend20", expect=0)
-        weaker = ("setpriv", "--bounding-set=-sys_admin", *COMMAND, "daemon")
-        with started(*weaker):
-            assert "CAP_SYS_ADMIN" in eventually(lambda: state() and " ".join(state().problems))
-            eventually(lambda: not any(server.preferring().values()))
-
-
 def test_a_server_without_epoll_gets_deferral_alone(link):
     with started(*steered.PYTHON, "-m", "http.server", "80", port=80) as process:
         server = steered.Server(process.pid)
         assert DEFERRAL in enable(server, expect=1).err
         enable(server, "--preset", "defer20")
         assert timings("v0") == [(100, 20_000, 0)] * 4
-
-
-def test_the_daemon_follows_haproxy_to_new_listeners(link):
-    with steered.haproxy(more="master-worker") as server, running_daemon():
-        eventually(lambda: len(server.epolls()) == 5)
-        enable(server)
-        [_, old] = server.pids()
-        os.kill(server.pid, signal.SIGUSR2)
-        eventually(
-            lambda: old not in server.pids() and list(server.preferring().values()) == [True] * 5
-        )
-        eventually(lambda: not napictl("diff", expect=None).code)
-        assert is_steered(server)
