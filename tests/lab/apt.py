@@ -4,7 +4,7 @@ import re
 import time
 from pathlib import Path
 
-from tests.lab.cache import CACHE, lock
+from tests.lab.cache import CACHE, digest, lock
 from tests.lab.shell import LAB, LabError, run, say
 
 LISTS_MAX_AGE = 24 * 3600
@@ -33,7 +33,9 @@ def sources(suite: str | None = None) -> list[str]:
     if not archive:
         raise LabError("apt knows no Debian mirror: run `python3 -m tests.lab install`")
     if suite:
-        return [f"deb {archive[0][0]} {suite} main"]
+        # Backports depend on their release.
+        suites = dict.fromkeys((suite, suite.removesuffix("-backports")))
+        return [f"deb {archive[0][0]} {name} main" for name in suites]
     security = _configured("Origin: Debian", "Label: Debian-Security")
     return [f"deb {uri} {release} main" for uri, release in archive + security]
 
@@ -61,13 +63,15 @@ class PrivateApt:
             "Acquire::Languages": "none",
             "Acquire::IndexTargets::deb::DEP-11::DefaultEnabled": "false",
             "Acquire::Retries": "3",
+            "APT::Default-Release": suite or "",
         }
         self._options = [f"-o{name}={value}" for name, value in settings.items()]
-        stamp = state / "updated"
+        listed = "\n".join(sources(suite)) + "\n"
+        stamp = state / f"updated-{digest(listed)}"
         if not stamp.exists() or time.time() - stamp.stat().st_mtime > LISTS_MAX_AGE:
             with lock():
                 (state / "lists/partial").mkdir(parents=True, exist_ok=True)
-                (state / "sources.list").write_text("\n".join(sources(suite)) + "\n")
+                (state / "sources.list").write_text(listed)
                 run("apt-get", *self._options, "--error-on=any", "update")
                 stamp.touch()
 
@@ -80,6 +84,12 @@ class PrivateApt:
             if re.match(follow, dependency):
                 found.update(self.resolve(dependency.split()[0], follow))
         return sorted(found)
+
+    def resolve_all(self, package: str) -> list[str]:
+        """Return `name=version` for a package and all that it needs."""
+        simulate = ["--simulate", "--no-install-recommends", "install", package]
+        steps = run("apt-get", *self._options, *simulate)
+        return sorted(map("=".join, re.findall(r"^Inst (\S+) \((\S+)", steps, re.MULTILINE)))
 
     def download(self, packages: list[str], into: Path) -> None:
         run("apt-get", *self._options, "download", *packages, cwd=into)

@@ -1,7 +1,6 @@
-"""QEMU from bookworm-backports, unpacked and never installed. Debian 12's supplies its libraries.
+"""QEMU from trixie-backports, unpacked with its libraries and never installed.
 
-Debian 12's own 7.2 may go on running its translation of code that another CPU has patched, as
-Linux does at every boot. On a busy host, that now and then crashes or hangs a guest.
+Older ones have races between virtual CPUs that crash or hang a guest: see docs/dev/lab.md.
 """
 
 from functools import cache
@@ -14,8 +13,8 @@ from tests.lab.shell import run
 
 @cache
 def command() -> list[str]:
-    apt = PrivateApt("bookworm-backports")
-    packages = apt.resolve("qemu-system-x86", follow="qemu-system-|seabios")
+    apt = PrivateApt("trixie-backports")
+    packages = apt.resolve_all("qemu-system-x86")
 
     def unpack(product: Path) -> None:
         apt.download(packages, product)
@@ -24,5 +23,10 @@ def command() -> list[str]:
             deb.unlink()
 
     usr = cached("qemu", digest(*packages), unpack) / "usr"
-    firmware = (word for name in ("qemu", "seabios") for word in ("-L", f"{usr}/share/{name}"))
-    return [f"{usr}/bin/qemu-system-x86_64", *firmware]
+    libraries = usr / "lib/x86_64-linux-gnu"
+    return [
+        *("env", f"QEMU_MODULE_DIR={libraries}/qemu"),
+        *(f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)),
+        f"{usr}/bin/qemu-system-x86_64",
+        *(word for name in ("qemu", "seabios") for word in ("-L", f"{usr}/share/{name}")),
+    ]

@@ -11,8 +11,8 @@ WARNING = re.compile(
     r"WARNING:|BUG:|kernel BUG at|Oops:|int3: 0000|UBSAN:|Call Trace:|general protection fault"
     r"|detected stall|blocked for more than|unregister_netdevice: waiting|NETDEV WATCHDOG"
 )
-# RCU reports after 21 s, so this began before any test did. Under emulation, a CPU now and then
-# gets no timer at boot. The lab resets such a guest before it runs anything.
+# RCU reports after 21 s, so this began before any test did. An emulator's race can leave a CPU
+# without timers at boot. The lab resets such a guest before it runs anything.
 BOOT_STALL = re.compile(r"^\[ +2[1-7]\.\d+\] rcu: INFO: \w+ detected stall", re.M)
 _STALLED_BOOT = re.compile(BOOT_STALL.pattern + r".*?(?=^\[ +\d\.|\Z)", re.M | re.S)
 
