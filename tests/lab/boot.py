@@ -69,17 +69,15 @@ def _new_exchange(guest: Guest, work: dict[str, list[str]]) -> Path:
 
 
 def _assemble(guest: Guest, kernel: Path, root: Path, exchange: Path) -> list[str]:
-    scratch = empty_directory(CACHE / "scratch")
-    archive, checkout = scratch / "initramfs.cpio", scratch / "checkout.img"
+    archive = empty_directory(CACHE / "scratch") / "initramfs.cpio"
     initramfs.build(kernel, archive)
-    disks.copy_checkout(checkout)
     options = [
         *qemu.accelerator(kernel, archive, guest.machine),
         *qemu.boot_options(guest.kernel, kernel, archive, guest.machine),
         *("-serial", f"file:{exchange / 'console.log'}"),
         *("-monitor", "stdio"),
         *qemu.disk(root),
-        *qemu.disk(checkout),
+        *qemu.disk(disks.checkout()),
         *qemu.share("exchange", exchange, writable=True),
         *qemu.share("kernel", kernel),
         *(qemu.share("linux", source.SERIES.tree) if guest.source else []),

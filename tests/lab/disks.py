@@ -1,6 +1,9 @@
 """A guest's two disks: a Debian 12 root, and a copy of the checkout."""
 
+import atexit
 import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 from tests.lab import apt
@@ -29,8 +32,15 @@ def _build_root(product: Path) -> None:
     _make_image(tree, product / "root.img", "2G")
 
 
-def copy_checkout(image: Path) -> None:
-    """Copy what git doesn't ignore, byte-compiled: an emulated CPU compiles slowly."""
+@cache
+def checkout() -> Path:
+    """What git doesn't ignore, byte-compiled: an emulated CPU compiles slowly.
+
+    All guests of a run get the same copy, whatever is edited meanwhile.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="napictl-lab-"))
+    atexit.register(shutil.rmtree, folder)
+    image = folder / "checkout.img"
     tree = image.with_suffix(".tree")
     listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in run("git", "-c", f"safe.directory={CHECKOUT}", *listing, cwd=CHECKOUT).split("\0"):
@@ -41,6 +51,7 @@ def copy_checkout(image: Path) -> None:
     compile_all = "import compileall; compileall.compile_dir('.', ddir='/src', quiet=2)"
     run("/usr/bin/python3", "-I", "-c", compile_all, cwd=tree)
     _make_image(tree, image, "256M")
+    return image
 
 
 def _make_image(tree: Path, image: Path, size: str) -> None:

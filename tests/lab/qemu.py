@@ -67,6 +67,8 @@ def boot_options(name: str, kernel: Path, initramfs: Path, machine: Machine) -> 
     # Level 5 is the lowest that lets warnings reach the console.
     append = ["console=ttyS0 loglevel=5 mitigations=off no_timer_check cryptomgr.notests"]
     append += ["tsc=reliable", f"lab.kernel={name}", machine.append]
+    # Each of 512 legacy terminals would be a unit, which systemd loads again at every reload.
+    append.append("pty.legacy_count=0")
     if machine.iommu:
         append.append("intel_iommu=on iommu=pt")
     if machine.systemd:
