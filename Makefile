@@ -34,7 +34,7 @@ demo: $(BIN)/napictl
 	PATH="$(abspath $(BIN)):$$PATH" scripts/demo
 
 test: $(BIN)/tox $(BIN)/promtool test-packages
-	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/tox run
+	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/tox run-parallel --parallel all --parallel-no-spinner
 
 lint: $(BIN)/tox
 	$(BIN)/tox run -e lint

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 
@@ -10,6 +11,24 @@ def pytest_configure():
         if signal.getsignal(number) is signal.SIG_IGN:
             interrupt = number == signal.SIGINT
             signal.signal(number, signal.default_int_handler if interrupt else signal.SIG_DFL)
+
+
+def _is_exclusive(item):
+    return item.get_closest_marker("exclusive") is not None
+
+
+def pytest_collection_modifyitems(items):
+    """Those that must wait for other runs come last."""
+    items.sort(key=_is_exclusive)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """Several runs share the machine, except with a test that is marked `exclusive`."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if _is_exclusive(item) else fcntl.LOCK_SH)
+        yield
+        fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may still have the file open
 
 
 @pytest.hookimpl(hookwrapper=True)

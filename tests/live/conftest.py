@@ -1,5 +1,7 @@
 import os
 import shutil
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,16 @@ def namespaces(prerequisites):
     """No live test can reach this machine's own NICs, journal or profiles."""
     with private_namespaces():
         yield
+        _end_leftovers()
+
+
+def _end_leftovers():
+    """Revert timers outlive their command. Only the test can have started what is in here."""
+    ours = os.readlink("/proc/self/ns/mnt")
+    for pid in set(map(int, filter(str.isdigit, os.listdir("/proc")))) - {os.getpid()}:
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/ns/mnt") == ours:
+                os.kill(pid, signal.SIGKILL)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tests.support.running import eventually, napictl
 from tests.support.steered import asking, connections, has_one_napi_each
 
 SERVER6 = "fd09::1"
+DEFERRAL = "--preset defer20', which is safe"
 
 
 @pytest.fixture(autouse=True)

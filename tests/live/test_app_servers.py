@@ -10,6 +10,8 @@ from tests.support.programs import add_client_link, busy_polled_share
 from tests.support.running import napictl
 from tests.support.servers import SERVERS, TOOLS, load, memcached, undisturbed
 
+pytestmark = pytest.mark.exclusive
+
 PACKETS = 20_000
 
 

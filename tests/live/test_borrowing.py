@@ -11,6 +11,8 @@ from tests.support.programs import add_client_link, list_as_unit, received, star
 from tests.support.running import COMMAND, eventually, napictl
 from tests.support.servers import TOOLS, load, memcached
 
+pytestmark = pytest.mark.exclusive
+
 SUSPEND = ("--preset", "suspend20")
 UNIT = ("--unit", "demo")
 # Each of these reaches into the program. Those that write leave something for the next.

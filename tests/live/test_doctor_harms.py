@@ -18,6 +18,8 @@ from tests.support.running import COMMAND, eventually, napictl
 
 # ruff: noqa: F811
 
+pytestmark = pytest.mark.exclusive
+
 SUSPEND = ("--preset", "suspend20")
 # A timeout of its own tells a server's timers from those of tests in other namespaces.
 APART = (*SUSPEND, "--irq-suspend-timeout", "50ms")

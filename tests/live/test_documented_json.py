@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import steered
 from tests.support.programs import IN_CLIENT, add_client_link, started
 from tests.support.programs import SERVER as ADDRESS
@@ -39,6 +41,7 @@ def documented(part):
     return found
 
 
+@pytest.mark.exclusive
 def test_every_json_key_of_enable_is_in_the_man_page():
     add_client_link(queues=2)
     with steered.nginx(2) as server, started(*IN_CLIENT, *steered.asking("http", ADDRESS, 4)):

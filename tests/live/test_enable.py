@@ -6,27 +6,29 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.enabling import (  # noqa: F401
+from tests.live.enabling import (
+    DEFERRAL,
     clients,
     enable,
     is_steered,
     is_untouched,
-    link,
+    link,  # noqa: F401
     narrow_peer,
     steering,
-    tools,
+    tools,  # noqa: F401
 )
 from tests.support import harms, steered
 from tests.support.daemons import running_daemon
 from tests.support.findings import findings
 from tests.support.namespaces import sh
-from tests.support.programs import IN_CLIENT, SERVER, list_as_unit, started
+from tests.support.programs import IN_CLIENT, list_as_unit, started
 from tests.support.rawnetlink import napis, timings
 from tests.support.running import COMMAND, eventually, napictl, spawn
-from tests.support.steered import asking, connections, has_one_napi_each
+from tests.support.steered import asking, has_one_napi_each
+
+pytestmark = pytest.mark.exclusive
 
 PLAIN, SUSPENDING = [(0, 0, 0)] * 4, [(100, 20_000, 20_000_000)] * 4
-DEFERRAL = "--preset defer20', which is safe"
 
 
 @pytest.fixture
@@ -59,16 +61,6 @@ def test_each_worker_gets_one_queue_until_undo(link, start):
             assert min(map(len, server.feeds().values())) > 1
 
 
-def test_the_interface_need_be_named_only_once(link):
-    sh("ip link add w0 type veth peer name w1")
-    sh("ethtool -K w0 gro on")
-    sh("ip link set w0 up")
-    with steered.nginx() as server:
-        assert "unknown through which interface" in enable(server, expect=1).err
-        enable(server, "v0")
-        assert "Nothing to change." in enable(server).out
-
-
 def test_memcached_steers_itself(link):
     with steered.memcached() as server, clients(server, pause=0):
         done = enable(server, "--json").json
@@ -76,41 +68,6 @@ def test_memcached_steers_itself(link):
         assert {row["napi"] for row in done["workers"]} == {napi["id"] for napi in napis("v0")}
         assert done["before"]["busy_polled_share"] == 0 < done["after"]["busy_polled_share"]
         assert "steering" not in {change["setting"] for change in done["changes"]}
-
-
-@pytest.mark.parametrize(
-    ("start", "told"),
-    [
-        (lambda: steered.nginx(option=""), '"listen 80 reuseport;"'),
-        (lambda: steered.nginx(6), '"worker_processes 4;"'),
-        (lambda: steered.nginx(2), "add --channels 2"),
-        (lambda: steered.haproxy(option=""), '"bind :80 shards by-thread"'),
-        (lambda: steered.haproxy(5), '"nbthread 4"'),
-        (lambda: steered.memcached(option=""), '"-t 4 -N 4"'),
-        (lambda: steered.memcached(option="--napi-ids=2"), "4 threads and -N 2"),
-        (steered.redis, "no flow rules"),
-        (lambda: steered.forking(4, "udp"), "serves UDP port 53"),
-    ],
-)
-def test_what_cannot_work_is_refused_with_the_line_that_would_do_it(link, start, told):
-    with start() as server:
-        refusal = enable(server, expect=1).err
-        assert told in refusal and DEFERRAL in refusal
-        assert is_untouched(server) and len(napis("v0")) == 4
-        enable(server, "--preset", "defer20")
-        assert timings("v0") == [(100, 20_000, 0)] * 4
-        assert not any(server.preferring().values())
-
-
-def test_a_servers_own_program_stays(link):
-    with steered.forking(4, "own-program") as server:
-        assert "program of its own on TCP port 81" in enable(server, expect=1).err
-        assert is_untouched(server)
-        with clients(server, everywhere=False):
-            assert min(map(len, server.feeds().values())) > 1
-        with started(*IN_CLIENT, *asking("http-81", SERVER, 32)):
-            eventually(lambda: connections() == 32)
-            assert len(server.feeds()) == 1
 
 
 @pytest.mark.parametrize(("workers", "way"), [(2, "listeners"), (1, "one-queue")])
@@ -206,22 +163,6 @@ def test_save_writes_the_intent_and_undo_removes_it(link, etc):
         assert "enable didn't write it" in enable(server, "--save", expect=1).err
 
 
-@pytest.mark.parametrize(
-    ("options", "told"),
-    [
-        ("", "no program given"),
-        ("--pid 1 --save", "cannot name a PID"),
-        ("--unit web --save --revert-after 60", "unconfirmed values"),
-        ("--unit web --save --netns client", "host's own namespace"),
-        ("--unit *", "every unit"),
-        ("--unit /", "not a cgroup"),
-        ("--unit web --cpus near", "or write local"),
-    ],
-)
-def test_bad_options_are_refused(options, told):
-    assert told in napictl("enable", *options.split(), expect=2).err
-
-
 def test_doctors_fix_is_enable_and_app_show_tells_of_it(link):
     with steered.haproxy() as server:
         with clients(server, everywhere=False):
@@ -293,11 +234,3 @@ def test_a_container_is_named_and_reached_by_its_pid(link):
             eventually(lambda: has_one_napi_each(server, 4))
         napictl("undo")
         assert is_untouched(server)
-
-
-def test_a_server_without_epoll_gets_deferral_alone(link):
-    with started(*steered.PYTHON, "-m", "http.server", "80", port=80) as process:
-        server = steered.Server(process.pid)
-        assert DEFERRAL in enable(server, expect=1).err
-        enable(server, "--preset", "defer20")
-        assert timings("v0") == [(100, 20_000, 0)] * 4

@@ -28,6 +28,8 @@ from tests.support.programs import IN_CLIENT, SERVER, list_as_unit, started
 from tests.support.rawnetlink import napis
 from tests.support.running import COMMAND, eventually, napictl
 
+pytestmark = pytest.mark.exclusive
+
 
 def test_earlier_connections_keep_their_workers_from_polling(link):
     with steered.nginx() as server, running_daemon():

@@ -13,6 +13,8 @@ from tests.support.programs import list_as_unit
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, napictl
 
+pytestmark = pytest.mark.exclusive
+
 APP = '[[app]]\nunit = "demo"\npreset = "suspend20"\n'
 PR_CAPBSET_DROP, CAP_SYS_PTRACE = 24, 19
 UNGUARDED = "nothing guards against that"

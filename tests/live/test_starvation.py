@@ -12,6 +12,8 @@ from napictl.monitor.suspension import Program, Sampler, why_blind
 from tests.support import harms
 from tests.support.running import eventually, napictl
 
+pytestmark = pytest.mark.exclusive
+
 
 @pytest.fixture(autouse=True)
 def tools():

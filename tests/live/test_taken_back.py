@@ -176,6 +176,7 @@ def test_undo_keeps_the_record_of_napis_that_are_hidden(hide, bring_back):
     assert timings("v0") == [BASE] * 4
 
 
+@pytest.mark.exclusive
 def test_undo_names_the_child_that_has_inherited_the_values(puppet):
     fd = puppet("epoll()")
     napictl("app", "set", "--pid", puppet.pid, "--preset", "suspend20")

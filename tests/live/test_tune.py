@@ -84,6 +84,7 @@ def memcached(wired):
         yield pid
 
 
+@pytest.mark.exclusive
 def test_memcaslap_against_memcached(memcached):
     need("memcaslap")
     load = ("memcaslap", "-s", f"{SERVER}:11211", "-T1", "-c32", "-t1s", "-S1s", "-w1k")
@@ -100,6 +101,7 @@ def test_memcaslap_against_memcached(memcached):
     assert {(e["prefer_busy_poll"], e["busy_poll_budget"]) for e in epolls} == {("off", 0)}
 
 
+@pytest.mark.exclusive
 def test_wrk_against_a_web_server(wired):
     need("wrk")
     load = ("wrk", "-t1", "-c2", "-d1s", "--latency", f"http://{SERVER}/")

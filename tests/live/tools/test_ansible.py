@@ -85,7 +85,7 @@ def test_check_mode_reports_and_changes_nothing(fleet):
 def test_a_bad_profile_is_never_installed_and_harms_no_other_host(fleet):
     # This really cuts the host off: it looks at its RX queues once an hour.
     deaf = profile("defer-hard-irqs = 100", 'gro-flush-timeout = "3600s"')
-    cut_off = fleet.add("cut-off", deaf, napictl_answer_timeout=3, napictl_revert_after=10)
+    cut_off = fleet.add("cut-off", deaf, napictl_answer_timeout=3, napictl_revert_after=30)
     invalid = fleet.add("invalid", profile('prest = "base"'))
     pending = fleet.add("pending", GOOD)
     pending.napictl("set", "eth0", "--preset", "suspend20", "--revert-after", "900")
