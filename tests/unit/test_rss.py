@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from napictl.kinds import rss_table
@@ -12,6 +12,7 @@ from tests.support import memory
 from tests.support.daemons import section
 from tests.support.faults import fail
 from tests.support.flows import SIZE
+from tests.support.properties import seeded
 from tests.support.rounds import Rounds
 from tests.support.running import napictl
 
@@ -53,7 +54,7 @@ def findings(*more):
     return [finding for finding in found if finding["id"] == "rss-unused-queues"]
 
 
-@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@seeded
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=40).map(tuple))
 def test_any_table_comes_back_from_its_text(table):
     text = RSS_QUEUES.parse(rss_table.to_text(table, 4))

@@ -1,10 +1,11 @@
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from napictl.host.recorded import MAX_BYTES
+from tests.support.properties import seeded
 from tests.support.running import HOSTS, napictl
 
 
@@ -49,7 +50,7 @@ def test_a_snapshot_cannot_be_written():
     assert "--dry-run" in napictl("set", "eth0", "--preset", "base", "--from", path, expect=2).err
 
 
-@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@seeded
 @given(st.data())
 def test_damage_anywhere_never_ends_in_a_traceback(tmp_path, data):
     document = json.loads((HOSTS / "iavf-irq-link-only.json").read_text())

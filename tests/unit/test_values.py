@@ -1,7 +1,7 @@
 from fractions import Fraction
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from napictl.cpuset import format_list, format_mask, parse_list, read_list, read_mask
@@ -9,10 +9,8 @@ from napictl.errors import BadInput
 from napictl.kinds.napi import GRO_FLUSH, NAPI_SETTINGS
 from napictl.presets import matching_presets, parse_preset
 from napictl.units import format_duration, parse_count, parse_timeout, parse_wait
+from tests.support.properties import seeded
 
-seeded = settings(
-    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
 cpu_sets = st.frozensets(st.integers(0, 600))
 near_misses = st.text("0123456789_.,-:/ Nalumsµn", max_size=12) | st.text(max_size=8)
 
