@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from functools import cache
 from pathlib import Path
 
 from tests.lab.apt import PrivateApt
@@ -14,6 +15,7 @@ PARTS = r"linux-(image|binary|modules|base)-\d"
 UNUSED = ["sound", "net/wireless", "drivers/gpu", "drivers/media", "drivers/net/wireless"]
 
 
+@cache  # asking apt takes seconds
 def fetch(name: str, meta_package: str, suite: str | None = None) -> Path:
     apt = PrivateApt(suite)
     packages = apt.resolve(meta_package, follow=PARTS)

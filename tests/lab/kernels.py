@@ -4,20 +4,17 @@ Each is a directory with `vmlinuz` and, if it has modules, `lib/modules`.
 """
 
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
-from tests.lab import debian_kernel
 from tests.lab.built_kernel import build
 from tests.lab.cache import CACHE
+from tests.lab.debian_kernel import fetch
 from tests.lab.shell import LabError
 from tests.lab.source import EXTRAS, MAINLINE_SUITE, SERIES, Source
 
 _UPSTREAM = Source("upstream", mainline=True)
 _BOUNDED = Source("upstream-bounded", ("mainline",), mainline=True)
 PACKAGED = CACHE / "packaged"
-# Asking apt takes seconds, so a run asks once for each kernel.
-fetch = cache(debian_kernel.fetch)
 
 
 def _packaged() -> Path:
