@@ -1,5 +1,6 @@
 """Durations and counts, converted with integers alone."""
 
+import os
 import re
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from napictl.errors import BadInput, quoted
 US = 1_000
 MS = 1_000_000
 SECOND = 1_000_000_000
+TICK_NS = SECOND // os.sysconf("SC_CLK_TCK")  # the unit of CPU times in /proc
 
 _UNITS = {
     **dict.fromkeys(("ns", "nsec"), 1),

@@ -8,9 +8,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from napictl.cpuset import CpuSet
-from napictl.discover.apps import prefers, status
+from napictl.discover.apps import prefers
 from napictl.discover.survey import Survey
-from napictl.discover.threads import Thread, read_threads
+from napictl.discover.threads import Thread, read_threads, watch_busy
 from napictl.discover.traffic import Endpoints, Traffic
 from napictl.errors import Failure
 from napictl.host.live import LiveHost
@@ -44,7 +44,7 @@ class Arrival(NamedTuple):
     obscured: Obscured | None
     threads: tuple[int, ...]  # those caught waiting in it
     cpus: CpuSet  # where those may run; without any, where any thread may
-    busy_cpus: CpuSet = frozenset()  # without any, where the threads that were running may
+    busy_cpus: CpuSet = frozenset()  # without any, where the threads that were busy may
 
     @property
     def napis(self) -> dict[int, int]:
@@ -93,7 +93,7 @@ def sampling(
     threads_of = cache(partial(read_threads, host))
     workers = [_workers(epoll, threads_of) for epoll in epolls]
     per_process = Counter(epoll.holders[0].pid for epoll in epolls)
-    running = {pid: _running_cpus(host, threads_of(pid), n) for pid, n in per_process.items()}
+    busy = {pid: watch_busy(host, pid, threads_of(pid)) for pid in per_process}
     obscured = None
     with ExitStack() as stack:
         try:
@@ -109,6 +109,10 @@ def sampling(
         def finish() -> list[Arrival]:
             for endpoints, sampler in spaces:
                 endpoints.deliver(sampler.flows())
+            busy_cpus = {
+                pid: _busy_cpus(threads_of(pid), busy[pid](), instances)
+                for pid, instances in per_process.items()
+            }
             arrivals = []
             for app, epoll, inodes, worker in zip(owners, epolls, watched, workers, strict=True):
                 traffic, alone = Traffic(), per_process[epoll.holders[0].pid] == 1
@@ -116,7 +120,7 @@ def sampling(
                     endpoints.tally(traffic, inodes or (), alone)
                 count = None if inodes is None else len(inodes)
                 why = _TOO_MANY if inodes is None else obscured if inodes else None
-                cpus = frozenset() if worker[0] else running[epoll.holders[0].pid]
+                cpus = frozenset() if worker[0] else busy_cpus[epoll.holders[0].pid]
                 arrivals.append(Arrival(app, epoll, count, traffic, why, *worker, cpus))
             return arrivals
 
@@ -147,12 +151,10 @@ def _workers(
     return tuple(thread.id for thread in waiting), cpus
 
 
-def _running_cpus(host: LiveHost, threads: Sequence[Thread], instances: int) -> CpuSet:
-    """Empty unless a thread is running for each instance in which none is asleep."""
-    awake = (thread for thread in threads if thread.waits_on is None)
-    running = [t for t in awake if (status(host, t.id, "State") or "").startswith("R")]
-    enough = len(running) >= instances - len({thread.waits_on for thread in threads} - {None})
-    return frozenset(cpu for thread in running if enough for cpu in thread.cpus)
+def _busy_cpus(threads: Sequence[Thread], busy: Sequence[Thread], instances: int) -> CpuSet:
+    """Empty unless a thread was busy for each instance in which none was asleep."""
+    enough = len(busy) >= instances - len({thread.waits_on for thread in threads} - {None})
+    return frozenset(cpu for thread in busy if enough for cpu in thread.cpus)
 
 
 def find_sources(survey: Survey, arrivals: Iterable[Arrival]) -> dict[int, Source]:

@@ -1,6 +1,5 @@
 """The kernel's running totals at one moment. None means unknown."""
 
-import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,7 @@ from napictl.discover.survey import Survey
 from napictl.host.base import Host
 from napictl.kinds.napi import THREADED
 from napictl.model import Device
-from napictl.units import SECOND
-
-TICK_NS = SECOND // os.sysconf("SC_CLK_TCK")
+from napictl.units import TICK_NS
 
 
 class CpuTimes(NamedTuple):

@@ -4,10 +4,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from napictl.discover.threads import usage
 from napictl.host.base import Host
 from napictl.model import Device
 from napictl.monitor.starvation import Starvation, judge, patience_ns, suspicious
-from napictl.monitor.suspension import Program, Sample, Sampler, usage
+from napictl.monitor.suspension import Program, Sample, Sampler
 from napictl.units import MS, SECOND
 
 _LOOK = 250 * MS

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
-from napictl.monitor.suspension import Sample, Source, Timer, Usage
+from napictl.discover.threads import Usage
+from napictl.monitor.suspension import Sample, Source, Timer
 from napictl.units import MS
 
 Cause = Literal[

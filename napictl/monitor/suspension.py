@@ -10,10 +10,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from napictl.discover.threads import Usage, usage
 from napictl.host.base import Host
 from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
 from napictl.model import Device, Napi
-from napictl.monitor.counters import TICK_NS, packets_by_name, read_busy_polled, read_queue_packets
+from napictl.monitor.counters import packets_by_name, read_busy_polled, read_queue_packets
 
 _TIMER_LIST = "/proc/timer_list"
 _NOW = re.compile(r"now at ([0-9]+)")
@@ -40,12 +41,6 @@ class Source(NamedTuple):
 class Timer(NamedTuple):
     expires_ns: int
     cpu: int  # where it was last started
-
-
-class Usage(NamedTuple):
-    user_ns: int
-    system_ns: int
-    cpu: int  # where it last ran
 
 
 class Thread(NamedTuple):
@@ -75,14 +70,6 @@ def why_blind(host: Host) -> str | None:
     if not re.search(r"<\w+>, [a-z_]", timers):
         return f"{_TIMER_LIST} names no functions: the kernel lacks CONFIG_KALLSYMS"
     return None
-
-
-def usage(host: Host, folder: str) -> Usage | None:
-    """Of the process or thread with this folder in /proc; None if it has ended."""
-    fields = (host.read(f"{folder}/stat") or "").rpartition(") ")[2].split()
-    if not fields:
-        return None
-    return Usage(int(fields[11]) * TICK_NS, int(fields[12]) * TICK_NS, int(fields[36]))
 
 
 def _can_suspend(napi: Napi) -> bool:

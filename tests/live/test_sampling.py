@@ -1,5 +1,6 @@
 """The sample of packets, against what a server's own sockets report."""
 
+import os
 import socket
 from collections import Counter
 from ipaddress import ip_address
@@ -9,6 +10,7 @@ import pytest
 
 from napictl.discover.apps import read_process
 from napictl.discover.arrivals import sampling
+from napictl.discover.threads import usage
 from napictl.host import packets
 from napictl.host.live import LiveHost
 from napictl.host.packets import LOOPBACK, NO_NAPI, Sampler
@@ -172,3 +174,37 @@ def test_the_number_of_flows_is_bounded(client, monkeypatch):
     with LiveHost() as host, Sampler(host, 1) as sampler:
         client(f"[kept[0].sendto(b'x', ({SERVER!r}, 1 + n % 30)) for n in range(60)]")
         assert Counter(flow.packets for flow in sampler.flows()) == {2: 8}
+
+
+BUSY_THREADS = """
+import hashlib
+lock = threading.Lock()
+lock.acquire()
+def worker():
+    with lock:
+        helper()
+def helper():
+    while True:
+        hashlib.sha256(bytes(1 << 24))
+"""
+
+
+@pytest.mark.parametrize("busy", [["worker"], ["worker", "helper"]])
+def test_a_worker_that_was_blocked_at_first_is_among_the_busy_threads(puppet, busy):
+    cpus = sorted(os.sched_getaffinity(0))[: len(busy)]
+    if len(cpus) < len(busy):
+        pytest.skip("needs a second CPU")
+    puppet(f"exec({BUSY_THREADS!r}, globals()), epoll()")
+    puppet("keep(threading.Thread(target=hushed.wait, daemon=True)).start()")  # idle, on any CPU
+    for name, cpu in zip(busy, cpus, strict=True):
+        puppet(f"keep(threading.Thread(target={name}, daemon=True)).start()")
+        os.sched_setaffinity(puppet("kept[-1].native_id"), {cpu})
+    idle, worker = puppet("kept[0].native_id, kept[1].native_id")
+    os.sched_setaffinity(puppet.pid, {cpus[-1]})  # it runs too, to release the lock
+    with LiveHost() as host:
+        eventually(lambda: all("futex" in host.read(f"/proc/{t}/wchan") for t in (idle, worker)))
+        with sampling(host, [read_process(host, puppet.pid)]) as finish:
+            puppet("lock.release()")
+            eventually(lambda: usage(host, f"/proc/{puppet.pid}/task/{worker}").user_ns)
+            [arrival] = finish()
+    assert arrival.busy_cpus == set(cpus)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from napictl.discover.threads import Usage
 from napictl.model import Napi, Queue
 from napictl.monitor.detector import Detector
 from napictl.monitor.starvation import judge, suspicious
@@ -14,7 +15,6 @@ from napictl.monitor.suspension import (
     Source,
     Thread,
     Timer,
-    Usage,
     why_blind,
 )
 from napictl.units import MS
