@@ -1,5 +1,6 @@
 VENV ?= .venv
 PYTHON ?= python3
+PARALLEL ?= all
 BIN := $(VENV)/bin
 
 # Debian packages that the tests need. Each list is installed only if one of it is missing.
@@ -34,7 +35,7 @@ demo: $(BIN)/napictl
 	PATH="$(abspath $(BIN)):$$PATH" scripts/demo
 
 test: $(BIN)/tox $(BIN)/promtool test-packages
-	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/tox run-parallel --parallel all --parallel-no-spinner
+	PATH="$$PATH:$(abspath $(BIN))" $(BIN)/tox run-parallel --parallel $(PARALLEL) --parallel-no-spinner
 
 lint: $(BIN)/tox
 	$(BIN)/tox run -e lint

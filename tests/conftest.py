@@ -1,8 +1,9 @@
-import fcntl
 import os
 import signal
 
 import pytest
+
+from tests.support.turns import turn
 
 
 def pytest_configure():
@@ -24,11 +25,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item):
-    """Several runs share the machine, except with a test that is marked `exclusive`."""
-    with open(__file__) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX if _is_exclusive(item) else fcntl.LOCK_SH)
+    with turn(_is_exclusive(item)):
         yield
-        fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may still have the file open
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -13,10 +13,11 @@ from tests.lab import disks, emulator, events, initramfs, qemu, source
 from tests.lab.cache import CACHE, empty_directory, lock, prune
 from tests.lab.jobs import Jobs
 from tests.lab.kernels import KERNELS
-from tests.lab.plan import Guest
+from tests.lab.plan import DEFAULT_TIMEOUT, Guest
 from tests.lab.shell import say
 from tests.lab.stalls import BootWatch
 from tests.lab.verdict import PANIC, Verdict, judge
+from tests.support.turns import turn
 
 RUNS_KEPT = 100
 POLL_SECONDS = 0.03
@@ -40,7 +41,7 @@ def _boot(guest: Guest, work: dict[str, list[str]], quiet: bool) -> tuple[Verdic
     """Also returns whether QEMU itself crashed."""
     kernel, root = KERNELS[guest.kernel](), disks.root()
     emulator.command()  # fetching it takes the lock
-    with lock():
+    with lock(), turn(guest.exclusive):
         if guest.source:
             source.SERIES.update(source.SERIES.key())
         exchange = _new_exchange(guest, work)
@@ -95,7 +96,7 @@ def _supervise(process: subprocess.Popen[bytes], exchange: Path, timeout: int, q
             (exchange / "console.log").open(errors="replace") as console,
             (exchange / events.FILE).open() as progress,
         ):
-            deadline = time.monotonic() + timeout
+            deadline = time.monotonic() + max(timeout, DEFAULT_TIMEOUT)  # for the first boot
             recent, watch = "", BootWatch(time.monotonic())
             while time.monotonic() < deadline:
                 ended = process.poll() is not None

@@ -30,9 +30,11 @@ class Machine:
 class Guest:
     kernel: str
     machine: Machine = Machine()
-    # Seconds that a boot, a test or a command may take.
+    # Seconds that a reboot, a test or a command may take.
     timeout: int = DEFAULT_TIMEOUT
     source: bool = False
+    # Whether the tests on the host must pause for it.
+    exclusive: bool = False
     targets: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -51,8 +53,9 @@ def plan(targets: list[str], kernels: list[str]) -> list[Guest]:
                     guest = guests.setdefault((kernel, machine, owner), Guest(kernel, machine, 0))
                     guest.timeout = max(guest.timeout, needs.get("timeout", DEFAULT_TIMEOUT))
                     guest.source |= needs.get("source", False)
+                    guest.exclusive |= needs.get("exclusive", False)
                     guest.targets.append(target)
-    return sorted(guests.values(), key=lambda guest: kernels.index(guest.kernel))
+    return sorted(guests.values(), key=lambda guest: (guest.exclusive, kernels.index(guest.kernel)))
 
 
 def _expand(targets: list[str]) -> list[str]:
@@ -85,7 +88,7 @@ def _declarations(module: Path) -> list[dict[str, Any]]:
 
 def _check(module: Path, needs: Any) -> None:
     types = {f.name: type(f.default) for f in fields(Machine)}
-    types |= {"kernels": list, "timeout": int, "source": bool, "alone": bool}
+    types |= {"kernels": list, "timeout": int, "source": bool, "alone": bool, "exclusive": bool}
     if not isinstance(needs, dict):
         raise LabError(f"{module}: GUEST must be a dict or a list of dicts")
     for key, value in needs.items():

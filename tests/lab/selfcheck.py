@@ -12,8 +12,8 @@ CASES = {
     ("resets_the_machine",): ["no result", "unfinished"],
     ("hangs",): ["no result", "timed out"],
 }
-# Long enough for a boot, which the same limit covers.
-HANG_SECONDS = 30
+# Long enough for pytest to start, which the same limit covers.
+HANG_SECONDS = 20
 
 
 def check() -> tuple[int, list[str]]:

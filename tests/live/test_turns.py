@@ -4,11 +4,11 @@ import fcntl
 
 import pytest
 
-from tests import conftest
+from tests.support import turns
 
 
 def another_run_may_start(kind):
-    with open(conftest.__file__) as lock:
+    with open(turns.__file__) as lock:
         try:
             fcntl.flock(lock, kind | fcntl.LOCK_NB)
         except BlockingIOError:

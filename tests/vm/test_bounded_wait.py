@@ -6,7 +6,7 @@ from tests.support.daemons import running_daemon, state
 from tests.support.running import eventually, napictl
 from tests.vm import waits
 
-GUEST = {"kernels": ["series", "bounded"]}
+GUEST = {"kernels": ["series", "bounded"], "exclusive": True}
 
 FOR_EVER_MS = 600_000
 

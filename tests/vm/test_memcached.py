@@ -8,7 +8,7 @@ from tests.support.programs import busy_polled_share
 from tests.support.running import eventually, napictl
 
 # With more emulated CPUs than the host has cores, the load can't keep the server saturated.
-GUEST = {"kernels": ["series"], "cpus": 1}
+GUEST = {"kernels": ["series"], "cpus": 1, "exclusive": True}
 
 PACKETS = 5000
 

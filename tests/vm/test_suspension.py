@@ -13,7 +13,7 @@ from tests.support.rawnetlink import napi_set
 from tests.vm import knobs
 from tests.vm.knobs import rx_napis, sh
 
-GUEST = {"kernels": ["series", "bounded"]}
+GUEST = {"kernels": ["series", "bounded"], "exclusive": True}
 
 SECOND = 10**9
 DEFERRAL = {"defer_hard_irqs": 100, "gro_flush_timeout": 2_000_000}
