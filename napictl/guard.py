@@ -29,7 +29,7 @@ _DEVICES_STALE_S = 60
 
 _CAUSES = {
     "never-polls": "events from elsewhere, such as loopback clients, kept it from polling",
-    "spins": "it never polls, as it waits with a timeout of 0 or local events keep it busy",
+    "spins": "it does not poll, as it waits with a timeout of 0 or other events keep it busy",
     "abandons": "several queues feed one of its workers, which polls only the latest",
 }
 

@@ -53,7 +53,9 @@ def harms(facts: Facts) -> Iterator[Finding]:
         mixed = [a for a in group if _is_mixed(a, facts) and (facts.polls(a) or facts.app_named)]
         local = has_local_clients([a for a in group if _suspends(a, facts)])
         # Where the kernel bounds the wait, local clients too leave the queue to its timer.
-        if cause == "spins" and not local:
+        # So does a worker that is busy polling another of its queues.
+        elsewhere = mixed and seen and seen.busy_polled
+        if cause == "spins" and not local and not elsewhere:
             yield _zero_timeout(facts, group, seen)
         # Another queue's events have the same effect. A dry run has only the sample to go by.
         unpolled = cause == "never-polls"

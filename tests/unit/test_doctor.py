@@ -17,6 +17,7 @@ from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
 from napictl.model import App, Descriptor, Epoll
 from napictl.monitor.activity import Activity, DeviceActivity
+from napictl.monitor.starvation import Starvation
 from napictl.render.findings import finding_lines
 from napictl.state.daemon import BackOff, DaemonStatus
 from tests.support.findings import faults, findings
@@ -284,3 +285,22 @@ def test_the_docs_list_exactly_the_findings_that_exist():
     assert set(rows) == ids
     manual = (ROOT / "man/napictl.8").read_text().partition(".Sh FINDINGS")[2].partition(".Sh ")[0]
     assert re.findall(r"^\.Li (.*)", manual, re.M) == sorted(ids)
+
+
+@pytest.mark.parametrize(
+    ("queues", "busy_polled", "causes"),
+    [
+        (2, 5000, {"epoll-several-napis"}),
+        (2, 0, {"epoll-several-napis", "epoll-zero-timeout"}),
+        (1, 5000, {"epoll-zero-timeout"}),  # the count is of the whole namespace
+    ],
+)
+def test_a_worker_that_polls_another_queue_is_not_said_to_spin(
+    tmp_path, queues, busy_polled, causes
+):
+    case = Case(tmp_path, True)
+    case.workers({0})
+    case.facts["arrivals"][0].traffic.connections.update(range(8193, 8193 + queues))
+    seen = Starvation("demo", "spins", 0.3, 0, 1.0, 9000, busy_polled, 0, "eth0", None, True)
+    case.facts["starved"] = {case.facts["arrivals"][0].pid: seen}
+    assert {found for found in case.findings() if found.startswith("epoll-")} == causes
