@@ -12,7 +12,7 @@ from tests.support.namespaces import sh
 from tests.support.programs import Puppet, busy_polled_share
 from tests.support.running import COMMAND, eventually, napictl
 
-GUEST = {"kernels": ["series"], "systemd": True, "numa": True, "alone": True, "exclusive": True}
+GUEST = {"systemd": True, "numa": True, "alone": True, "exclusive": True}
 
 # Emulation is slow, so both timeouts are ten times the usual.
 SUSPEND = ("--preset", "suspend200", "--irq-suspend-timeout", "200ms")

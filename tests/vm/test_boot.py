@@ -26,7 +26,7 @@ from tests.vm import flows, knobs
 from tests.vm.ethtool import has
 from tests.vm.irqs import affinity, vectors
 
-GUEST = {"kernels": ["series"], "systemd": True, "alone": True, "exclusive": True}
+GUEST = {"systemd": True, "alone": True, "exclusive": True}
 
 RENAMED, SPARE, LATE = (NICS[driver] for driver in ("virtio_net", "e1000e", "vmxnet3"))
 DEFER50 = (100, 50_000, 0)

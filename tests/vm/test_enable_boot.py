@@ -15,7 +15,7 @@ from tests.support.running import eventually, napictl
 from tests.support.steered import Server
 from tests.vm.seats import PRESET, clients, one_each, seats
 
-GUEST = {"kernels": ["series"], "systemd": True, "alone": True, "exclusive": True}
+GUEST = {"systemd": True, "alone": True, "exclusive": True}
 
 CONFIGURATION = Path("/etc/nginx/nginx.conf")
 

@@ -17,7 +17,8 @@ from tests.vm import flows, knobs
 from tests.vm.ethtool import has, nic_settings
 
 GUEST = {"alone": True}
-on_one_kernel = pytest.mark.kernels("series")
+on_one_kernel = pytest.mark.kernels("mainline")
+SIMULATED = pytest.param("netdevsim", marks=pytest.mark.kernels("series"))
 
 SO_INCOMING_NAPI_ID = 56
 ANY_NIC = {"gro": "off", "rps-cpus": "1,3", "rps-flow-count": "256", "thread-priority": "7"}
@@ -45,7 +46,7 @@ def own_journal():
     sh("umount /run/napictl")
 
 
-@pytest.fixture(params=[*NICS, pytest.param("netdevsim", marks=on_one_kernel)])
+@pytest.fixture(params=[*NICS, SIMULATED])
 def device(request):
     """A NIC's name, and a new value for each setting that it has."""
     if request.param in NICS:
@@ -57,7 +58,6 @@ def device(request):
     return name, SETTINGS[request.param] | ANY_NIC
 
 
-@on_one_kernel
 def test_each_is_set_alone_and_undone(device):
     name, values = device
     napictl("set", name, "--threaded", "on")
@@ -90,8 +90,7 @@ def test_the_daemon_keeps_them_over_a_flap_and_repairs_all_but_rings(device):
         assert nic_settings(name) == before
 
 
-@on_one_kernel
-@pytest.mark.parametrize("device", ["vmxnet3", "netdevsim"], indirect=True)
+@pytest.mark.parametrize("device", ["vmxnet3", SIMULATED], indirect=True)
 def test_a_failure_at_each_step_leaves_the_nic_as_it_was(device, tmp_path, monkeypatch):
     """vmxnet3 has LRO, and the lab's netdevsim every other setting."""
     name, values = device

@@ -14,7 +14,7 @@ from tests.lab.guest.nics import NICS
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually
 
-GUEST = {"kernels": ["series"], "cpus": 2, "systemd": True, "alone": True}
+GUEST = {"kernels": ["mainline"], "cpus": 2, "systemd": True, "alone": True}
 
 PACKAGE = EXCHANGE / f"napictl_{__version__}_all.deb"
 PROFILE = Path("/etc/napictl.d/50-test.toml")
