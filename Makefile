@@ -31,6 +31,10 @@ $(BIN)/napictl: setup.cfg pyproject.toml | demo-packages
 $(BIN)/tox: | $(BIN)/napictl
 	$(BIN)/pip install --quiet tox
 
+# Installing Debian's package would start a Prometheus server, so unpack only this program.
+$(BIN)/promtool: | $(BIN)/napictl
+	scripts/fetch-promtool $@
+
 demo: $(BIN)/napictl
 	PATH="$(abspath $(BIN)):$$PATH" scripts/demo
 
