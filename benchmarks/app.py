@@ -14,8 +14,8 @@ from pathlib import Path
 from timeit import repeat
 
 from benchmarks.figures import Table, spread
-from napictl.discover.apps import key_of_pid, read_app
 from napictl.host.live import LiveHost
+from napictl.server.apps import key_of_pid, read_app
 from tests.support.namespaces import private_namespaces
 from tests.support.programs import IN_CLIENT, SERVER, Puppet, add_client_link, busy_polled_share
 from tests.support.running import COMMAND, eventually, napictl

@@ -5,7 +5,7 @@ from math import log10
 from typing import NamedTuple
 
 from benchmarks.comparison.results import CPU, LOADS, P50, P99, PRESETS, RATE, Measured
-from napictl.units import MS
+from napictl.core.units import MS
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = dict(zip(PRESETS, ("#000000", "#e69f00", "#009e73", "#cc79a7", "#0072b2"), strict=True))

@@ -18,7 +18,7 @@ from benchmarks.comparison.results import (
     published,
 )
 from benchmarks.figures import markdown
-from napictl.units import MS
+from napictl.core.units import MS
 
 Figure = Callable[[str, str, str], float]  # by load, preset and metric
 

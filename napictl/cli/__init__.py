@@ -11,9 +11,9 @@ from typing import NoReturn
 
 import click
 
-from napictl import signals
 from napictl.cli.root import Invocation, root
-from napictl.errors import BadInput, Failure
+from napictl.core.errors import BadInput, Failure
+from napictl.host import signals
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -3,12 +3,12 @@ from typing import Any
 
 import click
 
+from napictl import registry
 from napictl.cli import app_options, options
-from napictl.errors import Failure
-from napictl.kinds import registry
-from napictl.kinds.steering import STEERING
-from napictl.model import App
-from napictl.presets import Preset
+from napictl.core.errors import Failure
+from napictl.core.model import App
+from napictl.core.presets import Preset
+from napictl.server.kinds.steering import STEERING
 
 
 @click.group(
@@ -40,12 +40,12 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
     connections.
     """
     from napictl.cli.sources import open_host
-    from napictl.discover.apps import read_app, why_no_epoll
-    from napictl.discover.arrivals import find_sources, sampling
     from napictl.discover.survey import Survey
     from napictl.host.live import LiveHost
     from napictl.render.apps import app_document, app_lines
     from napictl.render.output import print_json, print_lines
+    from napictl.server.apps import read_app, why_no_epoll
+    from napictl.server.arrivals import find_sources, sampling
 
     key = app_options.required_key(pid, unit)
     with open_host(netns) as host:
@@ -76,8 +76,8 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
 @options.writing
 def set_(pid: int | None, unit: str | None, preset: Preset | None, **rest: Any) -> None:
     """Set epoll parameters, steering or CPUs; the others stay as they are."""
-    from napictl.changes import Rule
     from napictl.cli.transact import transact
+    from napictl.core.changes import Rule
     from napictl.engine.commands import set_app
     from napictl.engine.intents import intents_among
 

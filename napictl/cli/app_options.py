@@ -6,10 +6,10 @@ import click
 
 from napictl.cli import candidates
 from napictl.cli.options import F, parsed_by
-from napictl.errors import BadInput, Failure, quoted
-from napictl.model import WITH_CHILDREN
+from napictl.core.errors import BadInput, Failure, quoted
+from napictl.core.model import WITH_CHILDREN
+from napictl.core.units import parse_count
 from napictl.profile.model import parse_cgroup, parse_unit
-from napictl.units import parse_count
 
 _HIGHEST_PID = 2**22
 
@@ -22,8 +22,8 @@ def _parse_pid(text: str) -> int:
 
 
 def _units(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
-    from napictl.discover.units import running_units
     from napictl.host.live import LiveHost
+    from napictl.server.units import running_units
 
     return candidates.among(running_units(LiveHost()))(ctx, parameter, incomplete)
 
@@ -66,8 +66,8 @@ def app_key(
         raise BadInput("a snapshot records no processes", "drop --from, or --pid and --unit")
     if pid is None:
         return f"unit:{unit}"
-    from napictl.discover.apps import key_of_pid
     from napictl.host.live import LiveHost
+    from napictl.server.apps import key_of_pid
     from napictl.state.journal import Journal
 
     key = key_of_pid(LiveHost(), pid)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -62,7 +62,7 @@ def first_words(verbs: Mapping[str, str], incomplete: str) -> list["CompletionIt
 
 
 def presets(_ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
-    from napictl.presets import COMMON_NAMES
+    from napictl.core.presets import COMMON_NAMES
 
     typed = incomplete[: incomplete.rfind(",") + 1]
     fresh = (name for name in COMMON_NAMES if name not in typed.split(","))

@@ -11,13 +11,13 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
 
     Needs no privilege and no NIC.
     """
-    from napictl.discover.units import why_unknown
     from napictl.engine.drift import drop_in_needed
     from napictl.host.dropin import NEEDS_DROP_IN
     from napictl.host.live import LiveHost
     from napictl.kinds.napi import concerns
     from napictl.profile.load import load_profile
     from napictl.render.output import Line, print_json, print_lines, say
+    from napictl.server.units import why_unknown
 
     profile = load_profile(files)
     warnings = list(profile.warnings)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from napictl.cli import options
-from napictl.errors import Failure
-from napictl.units import SECOND, wait_parser
+from napictl.core.errors import Failure
+from napictl.core.units import SECOND, wait_parser
 
 if TYPE_CHECKING:
     from napictl.daemon.reports import Entry

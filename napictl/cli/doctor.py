@@ -1,7 +1,7 @@
 import click
 
 from napictl.cli import app_options, options
-from napictl.errors import EXIT_FINDINGS
+from napictl.core.errors import EXIT_FINDINGS
 
 
 @click.command("doctor", epilog="Example: napictl doctor eth0 --unit memcached")

@@ -1,11 +1,11 @@
 import click
 
 from napictl.cli import app_options, candidates, options
-from napictl.cpuset import IdList
-from napictl.errors import BadInput
+from napictl.core.cpuset import IdList
+from napictl.core.errors import BadInput
+from napictl.core.presets import Preset, parse_preset
 from napictl.kinds.channels import CHANNELS
-from napictl.kinds.placement import CPUS
-from napictl.presets import Preset, parse_preset
+from napictl.server.kinds.placement import CPUS
 
 _PRESET = "suspend20"
 
@@ -46,7 +46,6 @@ def command(
     It checks the result under the live traffic, and rolls back on harm. --pid takes in that
     process's children. Without IFACE: those that its clients use. The default preset is suspend20.
     """
-    from napictl import signals
     from napictl.cli.sources import open_host
     from napictl.cli.transact import report, terms
     from napictl.discover.survey import Survey
@@ -55,6 +54,7 @@ def command(
     from napictl.enable.request import Options
     from napictl.enable.run import Enabling
     from napictl.engine.commit import commit, rehearse
+    from napictl.host import signals
     from napictl.host.live import LiveHost
     from napictl.render.output import say
     from napictl.state.journal import Journal

@@ -4,9 +4,9 @@ from contextlib import suppress
 from difflib import get_close_matches
 from itertools import pairwise, takewhile
 
-from napictl.changes import Incomplete
 from napictl.cli.root import SUMMARIES, Invocation
-from napictl.errors import BadInput, Failure
+from napictl.core.changes import Incomplete
+from napictl.core.errors import BadInput, Failure
 from napictl.render.changes import change_lines
 from napictl.render.documents import change_document
 from napictl.render.hints import in_namespace

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from napictl import signals
 from napictl.cli import options
+from napictl.host import signals
 
 
 @click.command("undo", epilog="Example: napictl undo --dry-run")

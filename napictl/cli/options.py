@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import click
 
 from napictl.cli import candidates
-from napictl.cpuset import parse_list
-from napictl.errors import BadInput
-from napictl.presets import Preset, parse_preset, with_preset
-from napictl.settings import Setting
-from napictl.units import SECOND, parse_wait, wait_parser
+from napictl.core.cpuset import parse_list
+from napictl.core.errors import BadInput
+from napictl.core.presets import Preset, parse_preset, with_preset
+from napictl.core.settings import Setting
+from napictl.core.units import SECOND, parse_wait, wait_parser
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, Any], Any]

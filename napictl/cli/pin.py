@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from napictl.changes import Rule
 from napictl.cli import candidates, options
-from napictl.cpuset import IdList
-from napictl.errors import BadInput
+from napictl.core.changes import Rule
+from napictl.core.cpuset import IdList
+from napictl.core.errors import BadInput
 from napictl.kinds.cpu_choice import CPU_WORDS, parse_cpus
 from napictl.kinds.pinning import CPUS, OTHER_CPUS, XPS
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from napictl.cli import candidates, options
-from napictl.errors import EXIT_FINDINGS, BadInput, Failure
+from napictl.core.errors import EXIT_FINDINGS, BadInput, Failure
 
 
 @click.command("diff", epilog="Example: napictl diff new.toml")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from napictl import __version__
-from napictl.errors import BadInput
+from napictl.core.errors import BadInput
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

@@ -3,12 +3,12 @@ from typing import Any
 
 import click
 
+from napictl import registry
 from napictl.cli import options
-from napictl.cpuset import HIGHEST_NAPI_ID, IdList, parse_list
-from napictl.errors import BadInput
-from napictl.kinds import registry
-from napictl.model import Device
-from napictl.presets import Preset
+from napictl.core.cpuset import HIGHEST_NAPI_ID, IdList, parse_list
+from napictl.core.errors import BadInput
+from napictl.core.model import Device
+from napictl.core.presets import Preset
 
 # The values of a preset, which have a column in `show`, come right after it.
 _SETTINGS = sorted(registry.options(Device, front_ends=False), key=lambda s: not s.column)
@@ -30,8 +30,8 @@ def command(
     **rest: Any,
 ) -> None:
     """Set values; the others stay as they are."""
-    from napictl.changes import Rule
     from napictl.cli.transact import transact
+    from napictl.core.changes import Rule
     from napictl.engine.commands import set_devices
 
     values = options.given_values(_SETTINGS, preset, rest)

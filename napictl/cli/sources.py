@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from napictl.errors import BadInput, Failure
+from napictl.core.errors import BadInput, Failure
 from napictl.host.base import Host
 from napictl.host.live import LiveHost
 from napictl.render.output import say

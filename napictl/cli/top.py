@@ -3,10 +3,10 @@ from itertools import islice
 
 import click
 
-from napictl import signals
 from napictl.cli import options
-from napictl.errors import BadInput
-from napictl.units import MS, SECOND, parse_count, wait_parser
+from napictl.core.errors import BadInput
+from napictl.core.units import MS, SECOND, parse_count, wait_parser
+from napictl.host import signals
 
 _parse_interval = wait_parser(
     10 * MS, "the kernel counts CPU time in steps of 10ms", "give 10ms or more"

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import click
 
-from napictl import signals
 from napictl.cli.sources import open_host, wanted_state
+from napictl.core.errors import BadInput
 from napictl.doctor.aftermath import harms_of, why_unguarded
 from napictl.engine.commit import Outcome, Terms, commit, rehearse
 from napictl.engine.compare import Request
-from napictl.errors import BadInput
+from napictl.host import signals
 from napictl.render.documents import Document
 from napictl.render.hints import in_namespace
 from napictl.render.output import Line, say

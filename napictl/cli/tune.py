@@ -5,10 +5,10 @@ import click
 
 from napictl.cli import app_options, candidates, options
 from napictl.cli.options import F
-from napictl.cpuset import IdList
-from napictl.errors import BadInput, quoted, suggest
-from napictl.presets import Preset, parse_preset
-from napictl.units import SECOND, parse_count, wait_parser
+from napictl.core.cpuset import IdList
+from napictl.core.errors import BadInput, quoted, suggest
+from napictl.core.presets import Preset, parse_preset
+from napictl.core.units import SECOND, parse_count, wait_parser
 
 _GOALS = ("latency", "throughput", "cpu", "balanced")
 _EXAMPLE = "napictl tune eth0 --unit nginx -- ssh gen wrk -L -d10s http://web/"

@@ -1,8 +1,8 @@
 """Which devices have just appeared. Only those may be reset, as by a change of channels."""
 
+from napictl.core.model import Device
+from napictl.core.plan import Plan
 from napictl.discover.survey import Survey
-from napictl.model import Device
-from napictl.plan import Plan
 
 
 class Appearances:

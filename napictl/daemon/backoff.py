@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.changes import Change, Place, Wanted, grouped, topic
-from napictl.errors import Failure
+from napictl.core.changes import Change, Place, Wanted, grouped, topic
+from napictl.core.errors import Failure
 
 STRIKES = 5
 WINDOW_S = 180.0

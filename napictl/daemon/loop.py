@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from napictl.core.errors import Failure
+from napictl.core.model import App, Device
 from napictl.daemon.overdue import revert_overdue
 from napictl.daemon.profiles import Profiles
 from napictl.daemon.reconcile import Reconciler
@@ -15,13 +17,9 @@ from napictl.daemon.reports import Entry, Log, Report, why_cannot_guard
 from napictl.daemon.schedule import Schedule
 from napictl.engine.drift import relieved
 from napictl.engine.profiles import app_values
-from napictl.errors import Failure
-from napictl.guard import Guard, guarded_keys
-from napictl.host import systemd
-from napictl.host.events import Events, News, subscribed
-from napictl.host.live import LiveHost
-from napictl.host.processes import may_steer
-from napictl.model import App, Device
+from napictl.host import procfs, systemd
+from napictl.host.base import Events, Host, News
+from napictl.server.guard import Guard, guarded_keys
 from napictl.state.daemon import DaemonLock, DaemonStatus, Trip, save_status
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
@@ -39,17 +37,17 @@ class Options(NamedTuple):
     dry_run: bool
 
 
-def run(host: LiveHost, journal: Journal, options: Options, log: Log) -> None:
+def run(host: Host, journal: Journal, options: Options, log: Log) -> None:
     """Returns when a signal asks for it, and leaves every setting as it is."""
     with ExitStack() as stack:
-        events = stack.enter_context(subscribed(host))  # before the first look, to miss nothing
+        events = stack.enter_context(host.events())  # before the first look, to miss nothing
         lock = None if options.dry_run else stack.enter_context(closing(DaemonLock(journal)))
         _Daemon(host, journal, events, options, log).run(lock)
 
 
 class _Daemon:
     def __init__(
-        self, host: LiveHost, journal: Journal, events: Events, options: Options, log: Log
+        self, host: Host, journal: Journal, events: Events, options: Options, log: Log
     ) -> None:
         self._host = host
         self._journal = journal
@@ -60,7 +58,9 @@ class _Daemon:
         self._reconciler = Reconciler(host, journal, self, log, options.dry_run)
         self._guard = Guard(host)
         self._cannot_guard = why_cannot_guard(host)
-        self._may_steer = may_steer()
+        self._may_steer = procfs.has_capabilities(
+            host, procfs.CAP_NET_RAW, procfs.CAP_SYS_PTRACE, procfs.CAP_SYS_ADMIN
+        )
         self._trips: list[Trip] = []
         self._schedule = Schedule(options.interval_s)
         self._beat_s = (systemd.watchdog_s() or math.inf) / 4

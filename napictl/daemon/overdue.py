@@ -1,9 +1,9 @@
 """The revert of a deadline whose timer was lost."""
 
+from napictl.core.errors import Failure
 from napictl.daemon.reports import Entry, Log, Report
 from napictl.discover.survey import Survey
 from napictl.engine.deadline import revert
-from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.state.journal import Journal
 

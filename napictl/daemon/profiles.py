@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from napictl.core.errors import Failure
 from napictl.daemon.reports import Entry, Log, explained
-from napictl.errors import Failure
 from napictl.profile.load import load_profile
 from napictl.profile.model import Profile
 from napictl.state.folder import CannotStore

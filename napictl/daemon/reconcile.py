@@ -7,7 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from napictl.changes import Change, Wanted, grouped, topic
+from napictl.core.changes import Change, Wanted, grouped, topic
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Plan
 from napictl.daemon.appearances import Appearances
 from napictl.daemon.backoff import Overwrites, Readings, Retries, Task
 from napictl.daemon.reports import Entry, Log, Report, described, explained
@@ -18,12 +21,9 @@ from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
 from napictl.engine.profiles import StatePlanner
 from napictl.engine.restore import undo_records
-from napictl.errors import Failure
 from napictl.host.base import Host
-from napictl.kinds.registry import KINDS, kind_of, setting_of
-from napictl.model import Device, Subject
-from napictl.plan import Plan
 from napictl.profile.model import Profile
+from napictl.registry import KINDS, kind_of, setting_of
 from napictl.state.daemon import BackOff, known_links, save_known_links
 from napictl.state.folder import CannotStore
 from napictl.state.journal import Journal

@@ -5,19 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.changes import Change
-from napictl.cpuset import format_list, read_list
-from napictl.errors import Failure
-from napictl.host import dropin, systemd
+from napictl.core.changes import Change
+from napictl.core.cpuset import format_list, read_list
+from napictl.core.errors import Failure, NoAccess
+from napictl.core.model import App, Subject
+from napictl.core.plan import Plan
+from napictl.core.settings import Value
+from napictl.core.units import counted
+from napictl.host import dropin, procfs, systemd
 from napictl.host.base import Host
-from napictl.host.processes import NoAccess, may_trace_all
-from napictl.kinds.registry import setting_of
-from napictl.model import App, Subject
-from napictl.monitor.suspension import why_blind
-from napictl.plan import Plan
-from napictl.settings import Value
+from napictl.registry import setting_of
+from napictl.server.waits.suspension import why_blind
 from napictl.state.daemon import BackOff
-from napictl.units import counted
 
 
 class Entry(NamedTuple):
@@ -79,7 +78,7 @@ def explained(error: Failure) -> str:
 
 
 def why_cannot_guard(host: Host) -> str | None:
-    if not may_trace_all():
+    if not procfs.has_capabilities(host, procfs.CAP_SYS_PTRACE):
         hint = _drop_in_hint() or "run it as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
         return f"the daemon may not reach into other processes; {hint}"
     return (blind := why_blind(host)) and f"the daemon can't see suspension, as {blind}"

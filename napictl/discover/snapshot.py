@@ -1,11 +1,11 @@
 """Record a host: all that discovery reads, and raw facts that a later napictl may want."""
 
-from napictl.discover.passthrough import PCI_DEVICES
+from napictl.core.model import Device
 from napictl.discover.survey import Survey
 from napictl.host.base import Entry, Host
 from napictl.host.recorder import Recorder
-from napictl.kinds.registry import KINDS
-from napictl.model import Device
+from napictl.nic.passthrough import PCI_DEVICES
+from napictl.registry import KINDS
 
 _HOST_FILES = (
     "/proc/interrupts",

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from napictl.changes import Place, grouped
-from napictl.discover import passthrough
-from napictl.discover.cpus import read_cpus
-from napictl.discover.devices import read_device
-from napictl.discover.links import PCI_ADDRESS, pci_address, read_links
-from napictl.discover.siblings import among_siblings
-from napictl.discover.stacks import Stacks
-from napictl.errors import Failure, quoted, suggest
+from napictl.core.changes import Place, grouped
+from napictl.core.errors import Failure, quoted, suggest
+from napictl.core.model import APP_KEYS, App, Cpus, Device, Kernel, Link, Stack, Subject
+from napictl.core.settings import Setting
 from napictl.host.base import Entry, Host
+from napictl.host.cpus import read_cpus
 from napictl.host.irqs import IrqReader
 from napictl.kinds.base import Description
-from napictl.kinds.napi import probe_kernel
-from napictl.kinds.registry import KINDS, kind_of
-from napictl.model import APP_KEYS, App, Cpus, Device, Kernel, Link, Stack, Subject
-from napictl.settings import Setting
+from napictl.nic import passthrough
+from napictl.nic.devices import read_device
+from napictl.nic.links import PCI_ADDRESS, pci_address, read_links
+from napictl.nic.napis import probe_kernel
+from napictl.nic.siblings import among_siblings
+from napictl.nic.stacks import Stacks
+from napictl.registry import KINDS, kind_of
 
 
 class Selection(NamedTuple):
@@ -108,7 +108,7 @@ class Survey:
         return passthrough.read_passed_through(self.host, address, self.kernel, self.irqs)
 
     def app(self, key: str) -> App:
-        from napictl.discover.apps import read_app
+        from napictl.server.apps import read_app
 
         if key not in self._apps:
             self._apps[key] = read_app(self.host, key)

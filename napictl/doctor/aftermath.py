@@ -5,8 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from napictl.changes import Change, grouped
-from napictl.discover.apps import (
+from napictl.core.changes import Change, grouped
+from napictl.core.errors import Failure
+from napictl.core.model import APP_KEYS, App, Device, Values
+from napictl.core.polling import DEFER, GRO_FLUSH, PREFER, SUSPEND
+from napictl.discover.survey import Survey
+from napictl.doctor.finding import Finding
+from napictl.host.base import Host
+from napictl.host.live import LiveHost
+from napictl.server.apps import (
     as_program,
     pids_in_namespace,
     pids_of,
@@ -14,15 +21,7 @@ from napictl.discover.apps import (
     read_app,
     read_process,
 )
-from napictl.discover.survey import Survey
-from napictl.doctor.finding import Finding
-from napictl.errors import Failure
-from napictl.host.base import Host
-from napictl.host.live import LiveHost
-from napictl.kinds.epoll import PREFER
-from napictl.kinds.guard import guarded_keys
-from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
-from napictl.model import APP_KEYS, App, Device, Values
+from napictl.server.kinds.guard import guarded_keys
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 

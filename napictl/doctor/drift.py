@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from napictl import shell
-from napictl.changes import grouped
-from napictl.discover.drivers import Event, KeptBy, Losses, lookup
+from napictl.core import shell
+from napictl.core.changes import grouped
+from napictl.core.model import APP_KEYS, App, Device
+from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND, THREADED
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import chain, plain_deferral, selector
 from napictl.kinds.irq import IRQBALANCE_FIX
-from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND, THREADED
-from napictl.kinds.registry import kind_of
-from napictl.model import APP_KEYS, App, Device
+from napictl.nic.drivers import Event, KeptBy, Losses, lookup
 from napictl.profile.files import NAMING
+from napictl.registry import kind_of
 
 
 def profiles(facts: Facts) -> Iterator[Finding]:

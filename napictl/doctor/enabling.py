@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from napictl import shell
-from napictl.changes import grouped
-from napictl.discover.apps import key_of_pid, status
-from napictl.discover.arrivals import Arrival
+from napictl.core import shell
+from napictl.core.changes import grouped
+from napictl.core.errors import Failure
+from napictl.core.model import WITH_CHILDREN
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.doctor.harms import has_local_clients, is_proxy
-from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.host.dropin import NEEDS_DROP_IN
-from napictl.kinds.placement import STEER
-from napictl.model import WITH_CHILDREN
-from napictl.placement.advice import Misfit, Waiting
-from napictl.placement.derive import derive
+from napictl.server.advice import Misfit, Waiting
+from napictl.server.apps import key_of_pid, status
+from napictl.server.arrivals import Arrival
+from napictl.server.kinds.placement import STEER
+from napictl.server.place import derive
 
 
 def with_enabling(facts: Facts, survey: Survey) -> Facts:

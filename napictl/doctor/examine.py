@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from napictl.discover.survey import Survey
-from napictl.discover.tunnels import TUNNEL_KINDS
 from napictl.doctor import (
     drift,
     enabling,
@@ -21,6 +20,7 @@ from napictl.doctor.gather import gather
 from napictl.doctor.link_files import link_file_findings
 from napictl.doctor.nic import nic_findings
 from napictl.doctor.tunnels import tunnel_findings
+from napictl.nic.tunnels import TUNNEL_KINDS
 
 CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     settings.kernel_support,

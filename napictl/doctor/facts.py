@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from napictl.changes import Change
-from napictl.discover.arrivals import Arrival
-from napictl.errors import Failure
+from napictl.core.changes import Change
+from napictl.core.errors import Failure
+from napictl.core.model import App, Cpus, Device, Kernel, Napi
+from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
 from napictl.host.base import Entry
-from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND
-from napictl.model import App, Cpus, Device, Kernel, Napi
 from napictl.monitor.activity import Activity
-from napictl.monitor.starvation import Starvation
+from napictl.server.arrivals import Arrival
+from napictl.server.waits.starvation import Starvation
 from napictl.state.daemon import DaemonStatus
 
 

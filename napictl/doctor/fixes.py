@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from napictl import shell
-from napictl.cpuset import format_list
-from napictl.discover.arrivals import Arrival
-from napictl.model import App, Device, Napi
+from napictl.core import shell
+from napictl.core.cpuset import format_list
+from napictl.core.model import App, Device, Napi
+from napictl.server.arrivals import Arrival
 
 SUSPEND_PRESET = "suspend20"
 

@@ -6,7 +6,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from napictl.discover.apps import (
+from napictl.core.errors import Failure, NoAccess, NoSupport
+from napictl.core.model import App, Device
+from napictl.core.polling import THREADED
+from napictl.discover.survey import Survey
+from napictl.doctor.enabling import with_enabling
+from napictl.doctor.facts import Facts, Gap, suspend_timeout
+from napictl.doctor.fixes import selector
+from napictl.doctor.measure import measure
+from napictl.engine.drift import drop_in_needed, read_drift
+from napictl.host import procfs
+from napictl.host.base import Host
+from napictl.host.live import LiveHost
+from napictl.kinds.irq import pinned_irqs, read_pins
+from napictl.profile import files
+from napictl.server.advice import Misfit, Waiting
+from napictl.server.apps import (
     as_program,
     children_with_epolls,
     pids_in_namespace,
@@ -15,24 +30,7 @@ from napictl.discover.apps import (
     read_process,
     why_no_epoll,
 )
-from napictl.discover.survey import Survey
-from napictl.doctor.enabling import with_enabling
-from napictl.doctor.facts import Facts, Gap, suspend_timeout
-from napictl.doctor.fixes import selector
-from napictl.doctor.measure import measure
-from napictl.engine.drift import drop_in_needed, read_drift
-from napictl.errors import Failure
-from napictl.host import processes
-from napictl.host.base import Host
-from napictl.host.live import LiveHost
-from napictl.host.netns import inside
-from napictl.host.processes import NoAccess, NoSupport
-from napictl.kinds.epoll import busy_polls
-from napictl.kinds.irq import pinned_irqs, read_pins
-from napictl.kinds.napi import THREADED
-from napictl.model import App, Device
-from napictl.placement.advice import Misfit, Waiting
-from napictl.profile import files
+from napictl.server.kinds.epoll import busy_polls
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 
@@ -52,7 +50,7 @@ def gather(
         other_devices=[d for d in survey.receiving().devices if d.key not in keys],
         services=survey.services,
         strays=survey.irqs.strays(in_use),
-        busy_poll_sysctl=core_sysctl(host, "busy_poll") or 0,
+        busy_poll_sysctl=host.core_sysctl("busy_poll") or 0,
     )
     facts = _with_rfs(facts, host)
     if any(n.values.get(THREADED.name) == "busy-poll" for d in devices for n in d.napis):
@@ -66,19 +64,6 @@ def gather(
     return _with_drift(facts, survey, names or ()) if names or names is None else facts
 
 
-def core_sysctl(host: Host, name: str) -> int | None:
-    """One that applies to every network namespace, but shows only in the initial one."""
-    path = f"/proc/sys/net/core/{name}"
-    if (value := host.read_int(path)) is None and isinstance(host, LiveHost):
-        with (
-            suppress(OSError, Failure),
-            open("/proc/1/ns/net", "rb") as first,
-            inside(first.fileno()),
-        ):
-            return host.read_int(path)
-    return value
-
-
 def _with_rfs(facts: Facts, host: Host) -> Facts:
     queues = {
         d.key: [q for q in d.rx if host.read_int(f"{d.path}/queues/rx-{q}/rps_flow_cnt")]
@@ -86,7 +71,7 @@ def _with_rfs(facts: Facts, host: Host) -> Facts:
     }
     if not any(queues.values()):
         return facts
-    if (entries := core_sysctl(host, "rps_sock_flow_entries")) is None:
+    if (entries := host.core_sysctl("rps_sock_flow_entries")) is None:
         why = "rps_flow_cnt is set, but net.core.rps_sock_flow_entries can't be read from here"
         return facts.with_gap("RFS", why, "run doctor on the host itself")
     return replace(facts, rfs_queues=queues if entries else {})
@@ -125,7 +110,7 @@ def _with_every_app(facts: Facts, survey: Survey) -> Facts:
     )
     wanted = [app for app in apps if any(all_matter or busy_polls(e) for e in app.epolls)]
     facts = measure(facts, survey, [as_program(host, app) for app in wanted], wanted)
-    if not processes.may_trace_all():
+    if not procfs.has_capabilities(host, procfs.CAP_SYS_PTRACE):
         why = "other users' processes take ptrace rights"
         return facts.with_gap(_PROGRAMS, why, "run napictl as root, with CAP_SYS_PTRACE")
     if refusals:

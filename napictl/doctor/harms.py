@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from napictl.changes import grouped
-from napictl.cpuset import format_list
-from napictl.discover.arrivals import Arrival
+from napictl.core.changes import grouped
+from napictl.core.cpuset import format_list
+from napictl.core.model import Device
+from napictl.core.sockets import LOOPBACK
+from napictl.core.units import MS, format_duration
 from napictl.doctor.facts import Facts, suspend_timeout, suspends
 from napictl.doctor.finding import Finding, Severity
 from napictl.doctor.fixes import advice, names, plain_deferral
-from napictl.host.packets import LOOPBACK
-from napictl.model import Device
 from napictl.monitor.activity import total
-from napictl.monitor.starvation import Starvation
-from napictl.units import MS, format_duration
+from napictl.server.arrivals import Arrival
+from napictl.server.waits.starvation import Starvation
 
 _FALLBACK = "The fix falls back to plain deferral"
 _BUSY_LOOPBACK = 50  # packets in the sample; a health check or a scraper sends far fewer

@@ -4,13 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
+from napictl.core.model import Device
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.doctor.finding import Finding, Severity
 from napictl.engine.drift import read_drift
 from napictl.host.base import Host
 from napictl.host.live import LiveHost
-from napictl.model import Device
-from napictl.settings import Value
 from napictl.state.journal import Journal
 
 # The keys of [Link], and our names for what they set.

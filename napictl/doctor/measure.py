@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from napictl.changes import grouped
-from napictl.discover.apps import as_program, prefers
-from napictl.discover.arrivals import sampling
+from napictl.core.changes import grouped
+from napictl.core.model import App
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts
 from napictl.doctor.fixes import names
 from napictl.doctor.workers import spare_workers
 from napictl.host.live import LiveHost
-from napictl.model import App
 from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
-from napictl.monitor.detector import Detector
-from napictl.monitor.suspension import Program, why_blind
+from napictl.server.apps import as_program, prefers
+from napictl.server.arrivals import sampling
+from napictl.server.waits.detector import Detector
+from napictl.server.waits.suspension import Program, why_blind
 
 _UNPOLLED = "whether a suspended queue goes unpolled"
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from napictl import shell
+from napictl.core import shell
+from napictl.core.model import Device
+from napictl.core.settings import Setting, Value
+from napictl.core.units import counted
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import chain, napictl
 from napictl.kinds.channels import CHANNELS, most_channels
 from napictl.kinds.coalescing import TX_FRAMES
-from napictl.kinds.epoll import busy_polls
 from napictl.kinds.features import LRO
 from napictl.kinds.rings import RX_RING, Rings
-from napictl.model import Device
-from napictl.settings import Setting, Value
-from napictl.units import counted
+from napictl.server.kinds.epoll import busy_polls
 
 # Drivers choose among these for a packet that found no descriptor, and some fill in two.
 _OVERRUNS = ("rx_missed_errors", "rx_over_errors", "rx_fifo_errors")

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from napictl.cpuset import CpuSet, format_cpus, format_list
+from napictl.core.cpuset import CpuSet, format_cpus, format_list
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Irq
+from napictl.core.plan import Plan
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding, Severity
 from napictl.doctor.fixes import chain, napictl
-from napictl.errors import Failure
 from napictl.kinds.cpu_choice import pool_of
-from napictl.model import Device, Irq
-from napictl.plan import Plan
 
 
 def _destination(irq: Irq) -> CpuSet:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from napictl.changes import grouped
-from napictl.cpuset import format_list
-from napictl.discover.arrivals import Arrival
+from napictl.core.changes import grouped
+from napictl.core.cpuset import format_list
+from napictl.core.model import NEWER_KERNEL, Device, Napi
+from napictl.core.polling import GRO_FLUSH, PREFER, SUSPEND, USECS
+from napictl.core.units import format_duration
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import (
@@ -20,10 +22,7 @@ from napictl.doctor.fixes import (
 )
 from napictl.doctor.harms import starved
 from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
-from napictl.kinds.epoll import PREFER, USECS
-from napictl.kinds.napi import GRO_FLUSH, SUSPEND
-from napictl.model import NEWER_KERNEL, Device, Napi
-from napictl.units import format_duration
+from napictl.server.arrivals import Arrival
 
 
 def named_program(facts: Facts) -> Iterator[Finding]:

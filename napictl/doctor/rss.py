@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from napictl.cpuset import format_list
+from napictl.core.cpuset import format_list
+from napictl.core.model import Device
 from napictl.discover.survey import Survey
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import napictl
@@ -10,7 +11,6 @@ from napictl.engine.drift import read_drift
 from napictl.host.recorded import RecordedHost
 from napictl.kinds.ntuple import flow_rules
 from napictl.kinds.rss import RSS_QUEUES, read_rss, wanted_of
-from napictl.model import Device
 from napictl.state.journal import Journal
 
 

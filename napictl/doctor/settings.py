@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from napictl.core.model import NEWER_KERNEL, Napi, Values
+from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
+from napictl.core.units import MS, format_duration
 from napictl.doctor.facts import Facts, suspend_timeout, suspends
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import napictl, place, set_napis
-from napictl.kinds.napi import DEFER, GRO_FLUSH, SUSPEND, Concern, concerns
-from napictl.model import NEWER_KERNEL, Napi, Values
-from napictl.units import MS, format_duration
+from napictl.kinds.napi import Concern, concerns
 
 USUAL_SUSPEND_TIMEOUT = 20 * MS
 

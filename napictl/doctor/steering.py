@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from napictl.cpuset import format_list
+from napictl.core.cpuset import format_list
+from napictl.core.model import Device
+from napictl.core.polling import THREADED
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import napictl
-from napictl.kinds.napi import THREADED
-from napictl.model import Device
 
 
 def rps_and_rfs(facts: Facts) -> Iterator[Finding]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from napictl import shell
-from napictl.cpuset import CpuSet, format_list
+from napictl.core import shell
+from napictl.core.cpuset import CpuSet, format_list
+from napictl.core.errors import Failure
+from napictl.core.model import Link
 from napictl.discover.survey import Survey
-from napictl.discover.tunnels import IP_KINDS, TUNNEL_KINDS, VPN_KINDS, Tunnel, hashes_udp_ports
 from napictl.doctor.finding import Finding
-from napictl.errors import Failure
-from napictl.model import Link
+from napictl.nic.tunnels import IP_KINDS, TUNNEL_KINDS, VPN_KINDS, Tunnel, hashes_udp_ports
 
 _SUGGESTED_PORT = 5555
 

@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from napictl.changes import grouped
-from napictl.cpuset import format_list
-from napictl.discover.arrivals import Arrival
+from napictl.core.changes import grouped
+from napictl.core.cpuset import format_list
+from napictl.core.units import counted
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import advice, names
 from napictl.host.base import Host
-from napictl.units import counted
+from napictl.server.arrivals import Arrival
 
 _ENOUGH = 10  # connections for each worker, with which chance alone leaves none out
 _SPREAD = {

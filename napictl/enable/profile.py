@@ -3,11 +3,11 @@
 import glob
 import re
 
-from napictl import shell
+from napictl.core import shell
+from napictl.core.errors import Failure
 from napictl.discover.survey import Survey
 from napictl.enable.request import Setup
 from napictl.engine.export import app_match, matches_for, unnamable
-from napictl.errors import Failure
 from napictl.host.dropin import drop_in_fix
 from napictl.kinds.channels import CHANNELS
 from napictl.profile import files

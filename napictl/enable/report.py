@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from napictl.cpuset import format_cpus, format_list
+from napictl.core.cpuset import format_cpus, format_list
+from napictl.core.model import App
+from napictl.core.polling import PREFER
 from napictl.discover.survey import Survey
 from napictl.enable.run import Proof
 from napictl.enable.trial import Rates
-from napictl.kinds.epoll import PREFER
 from napictl.kinds.irq import IRQ_CPUS
-from napictl.kinds.worker_cpus import WORKER_CPUS, thread_slot
-from napictl.model import App
-from napictl.placement.derive import Derived
-from napictl.placement.layout import Seat, rx_irq
 from napictl.render.documents import Document
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, table
+from napictl.server.kinds.worker_cpus import WORKER_CPUS, thread_slot
+from napictl.server.layout import Seat, rx_irq
+from napictl.server.place import Derived
 
 _WAYS = {
     "listeners": "each new connection goes to the worker of its queue",

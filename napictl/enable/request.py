@@ -3,30 +3,26 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napictl.changes import Rule
-from napictl.cpuset import IdList
-from napictl.discover.apps import why_no_epoll
-from napictl.discover.arrivals import Arrival, find_sources
-from napictl.discover.reach import likely_interfaces
-from napictl.discover.servers import Server, await_threads, read_server
+from napictl.core.changes import Rule
+from napictl.core.cpuset import IdList
+from napictl.core.errors import Failure
+from napictl.core.model import App, Device, Stack
+from napictl.core.plan import Job, Plan
+from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS, PREFER
+from napictl.core.presets import Preset
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.commands import usable_devices
 from napictl.engine.intents import intents_among
 from napictl.engine.profiles import app_values
-from napictl.errors import Failure
-from napictl.host.listeners import remote_connections
-from napictl.host.live import LiveHost
-from napictl.host.processes import network_namespace
 from napictl.kinds.channels import CHANNELS
-from napictl.kinds.epoll import EPOLL_SETTINGS, PREFER
-from napictl.kinds.napi import NAPI_SETTINGS
-from napictl.kinds.placement import CPUS, QUEUES, STEER, interface_names
-from napictl.model import App, Device, Stack
-from napictl.placement.advice import deferral, deferring
-from napictl.placement.derive import Derived, derive
-from napictl.plan import Job, Plan
-from napictl.presets import Preset
-from napictl.settings import Value
+from napictl.server.advice import deferral, deferring
+from napictl.server.apps import why_no_epoll
+from napictl.server.arrivals import Arrival, find_sources
+from napictl.server.kinds.placement import CPUS, QUEUES, STEER, interface_names
+from napictl.server.place import Derived, derive
+from napictl.server.reach import likely_interfaces
+from napictl.server.servers import Server, await_threads, read_server
 from napictl.state.wanted import State
 
 
@@ -84,8 +80,7 @@ def find_server(survey: Survey, options: Options) -> Server:
     if options.polls:
         if refusal:
             raise Failure(refusal.message, f"{refusal.hint}; or {deferral(app)}")
-        here = int(host.namespace.partition(".")[0])
-        if all(network_namespace(e.holders[0].pid) not in (here, None) for e in app.epolls):
+        if all(host.contains(e.holders[0].pid) is False for e in app.epolls):
             raise _elsewhere(app)
     return await_threads(host, app) if options.polls else read_server(host, app)
 
@@ -140,9 +135,5 @@ def _interfaces(survey: Survey, server: Server, arrivals: Sequence[Arrival]) -> 
     for device, _ in find_sources(survey, arrivals).values():
         master = survey.links.get(survey.links[device.ifindex or 0].master or 0)
         names.add(master.name if master and master.kind in ("bond", "team") else device.name)
-    host = survey.host
-    assert isinstance(host, LiveHost)
-    clients = (
-        c.remote for e in server.listeners for c in remote_connections(host, e.listener)[:64]
-    )
+    clients = (c for e in server.listeners for c in survey.host.clients(e.listener)[:64])
     return sorted(names) or likely_interfaces(survey, server, clients)

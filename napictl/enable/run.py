@@ -3,9 +3,11 @@
 import time
 from dataclasses import dataclass, field
 
-from napictl.changes import topic
-from napictl.discover.arrivals import Arrival
-from napictl.discover.servers import Server
+from napictl.core.changes import topic
+from napictl.core.errors import Failure
+from napictl.core.model import Device
+from napictl.core.plan import Plan
+from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Gap
 from napictl.enable import trial
@@ -14,12 +16,10 @@ from napictl.enable.request import Options, Setup, find_server, set_up
 from napictl.enable.trial import Rates
 from napictl.engine.commands import overriding
 from napictl.engine.compare import Proposal, resets
-from napictl.errors import Failure
 from napictl.host.live import LiveHost
-from napictl.model import Device
-from napictl.plan import Plan
+from napictl.server.arrivals import Arrival
+from napictl.server.servers import Server
 from napictl.state.wanted import State
-from napictl.units import SECOND
 
 _BEFORE_S, _AFTER_S = 1.0, 2.0
 _DRAIN_S = 2.0  # for the connections from before the steering, which are often brief

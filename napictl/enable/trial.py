@@ -4,18 +4,18 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napictl.discover.apps import pids_in_namespace, prefers, read_process
-from napictl.discover.arrivals import Arrival, sampling
+from napictl.core.errors import Failure
+from napictl.core.model import App, Device
 from napictl.discover.survey import Survey
 from napictl.doctor import harms, programs, workers
 from napictl.doctor.facts import Facts
 from napictl.doctor.measure import measure
-from napictl.errors import Failure
 from napictl.host.live import LiveHost
-from napictl.model import App, Device
 from napictl.monitor.activity import between, total
 from napictl.monitor.counters import Sampler
-from napictl.placement.advice import Misfit, deferral
+from napictl.server.advice import Misfit, deferral
+from napictl.server.apps import pids_in_namespace, prefers, read_process
+from napictl.server.arrivals import Arrival, sampling
 
 _SAMPLES = 3  # of packets, until one has the server's
 

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from napictl.changes import grouped, topic
+from napictl.core.changes import grouped, topic
+from napictl.core.errors import Failure
+from napictl.core.plan import Plan
+from napictl.core.units import format_duration
 from napictl.discover.survey import Survey
 from napictl.engine.compare import Proposal, Request, advised, stays_idle
 from napictl.engine.matching import matching_devices
 from napictl.engine.profiles import StatePlanner
-from napictl.errors import Failure
 from napictl.host.base import Host
-from napictl.plan import Plan
 from napictl.profile.model import Profile
 from napictl.state.wanted import State
-from napictl.units import format_duration
 
 # Polled, because nothing announces a NAPI, and many drivers create theirs after the link's event.
 _POLL_S = 0.1

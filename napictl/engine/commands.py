@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from napictl import shell
-from napictl.changes import EVERY_SLOT, Rule, Wanted, condensed, grouped, topic
-from napictl.cpuset import format_list
+from napictl.core import shell
+from napictl.core.changes import EVERY_SLOT, Rule, Wanted, condensed, grouped, topic
+from napictl.core.cpuset import format_list
+from napictl.core.errors import Failure
+from napictl.core.model import APP_KEYS, NEWER_KERNEL, Device, Stack, Subject
+from napictl.core.plan import Job, Plan
 from napictl.discover.survey import Selection, Survey
 from napictl.engine.compare import (
     Proposal,
@@ -19,10 +22,7 @@ from napictl.engine.compare import (
 from napictl.engine.intents import PLACING, AppValues, add_asked, intents_among
 from napictl.engine.matching import split_for_tunnel, tunnel_named
 from napictl.engine.sharing import agree
-from napictl.errors import Failure
-from napictl.kinds.registry import inputs
-from napictl.model import APP_KEYS, NEWER_KERNEL, Device, Stack, Subject
-from napictl.plan import Job, Plan
+from napictl.registry import inputs
 from napictl.state.transaction import lasting
 from napictl.state.wanted import State
 
@@ -49,7 +49,7 @@ def _tunnels(survey: Survey, names: Sequence[str]) -> dict[str, Device]:
 
 def set_app(key: str, rule: Rule) -> Request:
     def request(survey: Survey, state: State) -> Proposal:
-        from napictl.discover.apps import why_no_epoll
+        from napictl.server.apps import why_no_epoll
 
         if refusal := why_no_epoll(survey.host, survey.app(key)):
             raise refusal

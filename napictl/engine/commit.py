@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from napictl import signals
-from napictl.changes import EVERY_SLOT, Change, Incomplete, grouped, topic, writes_among
+from napictl.core.changes import EVERY_SLOT, Change, Incomplete, grouped, topic, writes_among
+from napictl.core.errors import Failure
+from napictl.core.plan import Plan, Save
 from napictl.discover.survey import Survey
 from napictl.engine.compare import Proposal, Request
 from napictl.engine.deadline import revert, revert_if_overdue
@@ -15,11 +16,10 @@ from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
 from napictl.engine.restore import plan_restoration, saved_records
 from napictl.engine.undo import end_deadline, publish_difference
-from napictl.errors import Failure
+from napictl.host import signals
 from napictl.host.base import Host
-from napictl.kinds.registry import kind_of
-from napictl.plan import Plan, Save
 from napictl.profile.store import store, take_back_files
+from napictl.registry import kind_of
 from napictl.state.folder import CannotStore
 from napictl.state.journal import Journal
 from napictl.state.transaction import Deadline, Transaction

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from napictl.changes import EVERY_SLOT, Change, Place, Rule, Wanted, grouped, winners
+from napictl.core.changes import EVERY_SLOT, Change, Place, Rule, Wanted, grouped, winners
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Idle, Subject
+from napictl.core.plan import Job, Notice, Plan
 from napictl.discover.survey import Survey
 from napictl.engine.rounding import Roundings
 from napictl.engine.sharing import once
-from napictl.errors import Failure
-from napictl.kinds.registry import KINDS, inputs, kind_of, setting_of, unclaimed
-from napictl.model import Device, Idle, Subject
-from napictl.plan import Job, Notice, Plan
 from napictl.profile.model import SavedFile
+from napictl.registry import KINDS, inputs, kind_of, setting_of, unclaimed
 from napictl.state.wanted import State
 
 # It is asked again after each stage of writes. It holds its subjects by key, so a rename midway

@@ -5,13 +5,13 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from napictl.changes import Change, Wanted
+from napictl.core.changes import Change, Wanted
+from napictl.core.errors import Failure
+from napictl.core.units import SECOND
 from napictl.engine.undo import Undone, end_deadline, take_back
-from napictl.errors import Failure
 from napictl.host.base import Host
 from napictl.state.journal import Journal
 from napictl.state.transaction import Deadline, Transaction
-from napictl.units import SECOND
 
 _POLL_S = 0.25
 

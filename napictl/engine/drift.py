@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from napictl.core.errors import Failure
+from napictl.core.plan import Plan
 from napictl.discover.survey import Survey
 from napictl.engine.compare import advised
 from napictl.engine.intents import PLACING
 from napictl.engine.profiles import StatePlanner
-from napictl.errors import Failure
 from napictl.host.dropin import drop_in_fix
-from napictl.plan import Plan
 from napictl.profile.load import load_profile
 from napictl.profile.model import Profile
 from napictl.state.daemon import Trip, daemon_status

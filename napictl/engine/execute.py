@@ -7,17 +7,17 @@ from contextlib import ExitStack
 from itertools import groupby
 from typing import NamedTuple
 
-from napictl.changes import EVERY_SLOT, Change, grouped, topic
+from napictl.core.changes import EVERY_SLOT, Change, grouped, topic
+from napictl.core.errors import Failure
+from napictl.core.model import Device
+from napictl.core.plan import Plan
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.compare import Planner, resets
 from napictl.engine.restore import Restoration, born_of_resets, plan_restoration, undo_records
 from napictl.engine.rounding import Roundings
-from napictl.errors import Failure
 from napictl.kinds.base import Disturbance
-from napictl.kinds.registry import KINDS, kind_of, setting_of
-from napictl.model import Device
-from napictl.plan import Plan
-from napictl.settings import Value
+from napictl.registry import KINDS, kind_of, setting_of
 
 _SETTLE_PATIENCE_S = 10.0
 

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from napictl.core.model import Device
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
-from napictl.discover.tunnels import TUNNEL_KINDS
 from napictl.engine.matching import matching_devices
 from napictl.engine.profiles import app_values
 from napictl.kinds.base import Section
-from napictl.kinds.registry import inputs
-from napictl.model import Device
+from napictl.nic.tunnels import TUNNEL_KINDS
 from napictl.profile import model
-from napictl.settings import Value
+from napictl.registry import inputs
 from napictl.state.wanted import State
 
 Match = dict[str, str]

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from napictl.changes import Wanted
+from napictl.core.changes import Wanted
+from napictl.core.plan import Obstacle, Plan
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.kinds.base import Intent
-from napictl.kinds.registry import KINDS, kind_of
-from napictl.plan import Obstacle, Plan
-from napictl.settings import Value
+from napictl.registry import KINDS, kind_of
 
 if TYPE_CHECKING:
-    from napictl.placement.derive import Derived
+    from napictl.server.place import Derived
 
 AppValues = Mapping[str, Mapping[str, Value]]
 PLACING = {
@@ -33,7 +33,7 @@ def add_asked(
     """
     if not apps & intents.keys():
         return
-    from napictl.placement.derive import derive, hold_off, waiting
+    from napictl.server.place import derive, hold_off, waiting
 
     last = dict(sorted(intents.items(), key=lambda pair: pair[0] in apps))  # others keep theirs
     for part in (part for part in derive(survey, last, plan.wanted, ()) if part.key in apps):
@@ -65,9 +65,9 @@ class KeptIntents:
 
     def add(self, plan: Plan, survey: Survey, group: str | None) -> None:
         """With a `group`, it is for the daemon, which plans and writes each on its own."""
-        from napictl.host.processes import NoAccess
-        from napictl.placement.advice import Misfit
-        from napictl.placement.derive import derive, hold_off, waiting
+        from napictl.core.errors import NoAccess
+        from napictl.server.advice import Misfit
+        from napictl.server.place import derive, hold_off, waiting
 
         def is_meant(item: Wanted) -> bool:
             return self._in_scope(item.subject) and group in (None, kind_of(item.setting).group)

@@ -2,14 +2,14 @@
 
 from fnmatch import fnmatchcase
 
-from napictl.changes import Rule
-from napictl.discover.links import pci_address
-from napictl.discover.passthrough import PCI_DEVICES
+from napictl.core.changes import Rule
+from napictl.core.model import Device, Link, Stack
 from napictl.discover.survey import Survey
-from napictl.discover.tunnels import TUNNEL_KINDS
-from napictl.kinds.registry import inputs
-from napictl.model import Device, Link, Stack
+from napictl.nic.links import pci_address
+from napictl.nic.passthrough import PCI_DEVICES
+from napictl.nic.tunnels import TUNNEL_KINDS
 from napictl.profile.model import Match
+from napictl.registry import inputs
 
 
 def matching_devices(survey: Survey, match: Match) -> tuple[list[Device], list[Stack]]:

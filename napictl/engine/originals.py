@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from napictl.changes import EVERY_SLOT, Change, Wanted, grouped, old_values, slots_of, topic
+from napictl.core.changes import EVERY_SLOT, Change, Wanted, grouped, old_values, slots_of, topic
 from napictl.discover.survey import Survey
-from napictl.kinds.registry import kind_of
+from napictl.registry import kind_of
 from napictl.state.journal import Journal
 
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from napictl.changes import Wanted, grouped
-from napictl.discover.stacks import NoPorts
+from napictl import registry
+from napictl.core.changes import Wanted, grouped
+from napictl.core.errors import Failure
+from napictl.core.model import App, Device
+from napictl.core.plan import Job, Obstacle, Plan
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
 from napictl.engine.intents import KeptIntents, intents_among
 from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named
 from napictl.engine.sharing import agree
-from napictl.errors import Failure
-from napictl.kinds import registry
-from napictl.kinds.registry import KINDS, inputs, kind_of
-from napictl.model import App, Device
-from napictl.plan import Job, Obstacle, Plan
+from napictl.nic.stacks import NoPorts
 from napictl.profile.load import parse_profile
 from napictl.profile.model import DeviceSection, Profile
-from napictl.settings import Value
+from napictl.registry import KINDS, inputs, kind_of
 from napictl.state.journal import Journal
 from napictl.state.wanted import ALL_DEVICES, State
 

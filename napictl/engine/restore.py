@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from napictl.changes import (
+from napictl.core.changes import (
     EVERY_SLOT,
     Address,
     Change,
@@ -13,14 +13,14 @@ from napictl.changes import (
     topic,
     writes_among,
 )
+from napictl.core.errors import Failure
+from napictl.core.model import App, Device, Subject
+from napictl.core.plan import Save
 from napictl.discover.survey import Survey
 from napictl.engine.compare import by_address
 from napictl.engine.rounding import Roundings
 from napictl.engine.sharing import earliest
-from napictl.errors import Failure
-from napictl.kinds.registry import KINDS, kind_of
-from napictl.model import App, Device, Subject
-from napictl.plan import Save
+from napictl.registry import KINDS, kind_of
 
 _TO_COME = Address()
 

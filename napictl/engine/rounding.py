@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from napictl.changes import Change
+from napictl.core.changes import Change
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
-from napictl.settings import Value
 from napictl.state.journal import Journal, Rounded
 
 _MOST_REMEMBERED = 4096

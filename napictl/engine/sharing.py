@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from napictl.changes import Address, Change, Wanted, grouped, topic, winners
+from napictl.core.changes import Address, Change, Wanted, grouped, topic, winners
+from napictl.core.model import Device
+from napictl.core.plan import Plan
 from napictl.discover.survey import Survey
-from napictl.kinds.registry import kind_of
-from napictl.model import Device
-from napictl.plan import Plan
+from napictl.registry import kind_of
 
 Common = tuple[str, int]  # a setting, and the host's number for the place
 

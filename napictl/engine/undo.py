@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from napictl import signals
-from napictl.changes import Change, Incomplete, grouped, old_values, topic
+from napictl.core.changes import Change, Incomplete, grouped, old_values, topic
+from napictl.core.errors import Failure
+from napictl.core.plan import Notice
 from napictl.discover.survey import Survey
 from napictl.engine.compare import reset_warnings
 from napictl.engine.execute import restore
 from napictl.engine.restore import plan_restoration
-from napictl.errors import Failure
+from napictl.host import signals
 from napictl.host.base import Host
-from napictl.kinds.registry import kind_of
-from napictl.plan import Notice
 from napictl.profile.store import take_back_files
+from napictl.registry import kind_of
 from napictl.state.folder import CannotStore
 from napictl.state.journal import Damaged, Journal
 from napictl.state.transaction import Deadline, Transaction, lasting

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from napictl import shell
+from napictl.core import shell
 
 REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
 NEEDS_DROP_IN = "the daemon can keep steer and cpus only with its drop-in reach-apps.conf"

@@ -9,10 +9,11 @@ from contextlib import suppress
 from functools import cmp_to_key
 from itertools import groupby
 
+from napictl.core.errors import NoAccess, NoSupport
+from napictl.core.model import Descriptor
 from napictl.host.base import Entry
-from napictl.host.processes import NoAccess, NoSupport, ProcessHandle
+from napictl.host.processes import ProcessHandle
 from napictl.host.syscalls import kcmp_files
-from napictl.model import Descriptor
 
 _PARAMS = struct.Struct("IHBx")
 _FIELDS = ("busy-poll-usecs", "busy-poll-budget", "prefer-busy-poll")

@@ -9,12 +9,11 @@ import struct
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 
-from napictl import signals
-from napictl.errors import Failure
-from napictl.host.live import LiveHost
-from napictl.host.netlink import GENERIC, ROUTE, split_attributes
+from napictl.core.errors import Failure
+from napictl.host import signals
+from napictl.host.base import News
+from napictl.host.netlink import GENERIC, ROUTE, Namespace, split_attributes
 from napictl.host.syscalls import pidfd_open
 
 _SOL_NETLINK, _ADD_MEMBERSHIP = 270, 1
@@ -29,16 +28,7 @@ _RELOAD = signal.SIGHUP
 _STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 
 
-@dataclass
-class News:
-    links: set[int] = field(default_factory=set)  # by ifindex
-    overflow: bool = False  # notifications were lost, so any link may have changed
-    exits: bool = False
-    reload: bool = False
-    stop: bool = False
-
-
-class Events:
+class LiveEvents:
     def __init__(self, sockets: list[socket.socket], pipe: signals.Pipe) -> None:
         self._sockets = sockets
         self._pipe = pipe
@@ -49,17 +39,18 @@ class Events:
         for fd in (*(s.fileno() for s in self._sockets), self._pipe.fd, *self._pidfds.values()):
             poller.register(fd, select.POLLIN)
         ready = {fd for fd, _ in poller.poll(max(timeout_s, 0) * 1000)}
-        news = News()
-        for connection in self._sockets:
-            if connection.fileno() in ready:
-                _drain(connection, news)
-        if self._pipe.fd in ready:
-            numbers = self._pipe.read()
-            news.reload, news.stop = _RELOAD in numbers, any(n in numbers for n in _STOP)
-        for pid in [pid for pid, fd in self._pidfds.items() if fd in ready]:
+        links = {link for each in self._sockets if each.fileno() in ready for link in _drain(each)}
+        numbers = self._pipe.read() if self._pipe.fd in ready else []
+        exited = [pid for pid, fd in self._pidfds.items() if fd in ready]
+        for pid in exited:
             os.close(self._pidfds.pop(pid))
-            news.exits = True
-        return news
+        return News(
+            links=frozenset(filter(None, links)),
+            overflow=None in links,
+            exits=bool(exited),
+            reload=_RELOAD in numbers,
+            stop=any(number in numbers for number in _STOP),
+        )
 
     def watch_processes(self, pids: Collection[int]) -> None:
         """From now on, wake when one of these ends."""
@@ -72,7 +63,7 @@ class Events:
 
 
 @contextmanager
-def subscribed(host: LiveHost) -> Iterator[Events]:
+def subscribed(host: Namespace) -> Iterator[LiveEvents]:
     with ExitStack() as stack:
         pipe = stack.enter_context(signals.piped(_RELOAD, *_STOP))  # so none cuts a repair short
         sockets = []
@@ -89,12 +80,12 @@ def subscribed(host: LiveHost) -> Iterator[Events]:
                 f"cannot listen for link events: {error.strerror}",
                 "a sandbox must allow AF_NETLINK sockets",
             ) from None
-        events = Events(sockets, pipe)
+        events = LiveEvents(sockets, pipe)
         stack.callback(events.watch_processes, ())
         yield events
 
 
-def _groups(host: LiveHost) -> Iterator[tuple[int, int]]:
+def _groups(host: Namespace) -> Iterator[tuple[int, int]]:
     yield ROUTE, _LINK_GROUP
     try:
         groups = host.socket(GENERIC).family("ethtool")["groups"]["group"]
@@ -105,7 +96,8 @@ def _groups(host: LiveHost) -> Iterator[tuple[int, int]]:
     yield from ((GENERIC, group["id"]) for group in groups if group["name"] == "monitor")
 
 
-def _drain(connection: socket.socket, news: News) -> None:
+def _drain(connection: socket.socket) -> Iterator[int | None]:
+    """Yield the ifindex in each waiting notification, and None where some were lost."""
     for _ in range(_BURST):
         try:
             payload = connection.recv(_PREFIX_SIZE)[_HEADER_SIZE:]
@@ -114,10 +106,10 @@ def _drain(connection: socket.socket, news: News) -> None:
         except OSError as error:
             if error.errno != errno.ENOBUFS:
                 raise
-            news.overflow = True
+            yield None
             continue
         if ifindex := (_of_link if connection.proto == ROUTE else _of_ethtool)(payload):
-            news.links.add(ifindex)
+            yield ifindex
 
 
 def _of_link(payload: bytes) -> int:

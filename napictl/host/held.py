@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from napictl.core.model import App, Descriptor
+from napictl.core.sockets import Listener
 from napictl.host.base import Host
-from napictl.model import App, Descriptor, Listener
 
 _MOST_APPS = 256
 

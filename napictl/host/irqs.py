@@ -6,9 +6,9 @@ import time
 from collections.abc import Sequence
 from functools import cache, cached_property
 
-from napictl.cpuset import CpuSet, read_list, read_mask
+from napictl.core.cpuset import CpuSet, read_list, read_mask
+from napictl.core.model import Irq
 from napictl.host.base import Host
-from napictl.model import Irq
 
 # What precedes the action names in /proc/interrupts. A chip's name may hold spaces, so the
 # anchor is the trigger: "5-edge" on x86, "27 Level" on arm64, or "PCI-MSI-edge" of old.

@@ -1,18 +1,21 @@
 """A network namespace's listeners, and the connections that they have accepted."""
 
+import errno
 import socket
 import struct
 import sys
 from collections.abc import Iterator
 from ipaddress import ip_address
 
-from napictl.changes import grouped
-from napictl.errors import Failure
+from napictl.core.changes import grouped
+from napictl.core.errors import Failure
+from napictl.core.sockets import Listener, Socket
 from napictl.host.netlink import Namespace, split_attributes
 from napictl.host.sockets import CLOSE, ESTABLISHED, LISTEN, SYN_RECV, InetSocket, inet_sockets
-from napictl.model import Listener
 
 _SKMEMINFO, _V6ONLY, _CLASS_ID = 7, 11, 17
+_TIME_WAIT, _CLOSING = 6, 11
+_WITH_PEER = set(range(ESTABLISHED, _CLOSING + 1)) - {SYN_RECV, _TIME_WAIT, CLOSE, LISTEN}
 _DROPS = struct.Struct("32xI")
 
 
@@ -70,3 +73,20 @@ def remote_connections(host: Namespace, listener: Listener) -> list[InetSocket]:
         and own.remote != own.local
         and not ip_address(own.remote).is_loopback
     ]
+
+
+def held_sockets(host: Namespace, connected: bool) -> Iterator[Socket]:
+    """List the sockets that a process holds: the connections, or else those without a peer."""
+    for protocol, unconnected in ((socket.IPPROTO_TCP, LISTEN), (socket.IPPROTO_UDP, CLOSE)):
+        try:
+            for own in inet_sockets(host, protocol, _WITH_PEER if connected else [unconnected]):
+                if own.inode:
+                    ends = (own.local, own.local_port), (own.remote, own.remote_port)
+                    yield Socket(protocol, own.inode, *ends)
+        except OSError as error:
+            if protocol == socket.IPPROTO_UDP and error.errno == errno.ENOENT:
+                return  # a kernel without udp_diag can still tell of TCP
+            raise Failure(
+                f"cannot list the sockets: {error.strerror}",
+                "load the module tcp_diag, or use a kernel with CONFIG_INET_DIAG",
+            ) from None

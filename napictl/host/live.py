@@ -3,16 +3,18 @@
 import errno
 import os
 import stat
-from collections.abc import Collection, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Self
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
+from napictl.core.model import Descriptor
+from napictl.core.sockets import Listener, Socket
 from napictl.host import netns, writes
-from napictl.host.base import Entry, Host
+from napictl.host.base import Entry, Events, Host, PacketSample
 from napictl.host.netlink import Netlink
 from napictl.host.queries import FROM_DRIVER, QUERIES
-from napictl.model import Descriptor, Listener
 
 _INTERFACES = "/sys/class/net/"
 _PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
@@ -25,6 +27,7 @@ class LiveHost(Host):
         self._sockets: dict[int, Netlink] = {}
         self._sysfs_fd: int | None = None
         self._strangers: set[str] = set()
+        self._drained: deque[int] = deque(maxlen=256)  # see steering.early_connections
         with self.inside():
             self.namespace = netns.identity()
 
@@ -112,6 +115,58 @@ class LiveHost(Host):
 
         return [found for found in read_listeners(self) if local_address(self, found)]
 
+    def sockets(self, connected: bool) -> Iterable[Socket]:
+        from napictl.host.listeners import held_sockets
+
+        return held_sockets(self, connected)
+
+    def clients(self, listener: Listener) -> list[bytes]:
+        from napictl.host.listeners import remote_connections
+
+        return [connection.remote for connection in remote_connections(self, listener)]
+
+    def is_local(self, address: bytes) -> bool:
+        from napictl.host.packets import is_local
+
+        return is_local(self, address)
+
+    def sample_packets(self, seconds: float) -> AbstractContextManager[PacketSample]:
+        from napictl.host.packets import Sampler
+
+        return Sampler(self, seconds)
+
+    def contains(self, pid: int) -> bool | None:
+        inode = netns.inode_of(pid)
+        return None if inode is None else inode == netns.inode_in(self.namespace)
+
+    def namespaces_of(self, pids: Iterable[int]) -> Iterable[AbstractContextManager[Host]]:
+        for pid in {netns.inode_of(pid): pid for pid in pids}.values():
+            if self.contains(pid) is False:
+                with suppress(OSError):  # it has ended
+                    yield LiveHost(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+
+    def descriptor_count(self, pid: int) -> int:
+        try:
+            return os.stat(f"/proc/{pid}/fd").st_size
+        except OSError:
+            return 0
+
+    def core_sysctl(self, name: str) -> int | None:
+        """Read it in the initial network namespace if need be, as it shows in no other."""
+        if (value := super().core_sysctl(name)) is None:
+            with (
+                suppress(OSError, Failure),
+                open("/proc/1/ns/net", "rb") as initial,
+                netns.inside(initial.fileno()),
+            ):
+                return super().core_sysctl(name)
+        return value
+
+    def events(self) -> AbstractContextManager[Events]:
+        from napictl.host.events import subscribed
+
+        return subscribed(self)
+
     def steering(self, listener: Listener) -> dict[int, int] | None:
         from napictl.host.steering import read_steering
 
@@ -120,7 +175,7 @@ class LiveHost(Host):
     def early_connections(self, listener: Listener) -> list[int]:
         from napictl.host.steering import early_connections
 
-        return early_connections(self, listener)
+        return early_connections(self, listener, self._drained)
 
     def set_steering(self, holder: Descriptor, napis: Sequence[int]) -> None:
         from napictl.host.steering import set_steering

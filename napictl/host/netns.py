@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from napictl.errors import BadInput, Failure, quoted, suggest
+from napictl.core.errors import BadInput, Failure, quoted, suggest
 
 NAMED = "/run/netns"
 _OWN = "/proc/thread-self/ns/net"
@@ -69,9 +69,22 @@ def identity() -> str:
     return f"{os.stat(_OWN).st_ino}.{cookie}"
 
 
+def inode_in(namespace: str) -> int:
+    """Return the inode number in what `identity` gives."""
+    return int(namespace.partition(".")[0])
+
+
+def inode_of(pid: int) -> int | None:
+    """Return the inode number of a process's namespace; None if it has ended or is hidden."""
+    try:
+        return os.stat(f"/proc/{pid}/ns/net").st_ino
+    except OSError:
+        return None
+
+
 def find(wanted: str) -> int | None:
     """Open the namespace with this identity; None if no name and no process holds it."""
-    inode = int(wanted.partition(".")[0])
+    inode = inode_in(wanted)
     for pattern in (f"{NAMED}/*", f"/proc/1/root{NAMED}/*", "/proc/[0-9]*/ns/net"):
         for path in glob.iglob(pattern):
             with suppress(OSError):

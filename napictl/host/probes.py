@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
+from napictl.core.sockets import Listener
+from napictl.host import procfs
 from napictl.host.listeners import drops
 from napictl.host.netlink import Namespace
 from napictl.host.sockets import listener_by_hash
-from napictl.model import Listener
 
 _SYN, _RST = 0x02, 0x04
 _MD5_OPTION = bytes([1, 1, 19, 18]) + bytes(16)
@@ -77,8 +78,7 @@ def local_address(host: Namespace, listener: Listener) -> bytes | None:
         return listener.address
     if len(listener.address) == 4:
         return _ODD_LOOPBACK
-    table = (line.split() for line in (host.read("/proc/net/if_inet6") or "").splitlines())
-    known = (bytes.fromhex(row[0]) for row in table)
+    known = (address for address, _ in procfs.ipv6_addresses(host))
     usable = (address for address in known if not ip_address(address).is_link_local)
     return min(usable, default=_ODD_LOOPBACK if listener.dual else None)
 

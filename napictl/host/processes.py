@@ -2,63 +2,36 @@
 
 import errno
 import os
-import re
 import select
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure, NoAccess, NoSupport
+from napictl.core.model import Process
+from napictl.host import procfs
 from napictl.host.syscalls import pidfd_getfd, pidfd_open
-from napictl.model import Process
 
 EPOLL = "anon_inode:[eventpoll]"
-_CAP_NET_RAW, _CAP_SYS_PTRACE, _CAP_SYS_ADMIN = 13, 19, 21
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
-class NoAccess(Failure):
-    """We lack the rights to reach into a process."""
+class _Proc:
+    """Reads the files of /proc that are alike in every network namespace."""
+
+    def read(self, path: str) -> str | None:
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+        return None
 
 
-class NoSupport(Failure):
-    """The kernel is too old to show or set another process's epoll parameters."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "this kernel has no busy-poll parameters for epoll instances",
-            "use Linux 6.9 or later; IRQ suspension needs 6.13, or napictl's series for 6.12",
-        )
+_PROC = _Proc()
 
 
 def identify(pid: int) -> Process | None:
-    """None for a process that has ended, reaped or not, or that /proc hides."""
-    head, _, tail = read_file(f"/proc/{pid}/stat").rpartition(") ")  # a name may hold anything
-    fields = tail.split()
-    if not head or fields[0] in "ZX":
-        return None
-    return Process(pid, int(fields[19]), head.partition("(")[2])
-
-
-def _has_capability(number: int) -> bool:
-    capabilities = re.search(r"^CapEff:\s*(.*)", read_file("/proc/self/status"), re.M)
-    return bool(capabilities and int(capabilities[1], 16) >> number & 1)
-
-
-def may_trace_all() -> bool:
-    return _has_capability(_CAP_SYS_PTRACE)
-
-
-def may_steer() -> bool:
-    return all(map(_has_capability, (_CAP_NET_RAW, _CAP_SYS_PTRACE, _CAP_SYS_ADMIN)))
-
-
-def network_namespace(pid: int) -> int | None:
-    """Its inode number; None if the process has ended or is beyond our rights."""
-    try:
-        return os.stat(f"/proc/{pid}/ns/net").st_ino
-    except OSError:
-        return None
+    """Return the process with this PID. None if it has ended, or if /proc hides it."""
+    found = procfs.stat(_PROC, pid)
+    return Process(pid, found.started, found.name) if found and not found.has_exited else None
 
 
 class ProcessHandle:
@@ -81,7 +54,7 @@ class ProcessHandle:
             process = identify(pid)
             if _has_exited(pidfd):
                 process = None
-            elif process is None and not read_file(f"/proc/{pid}/stat") and not _has_exited(pidfd):
+            elif process is None and not procfs.stat(_PROC, pid) and not _has_exited(pidfd):
                 raise _refusal(f"PID {pid}")
             yield cls(process, pidfd) if process and started in (None, process.started) else None
         finally:
@@ -155,11 +128,11 @@ def _failure(name: str, error: OSError) -> Failure:
 
 
 def _refusal(name: str) -> NoAccess:
-    scope = read_file(_YAMA).strip()
+    scope = (_PROC.read(_YAMA) or "").strip()
     if scope == "3":
         cause = "Yama forbids it to everybody (kernel.yama.ptrace_scope is 3)"
         hint = "set that sysctl to 2 or less in /etc/sysctl.d, and reboot"
-    elif not may_trace_all():
+    elif not procfs.has_capabilities(_PROC, procfs.CAP_SYS_PTRACE):
         yama = f", which Yama demands (kernel.yama.ptrace_scope is {scope})"
         cause = f"it takes ptrace rights{yama if scope in ('1', '2') else ''}"
         hint = "run napictl as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
@@ -167,10 +140,3 @@ def _refusal(name: str) -> NoAccess:
         cause = "we have ptrace rights, but a sandbox or a security module forbids it"
         hint = "allow CAP_DAC_READ_SEARCH and the system call pidfd_getfd; see the audit log"
     return NoAccess(f"no permission to reach into {name}: {cause}", hint)
-
-
-def read_file(path: str) -> str:
-    """Empty if it can't be read, as happens to a process's files at any time."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.read())
-    return ""

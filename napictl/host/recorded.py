@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, BinaryIO, Self
 
-from napictl.errors import BadInput, Failure, quoted
+from napictl.core.errors import BadInput, Failure, quoted
 from napictl.host import coalesce, rings
 from napictl.host.base import Entry, Host
 from napictl.host.netdev import NAPI_ATTRIBUTES
@@ -55,6 +55,7 @@ _TYPE_NAMES = {
 
 class RecordedHost(Host):
     namespace = "snapshot"
+    is_snapshot = True
 
     def __init__(self, document: Any) -> None:
         """Raises ValueError with the first thing that is wrong."""

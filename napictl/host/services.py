@@ -8,6 +8,7 @@ import struct
 import time
 from contextlib import suppress
 
+from napictl.host import procfs
 from napictl.host.base import Entry, Host
 
 POLICY_SCRIPT = "irqbalance-policy"
@@ -22,11 +23,11 @@ def running_services(host: Host) -> list[Entry]:
     """Each has a `name` and a `pid`; irqbalance says whether it asks our policy script."""
     found = []
     for pid in filter(str.isdigit, host.listdir("/proc")):
-        name = (host.read(f"/proc/{pid}/comm") or "").strip()
-        if name in _NAMES and (command := host.read(f"/proc/{pid}/cmdline")):
+        name = procfs.name(host, int(pid))
+        if name in _NAMES and (command := procfs.arguments(host, int(pid))):
             entry: Entry = {"name": name, "pid": int(pid)}
             if name == "irqbalance":
-                entry["napictl-policy"] = _asks_our_script(command.split("\0"))
+                entry["napictl-policy"] = _asks_our_script(command)
             found.append(entry)
     return found
 
@@ -47,31 +48,31 @@ def rescan_irqbalance(host: Host) -> None:
     when irqbalance is about to move every IRQ. So its socket comes first.
     """
     for service in host.services() or []:
-        if service.get("napictl-policy") and not _rescan_through_socket(service["pid"]):
+        if service.get("napictl-policy") and not _rescan_through_socket(host, service["pid"]):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(service["pid"], signal.SIGHUP)
 
 
-def _rescan_through_socket(pid: int) -> bool:
+def _rescan_through_socket(host: Host, pid: int) -> bool:
     """Setting the list of banned IRQs always causes a rescan, so set it to what it is."""
     try:
-        setup = _ask_irqbalance(pid, "setup")
+        setup = _ask_irqbalance(host, pid, "setup")
         # Sorted, as irqbalance stops reading the list at a 0 that isn't first.
         banned = " ".join(sorted(re.findall(r"IRQ ([0-9]+) ", setup), key=int)) or "NONE"
         request = f"settings ban irqs {banned}"
         if "BANNED" not in setup or len(request) >= _REQUEST_LIMIT:
             return False
-        _ask_irqbalance(pid, request)
+        _ask_irqbalance(host, pid, request)
     except OSError:
         return False
     return True
 
 
-def _ask_irqbalance(pid: int, request: str) -> str:
+def _ask_irqbalance(host: Host, pid: int, request: str) -> str:
     path = f"{_SOCKETS}/irqbalance{pid}.sock"
     # One that is starting reads the policy first, and listens only then.
     give_up = time.monotonic() + _PATIENCE_S
-    while not os.path.exists(path) and _is_starting(pid) and time.monotonic() < give_up:
+    while not os.path.exists(path) and _is_starting(host, pid) and time.monotonic() < give_up:
         time.sleep(0.05)
     credentials = struct.pack("iII", os.getpid(), os.geteuid(), os.getegid())
     with socket.socket(socket.AF_UNIX) as connection:
@@ -84,10 +85,6 @@ def _ask_irqbalance(pid: int, request: str) -> str:
         return b"".join(iter(lambda: connection.recv(4096), b"")).decode("ascii", "replace")
 
 
-def _is_starting(pid: int) -> bool:
-    from napictl.host.processes import identify
-
-    if (process := identify(pid)) is None:
-        return False
-    started_s = process.started / os.sysconf("SC_CLK_TCK")
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - started_s < _START_S
+def _is_starting(host: Host, pid: int) -> bool:
+    found = procfs.stat(host, pid)
+    return bool(found and not found.has_exited and procfs.age_s(host, found.started) < _START_S)

@@ -13,14 +13,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
-from napictl.errors import Failure
-from napictl.host import bpf
+from napictl.core.errors import Failure, NoAccess
+from napictl.core.model import Descriptor
+from napictl.core.sockets import Listener
+from napictl.host import bpf, procfs
 from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R6, Code, Insn
 from napictl.host.listeners import has_class, read_listeners, remote_connections
 from napictl.host.netlink import Namespace
 from napictl.host.probes import probing
-from napictl.host.processes import NoAccess, ProcessHandle
-from napictl.model import Descriptor, Listener
+from napictl.host.processes import ProcessHandle
 
 _SO_ATTACH_REUSEPORT_EBPF, _SO_DETACH_REUSEPORT_BPF = 52, 68
 _MAP_LOOKUP_ELEM = 1
@@ -31,9 +32,6 @@ _PROBE = 0x6E610000
 # that was there before the program.
 _KEY, _VALUE, _EARLY = struct.Struct("Q"), struct.Struct("II"), 1 << 63
 _ROOM = 4096  # for the connections that open while the map is made
-
-# A cookie for each set that has closed, to spare the daemon a list of connections at every round.
-_drained: deque[int] = deque(maxlen=256)
 
 
 class _Table(NamedTuple):
@@ -47,14 +45,18 @@ def read_steering(host: Namespace, listener: Listener) -> dict[int, int] | None:
     return table and {inode: napi for napi, (_, inode) in table.routes.items()}
 
 
-def early_connections(host: Namespace, listener: Listener) -> list[int]:
-    """The inodes of those that predate the steering; 0 for one that is yet to be accepted."""
+def early_connections(host: Namespace, listener: Listener, drained: deque[int]) -> list[int]:
+    """List the inodes of the connections from before the steering; 0 for one not yet accepted.
+
+    `drained` gets a cookie of each such set that has closed, so that the daemon need not list a
+    server's connections at every round.
+    """
     table = _table(host, listener)
-    if not (table and table.early) or max(table.early) in _drained:
+    if not (table and table.early) or max(table.early) in drained:
         return []
     left = [own.inode for own in remote_connections(host, listener) if own.cookie in table.early]
     if not left:
-        _drained.append(max(table.early))
+        drained.append(max(table.early))
     return left
 
 
@@ -148,10 +150,8 @@ def _set_option(holder: Descriptor, listener: Listener, option: int, value: int)
 
 def _require_no_class(host: Namespace, listener: Listener, holder: Descriptor) -> None:
     """The kernel gives a borrowed socket the borrower's class, and connections inherit it."""
-    cgroups = (
-        line.split(":", 2) for line in (host.read(f"/proc/{holder.pid}/cgroup") or "").split()
-    )
-    in_class = any("net_cls" in row[1] and row[2] != "/" for row in cgroups if len(row) == 3)
+    cgroups = procfs.cgroups(host, holder.pid)
+    in_class = any("net_cls" in controllers and path != "/" for controllers, path in cgroups)
     if in_class and has_class(host, listener):
         raise Failure(
             f"steering {listener} would erase its net_cls class",

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
 
 _SYSTEMD_IS_RUNNING = "/run/systemd/system"
 

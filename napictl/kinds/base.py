@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
-from napictl import shell
-from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
-from napictl.errors import Failure
+from napictl.core import shell
+from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
+from napictl.core.errors import Failure
+from napictl.core.model import App, Cpus, Device, Subject
+from napictl.core.plan import Job, Obstacle, Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Entry, Host
-from napictl.model import App, Cpus, Device, Subject
-from napictl.plan import Job, Obstacle, Plan
-from napictl.settings import Setting, Value
 
 # A reset goes one port at a time, has every other value saved for undo, and is made by the daemon
 # only when a device appears. With "napis", they come or go with their values, and traffic flows on.

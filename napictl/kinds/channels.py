@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from napictl.changes import Address, Change
-from napictl.cpuset import HIGHEST_INDEX
+from napictl.core.changes import Address, Change
+from napictl.core.cpuset import HIGHEST_INDEX
+from napictl.core.model import Device
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import Limit, Section, View
-from napictl.kinds.driver import DriverKind, entry_of
-from napictl.model import Device
-from napictl.settings import Setting, Value
+from napictl.kinds.driver import DriverKind
 
 CHANNELS = Setting(
     "channels",
@@ -32,7 +32,7 @@ def _maximum(counts: Entry) -> int:
 
 
 def most_channels(host: Host, device: Device) -> int:
-    return _maximum(entry_of(host, "channels", device.ifindex))
+    return _maximum(host.entry("channels", device.ifindex))
 
 
 class Channels(DriverKind):
@@ -44,7 +44,7 @@ class Channels(DriverKind):
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         """ "RX/TX" where a device without combined channels has unequal counts."""
-        counts = entry_of(host, "channels", device.ifindex)
+        counts = host.entry("channels", device.ifindex)
         if not _is_split(counts):
             return int(counts.get("combined-count", 0))
         rx, tx = counts.get("rx-count", 0), counts.get("tx-count", 0)
@@ -63,7 +63,7 @@ class Channels(DriverKind):
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         rx, _, tx = str(values[CHANNELS.name]).partition("/")
         counts = {"rx-count": int(rx), "tx-count": int(tx or rx)}
-        if not _is_split(entry_of(host, "channels", address.ifindex)):
+        if not _is_split(host.entry("channels", address.ifindex)):
             counts = {"combined-count": int(rx)}
         host.netlink_set("channels", {"ifindex": address.ifindex, **counts})
 

@@ -3,14 +3,14 @@
 import errno
 from collections.abc import Mapping
 
-from napictl import shell
-from napictl.changes import Address, Change
-from napictl.errors import Failure
+from napictl.core import shell
+from napictl.core.changes import Address, Change
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Subject
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Disturbance, Limit, Section, View
-from napictl.kinds.driver import DriverKind, entry_of, virtio_lacks
-from napictl.model import Device, Subject
-from napictl.settings import Setting, Value
+from napictl.kinds.driver import DriverKind, virtio_lacks
 
 _SWITCH = Setting("", syntax="choice", choices=("off", "on"))
 TX_FRAMES = Setting("tx-frames", "Packets before a TX interrupt.")
@@ -39,7 +39,7 @@ class Coalescing(DriverKind):
     group = "coalescing"
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
-        entry = entry_of(host, "coalesce", device.ifindex)
+        entry = host.entry("coalesce", device.ifindex)
         return _BY_NAME[setting].from_kernel(entry.get(_ATTRIBUTES[_BY_NAME[setting]]))
 
     def limit(self, host: Host, device: Device, setting: str) -> Limit:

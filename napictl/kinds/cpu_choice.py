@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from napictl.cpuset import IdList, format_list, parse_list
-from napictl.errors import BadInput, Failure
-from napictl.model import Cpus, Device
-from napictl.plan import Plan
+from napictl.core.cpuset import IdList, format_list, parse_list
+from napictl.core.errors import BadInput, Failure
+from napictl.core.model import Cpus, Device
+from napictl.core.plan import Plan
 
 CPU_WORDS = ("local", "isolated")
 

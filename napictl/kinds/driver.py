@@ -2,17 +2,13 @@
 
 from abc import abstractmethod
 
-from napictl import shell
-from napictl.changes import Change
-from napictl.host.base import Entry, Host
+from napictl.core import shell
+from napictl.core.changes import Change
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Plan
+from napictl.core.settings import Setting
+from napictl.host.base import Host
 from napictl.kinds.base import DeviceKind, Limit, Section, View
-from napictl.model import Device, Subject
-from napictl.plan import Plan
-from napictl.settings import Setting
-
-
-def entry_of(host: Host, query: str, ifindex: int | None) -> Entry:
-    return next(iter((ifindex and host.netlink(query, ifindex)) or ()), {})
 
 
 def virtio_lacks(host: Host, device: Device, feature_bit: int) -> bool:

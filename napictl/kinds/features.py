@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from napictl.changes import Address
+from napictl.core.changes import Address
+from napictl.core.model import Device, Subject
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Disturbance, Limit
-from napictl.kinds.driver import DriverKind, entry_of
-from napictl.model import Device, Subject
-from napictl.settings import Setting, Value
+from napictl.kinds.driver import DriverKind
 
 GRO = Setting("gro", "Merge received packets in the kernel.", "", "choice", choices=("off", "on"))
 LRO = GRO._replace(name="lro", help="Merge them in the NIC. Resets most NICs.")
@@ -22,11 +22,11 @@ class Features(DriverKind):
     ignored = "the kernel overruled it, as for LRO with XDP, without RX checksums, or in a bond"
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
-        active = entry_of(host, "features", device.ifindex).get("active")
+        active = host.entry("features", device.ifindex).get("active")
         return None if active is None else "on" if f"rx-{setting}" in active else "off"
 
     def limit(self, host: Host, device: Device, setting: str) -> Limit:
-        changeable = entry_of(host, "features", device.ifindex).get("hw", ())
+        changeable = host.entry("features", device.ifindex).get("hw", ())
         return Limit(fixed=f"rx-{setting}" not in changeable)
 
     def disturbs(self, subject: Subject, setting: str) -> Disturbance | None:
@@ -39,9 +39,9 @@ class Features(DriverKind):
 
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         wanted = {f"rx-{setting}": value == "on" for setting, value in values.items()}
-        before = entry_of(host, "features", address.ifindex).get("wanted", ())
+        before = host.entry("features", address.ifindex).get("wanted", ())
         host.netlink_set("features", {"ifindex": address.ifindex, "wanted": wanted})
         # The kernel keeps a wish that it overrules, and would grant it later, after our rollback.
-        active = entry_of(host, "features", address.ifindex).get("active", ())
+        active = host.entry("features", address.ifindex).get("active", ())
         if back := {name: name in before for name, on in wanted.items() if on != (name in active)}:
             host.netlink_set("features", {"ifindex": address.ifindex, "wanted": back})

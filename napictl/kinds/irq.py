@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from napictl import shell
-from napictl.changes import Address, Change, Place, Wanted, grouped, slots_of, winners
-from napictl.cpuset import format_cpus, format_list
-from napictl.errors import Failure
+from napictl.core import shell
+from napictl.core.changes import Address, Change, Place, Wanted, grouped, slots_of, winners
+from napictl.core.cpuset import format_cpus, format_list
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Irq, Subject
+from napictl.core.plan import Obstacle, Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Files, Kind, View
 from napictl.kinds.queues import lacks_places, queue_address, queue_slots
-from napictl.model import Device, Irq, Subject
-from napictl.plan import Obstacle, Plan
-from napictl.settings import Setting, Value
 
 IRQ_CPUS = Setting("irq-cpus", syntax="cpus")
 PINS_FILE = "pinned-irqs"

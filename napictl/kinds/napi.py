@@ -5,10 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from napictl import shell
-from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
-from napictl.cpuset import format_list
-from napictl.host.base import Entry, Host
+from napictl.core import shell
+from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
+from napictl.core.cpuset import format_list
+from napictl.core.model import NEWER_KERNEL, Device, Subject, Values
+from napictl.core.plan import Plan
+from napictl.core.polling import DEFER, GRO_FLUSH, NAPI_SETTINGS, SUSPEND, THREADED
+from napictl.core.settings import Value
+from napictl.core.units import MS, SECOND, format_duration
+from napictl.host.base import Host
 from napictl.kinds.base import Kind, Section, View
 from napictl.kinds.queues import (
     export_by_queue,
@@ -17,61 +22,9 @@ from napictl.kinds.queues import (
     queue_slot,
     selected_queues,
 )
-from napictl.model import NEWER_KERNEL, Device, Kernel, Subject, Values
-from napictl.plan import Plan
-from napictl.settings import Setting, Value
-from napictl.units import MS, SECOND, format_duration
-
-DEFER = Setting(
-    "defer-hard-irqs", "Empty polls before the IRQ is unmasked.", "DEFER", per_queue=True
-)
-_TIMEOUT = Setting("", syntax="duration", maximum=2**64 - 1, per_queue=True)
-GRO_FLUSH = _TIMEOUT._replace(
-    name="gro-flush-timeout", help="Time between those polls, such as 20us.", column="GRO"
-)
-SUSPEND = _TIMEOUT._replace(
-    name="irq-suspend-timeout",
-    help="How long each event of a busy program keeps the IRQ masked.",
-    column="SUSPEND",
-)
-THREADED = Setting(
-    "threaded",
-    "Poll in a kernel thread.",
-    "THREAD",
-    "choice",
-    choices=("off", "on", "busy-poll"),
-    per_queue=True,
-)
-NAPI_SETTINGS = (DEFER, GRO_FLUSH, SUSPEND, THREADED)
-SYSFS_FILES = {DEFER: "napi_defer_hard_irqs", GRO_FLUSH: "gro_flush_timeout", THREADED: "threaded"}
+from napictl.nic.napis import SYSFS_FILES
 
 NOTICEABLE_DELAY = 1 * MS
-
-
-def probe_kernel(host: Host) -> Kernel:
-    if policy := host.netlink("napi-set-policy"):
-        limits = {entry["name"]: entry.get("max", 0) for entry in policy}
-        busy_poll = limits.get(THREADED.name, 0) >= THREADED.to_kernel("busy-poll")
-        return Kernel(True, frozenset(limits), busy_poll)
-    # Without a policy to read, what napi-get reports is what napi-set takes.
-    napis = host.netlink("napi")
-    reported = frozenset(s.name for s in NAPI_SETTINGS for n in napis or [] if s.name in n)
-    return Kernel(napis is not None, reported, None if THREADED.name in reported else False)
-
-
-def read_device_wide(host: Host, path: str | None) -> Values:
-    return {
-        setting.name: setting.from_kernel(host.read_int(f"{path}/{file}")) if path else None
-        for setting, file in SYSFS_FILES.items()
-    }
-
-
-def values_in(entry: Entry, device_wide: Values) -> Values:
-    """Where the kernel has no per-NAPI value, the device-wide one is in force."""
-    return {
-        s.name: s.from_kernel(entry[s.name]) if s.name in entry else device_wide.get(s.name)
-        for s in NAPI_SETTINGS
-    }
 
 
 class NapiValues(Kind):

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from napictl.changes import Address, Change, Place
-from napictl.cpuset import format_cpus, read_list
+from napictl.core.changes import Address, Change, Place
+from napictl.core.cpuset import format_cpus, read_list
+from napictl.core.model import Device, Subject
+from napictl.core.polling import THREADED
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Kind, View
-from napictl.kinds.napi import THREADED
 from napictl.kinds.queues import napi_places
-from napictl.model import Device, Subject
-from napictl.settings import Setting, Value
 
 THREAD_CPUS = Setting("thread-cpus", syntax="cpus")
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from napictl.changes import Address, Place, Wanted
+from napictl.core.changes import Address, Place, Wanted
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import DeviceKind, Disturbance, View
-from napictl.kinds.driver import entry_of
 from napictl.kinds.features import Features
 from napictl.kinds.rss import GROUP, read_rss
-from napictl.model import Device, Subject
-from napictl.plan import Plan
-from napictl.settings import Setting, Value
 
 NTUPLE = Setting("ntuple", syntax="choice", choices=("off", "on"))
 
@@ -20,7 +19,7 @@ _RESETS = ("bnxt_en", "i40e", "ixgbe")
 
 def takes_rules(host: Host, device: Device) -> bool:
     """ice has no table while the feature is off; with it on, some drivers only steer for RFS."""
-    return bool(entry_of(host, "flow-table", device.ifindex)) or _state(host, device) == "off"
+    return bool(host.entry("flow-table", device.ifindex)) or _state(host, device) == "off"
 
 
 def _state(host: Host, device: Device) -> Value | None:

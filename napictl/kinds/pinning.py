@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from napictl.changes import EVERY_SLOT, Rule, Wanted
-from napictl.cpuset import IdList, format_list
-from napictl.errors import Failure
+from napictl.core.changes import EVERY_SLOT, Rule, Wanted
+from napictl.core.cpuset import IdList, format_list
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Sibling
+from napictl.core.plan import Job, Obstacle, Plan
+from napictl.core.settings import Setting
 from napictl.kinds.base import Input, Section, View
 from napictl.kinds.cpu_choice import parse_cpus, pool_of
 from napictl.kinds.irq import IRQ_CPUS, unknown_irqs
 from napictl.kinds.napi_thread import THREAD_CPUS
 from napictl.kinds.queues import queue_slot, selected_queues
 from napictl.kinds.xps import XPS_CPUS
-from napictl.model import Device, Sibling
-from napictl.plan import Job, Obstacle, Plan
-from napictl.settings import Setting
 
 CPUS = Setting("cpus", syntax="cpus", per_queue=True, parser=parse_cpus)
 OTHER_CPUS = Setting("other-cpus", syntax="cpus", parser=parse_cpus)

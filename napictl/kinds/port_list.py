@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from napictl.errors import BadInput, quoted
-from napictl.settings import Value
+from napictl.core.errors import BadInput, quoted
+from napictl.core.settings import Value
 
 NONE = "none"
 

@@ -5,22 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from napictl import shell
-from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, grouped, winners
-from napictl.cpuset import format_list
-from napictl.errors import Failure
+from napictl.core import shell
+from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, grouped, winners
+from napictl.core.cpuset import format_list
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Obstacle, Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Entry, Host
 from napictl.kinds import port_list
 from napictl.kinds.base import Kind, Section, View
 from napictl.kinds.channels import CHANNELS
-from napictl.kinds.driver import entry_of
 from napictl.kinds.ntuple import NTUPLE, delete_rules, flow_rules, takes_rules
 from napictl.kinds.port_list import NONE, Port, from_text, to_text
 from napictl.kinds.queues import queue_address, queue_slot, queue_slots, selected_queues
 from napictl.kinds.rss import GROUP, dedicated_queues, plan_table, read_rss, rx_count, wanted_of
-from napictl.model import Device, Subject
-from napictl.plan import Obstacle, Plan
-from napictl.settings import Setting, Value
 
 PORTS = Setting(
     "ports",
@@ -49,7 +48,7 @@ def _at(routes: Routes, queue: int | None) -> str:
 
 
 def _most_rules(host: Host, device: Device) -> int | None:
-    return entry_of(host, "flow-table", device.ifindex).get("size") or None
+    return host.entry("flow-table", device.ifindex).get("size") or None
 
 
 class Ports(Kind):

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from napictl import shell
-from napictl.changes import Address, Rule, grouped
-from napictl.cpuset import format_list
+from napictl.core import shell
+from napictl.core.changes import Address, Rule, grouped
+from napictl.core.cpuset import format_list
+from napictl.core.model import Device, Napi, Queue
+from napictl.core.plan import Plan
+from napictl.core.settings import Setting, Value
 from napictl.kinds.base import Section, View
 from napictl.kinds.channels import most_channels
-from napictl.model import Device, Napi, Queue
-from napictl.plan import Plan
-from napictl.settings import Setting, Value
 
 
 def queue_slot(direction: str, number: int) -> str:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from napictl.changes import Address, Change
+from napictl.core.changes import Address, Change
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Limit, View
-from napictl.kinds.driver import DriverKind, entry_of, virtio_lacks
-from napictl.model import Device, Subject
-from napictl.plan import Plan
-from napictl.settings import Setting, Value
+from napictl.kinds.driver import DriverKind, virtio_lacks
 
 RX_RING = Setting("rx-ring", "Size of each RX ring. Resets the NIC.", minimum=1, words=("max",))
 TX_RING = RX_RING._replace(name="tx-ring", help="Size of each TX ring. Resets the NIC.")
@@ -24,11 +24,11 @@ class Rings(DriverKind):
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         virtio_lacks(host, device, _VIRTIO_RING_RESET)  # a snapshot keeps only what is read
-        size: int | None = entry_of(host, "rings", device.ifindex).get(setting[:2])
+        size: int | None = host.entry("rings", device.ifindex).get(setting[:2])
         return size
 
     def limit(self, host: Host, device: Device, setting: str) -> Limit:
-        most = entry_of(host, "rings", device.ifindex).get(f"{setting[:2]}-max")
+        most = host.entry("rings", device.ifindex).get(f"{setting[:2]}-max")
         return Limit(most, fixed=virtio_lacks(host, device, _VIRTIO_RING_RESET))
 
     def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:

@@ -4,9 +4,12 @@ import errno
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
-from napictl.cpuset import IdList, format_cpus, format_list, format_mask, read_list
-from napictl.errors import BadInput, Failure
+from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
+from napictl.core.cpuset import IdList, format_cpus, format_list, format_mask, read_list
+from napictl.core.errors import BadInput, Failure
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Job, Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Kind, Section, View
 from napictl.kinds.cpu_choice import choose_cpus, parse_cpus, pool_of
@@ -17,9 +20,6 @@ from napictl.kinds.queues import (
     queue_slots,
     selected_queues,
 )
-from napictl.model import Device, Subject
-from napictl.plan import Job, Plan
-from napictl.settings import Setting, Value
 
 
 def _parse_cpus(text: str) -> IdList | str:

@@ -6,18 +6,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from napictl.changes import EVERY_SLOT, Address, Change, Wanted, topic, winners
-from napictl.cpuset import format_list
-from napictl.errors import Failure
+from napictl.core.changes import EVERY_SLOT, Address, Change, Wanted, topic, winners
+from napictl.core.cpuset import format_list
+from napictl.core.errors import Failure
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Obstacle, Plan
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds import rss_table
 from napictl.kinds.base import DeviceKind, Section, View
 from napictl.kinds.channels import CHANNELS
-from napictl.kinds.driver import entry_of
 from napictl.kinds.rss_table import DEFAULT, Table, spread
-from napictl.model import Device, Subject
-from napictl.plan import Obstacle, Plan
-from napictl.settings import Setting, Value
 
 RSS_QUEUES = Setting(
     "rss-queues",
@@ -66,7 +65,7 @@ def require_rss(host: Host, ifindex: int | None) -> Rss:
 
 
 def is_virtio(host: Host, ifindex: int) -> bool:
-    name = entry_of(host, "link", ifindex).get("name")
+    name = host.entry("link", ifindex).get("name")
     return (host.readlink(f"/sys/class/net/{name}/device/driver") or "").endswith("/virtio_net")
 
 

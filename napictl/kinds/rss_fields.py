@@ -4,13 +4,13 @@ import errno
 import re
 from collections.abc import Mapping
 
-from napictl.changes import Address, Change
-from napictl.errors import Failure
+from napictl.core.changes import Address, Change
+from napictl.core.errors import Failure
+from napictl.core.model import Device
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import DeviceKind, Section, View
 from napictl.kinds.rss import is_virtio, read_rss
-from napictl.model import Device
-from napictl.settings import Setting, Value
 
 RSS_UDP_PORTS = Setting(
     "rss-udp-ports", "Whether RSS hashes UDP ports.", syntax="choice", choices=("off", "on")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from itertools import cycle, groupby, islice
 
-from napictl.cpuset import IdList, format_list, parse_list
-from napictl.errors import BadInput, quoted
+from napictl.core.cpuset import IdList, format_list, parse_list
+from napictl.core.errors import BadInput, quoted
 
 Table = tuple[int, ...]
 

@@ -5,16 +5,18 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from napictl.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
-from napictl.errors import BadInput, Failure, quoted
+from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
+from napictl.core.errors import BadInput, Failure, quoted
+from napictl.core.model import Device, Subject
+from napictl.core.plan import Plan
+from napictl.core.polling import THREADED
+from napictl.core.settings import Setting, Value
+from napictl.host import procfs
 from napictl.host.base import Host
 from napictl.kinds.base import Kind, Section, View
-from napictl.kinds.napi import THREADED, NapiValues
+from napictl.kinds.napi import NapiValues
 from napictl.kinds.napi_thread import ThreadCpus
 from napictl.kinds.queues import export_by_queue, lacks_places, napi_places
-from napictl.model import Device, Subject
-from napictl.plan import Plan
-from napictl.settings import Setting, Value
 
 _PLAIN = {"normal": os.SCHED_OTHER, "batch": os.SCHED_BATCH, "idle": os.SCHED_IDLE}
 
@@ -40,11 +42,10 @@ THREAD_PRIORITY = Setting(
 
 def _priority(host: Host, thread: int) -> Value | None:
     """None for a stranger with that PID, and for SCHED_DEADLINE, which couldn't be restored."""
-    name, _, rest = (host.read(f"/proc/{thread}/stat") or "").rpartition(")")
-    fields = rest.split()[37:39]
-    if not name.startswith(f"{thread} (napi/") or not re.fullmatch(r"\d+ \d+", " ".join(fields)):
+    found = procfs.stat(host, thread)
+    if not (found and found.name.startswith("napi/")):
         return None
-    priority, policy = map(int, fields)
+    priority, policy = found.priority, found.policy
     values: dict[int, Value] = {number: word for word, number in _PLAIN.items()}
     values |= {os.SCHED_FIFO: priority, os.SCHED_RR: f"rr:{priority}"}
     return values.get(policy)

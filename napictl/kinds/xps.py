@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from napictl.changes import Address, Place
-from napictl.cpuset import format_cpus, format_mask, read_list
+from napictl.core.changes import Address, Place
+from napictl.core.cpuset import format_cpus, format_mask, read_list
+from napictl.core.model import Device, Subject
+from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds.base import Kind
 from napictl.kinds.queues import queue_address, queue_slots
-from napictl.model import Device, Subject
-from napictl.settings import Setting, Value
 
 XPS_CPUS = Setting("xps-cpus", syntax="cpus")
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from napictl.cpuset import CpuSet
-from napictl.model import Device, Queue
+from napictl.core.cpuset import CpuSet
+from napictl.core.model import Device, Queue
+from napictl.core.units import SECOND
 from napictl.monitor.counters import CpuTimes, DeviceCounters, Sample
-from napictl.units import SECOND
 
 
 class CpuUse(NamedTuple):

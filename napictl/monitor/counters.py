@@ -5,11 +5,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from napictl.core.model import Device
+from napictl.core.polling import THREADED
+from napictl.core.units import TICK_NS
 from napictl.discover.survey import Survey
 from napictl.host.base import Host
-from napictl.kinds.napi import THREADED
-from napictl.model import Device
-from napictl.units import TICK_NS
 
 
 class CpuTimes(NamedTuple):

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from napictl.errors import BadInput
+from napictl.core.errors import BadInput
 from napictl.profile.model import ProfileFile
 
 FOLDERS = ("/etc/napictl.d", "/run/napictl.d", "/usr/lib/napictl.d")

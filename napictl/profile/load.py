@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from napictl.changes import Rule
-from napictl.cpuset import parse_list
-from napictl.errors import BadInput
-from napictl.kinds.registry import options
-from napictl.model import App, Device
-from napictl.presets import parse_preset, with_preset
+from napictl.core.changes import Rule
+from napictl.core.cpuset import parse_list
+from napictl.core.errors import BadInput
+from napictl.core.model import App, Device
+from napictl.core.presets import parse_preset, with_preset
+from napictl.core.settings import Setting
 from napictl.profile import files
 from napictl.profile.model import (
     AppSection,
@@ -23,7 +23,7 @@ from napictl.profile.model import (
     parse_unit,
 )
 from napictl.profile.tables import Source, Table
-from napictl.settings import Setting
+from napictl.registry import options
 
 _DEVICE, _APP = options(Device), options(App)
 _QUEUE = [setting for setting in _DEVICE if setting.per_queue]

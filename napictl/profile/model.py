@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from napictl.changes import Rule
-from napictl.errors import BadInput, quoted
+from napictl.core.changes import Rule
+from napictl.core.errors import BadInput, quoted
 
 
 class Match(NamedTuple):

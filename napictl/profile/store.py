@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
 from napictl.profile.model import SavedFile
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from napictl.errors import BadInput, quoted
+from napictl.core.errors import BadInput, quoted
 from napictl.profile.model import Match
 
 T = TypeVar("T")

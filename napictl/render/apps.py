@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from napictl.changes import Place, grouped
-from napictl.cpuset import format_cpus, format_list
-from napictl.discover.arrivals import WINDOW_S, Arrival, Source
-from napictl.host.packets import LOOPBACK, NO_NAPI
-from napictl.kinds.epoll import EPOLL_SETTINGS
-from napictl.kinds.napi import NAPI_SETTINGS
-from napictl.kinds.steering import OFF
-from napictl.model import App
+from napictl.core.changes import Place, grouped
+from napictl.core.cpuset import format_cpus, format_list
+from napictl.core.model import App
+from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
+from napictl.core.sockets import LOOPBACK, NO_NAPI
+from napictl.core.units import counted
 from napictl.render.devices import VALUE_COLUMNS, value_cells
 from napictl.render.documents import Document, values_document
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, short_list, table
-from napictl.units import counted
+from napictl.server.arrivals import WINDOW_S, Arrival, Source
+from napictl.server.kinds.steering import OFF
 
 Sources = Mapping[int, Source]
 

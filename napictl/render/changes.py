@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from napictl.changes import EVERY_SLOT, Change, Wanted, grouped
-from napictl.kinds.registry import kind_of, setting_of
+from napictl.core.changes import EVERY_SLOT, Change, Wanted, grouped
+from napictl.core.settings import Value
+from napictl.registry import kind_of, setting_of
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, keeps_step, runs, series, short_list, table
-from napictl.settings import Value
 
 
 def change_lines(changes: Iterable[Change]) -> list[Line]:

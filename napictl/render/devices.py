@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from napictl.changes import Place, grouped
-from napictl.cpuset import CpuSet
+from napictl.core.changes import Place, grouped
+from napictl.core.cpuset import CpuSet
+from napictl.core.model import Device, Irq, Napi, Queue, Stack
+from napictl.core.polling import NAPI_SETTINGS
+from napictl.core.presets import matching_presets
+from napictl.core.settings import Setting
+from napictl.core.units import counted
 from napictl.kinds.base import Description, Limit
-from napictl.kinds.napi import NAPI_SETTINGS
-from napictl.kinds.registry import kind_of
-from napictl.model import Device, Irq, Napi, Queue, Stack
-from napictl.presets import matching_presets
+from napictl.registry import kind_of
 from napictl.render.output import Line, width
 from napictl.render.table import UNKNOWN, keeps_step, runs, series, short_list, table
-from napictl.settings import Setting
-from napictl.units import counted
 
 VALUE_COLUMNS = [*(setting.column for setting in NAPI_SETTINGS), "PRESET"]
 _LONGEST_CPU_LIST = 15

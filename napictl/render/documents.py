@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from napictl.changes import Change, Place, Wanted
-from napictl.cpuset import format_cpus
+from napictl.core.changes import Change, Place, Wanted
+from napictl.core.cpuset import format_cpus
+from napictl.core.model import APP_KEYS, Device, Irq, Napi, Queue, Stack, Values
+from napictl.core.polling import NAPI_SETTINGS
+from napictl.core.presets import matching_presets
+from napictl.core.settings import Setting
 from napictl.kinds.base import Description
-from napictl.kinds.napi import NAPI_SETTINGS, SYSFS_FILES
-from napictl.model import APP_KEYS, Device, Irq, Napi, Queue, Stack, Values
-from napictl.presets import matching_presets
-from napictl.settings import Setting
+from napictl.nic.napis import SYSFS_FILES
 
 Document = dict[str, Any]
 

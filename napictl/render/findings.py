@@ -4,9 +4,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from napictl.core.units import counted
 from napictl.doctor.finding import VERDICTS, Finding
 from napictl.render.output import Line, printable, width
-from napictl.units import counted
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 _COMFORTABLE_WIDTH = 100

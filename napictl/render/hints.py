@@ -2,7 +2,7 @@
 
 import re
 
-from napictl import shell
+from napictl.core import shell
 
 _OURS = re.compile(
     "napictl (show|doctor|top|set|pin|enable|app (set|show)|reset|apply|diff|export)( |$)"

@@ -6,17 +6,17 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from napictl import __version__
-from napictl.changes import grouped
-from napictl.cpuset import format_cpus, format_list
+from napictl.core.changes import grouped
+from napictl.core.cpuset import format_cpus, format_list
+from napictl.core.model import Device, Queue, Values
+from napictl.core.plan import Plan
+from napictl.core.polling import NAPI_SETTINGS
+from napictl.core.settings import Setting
+from napictl.core.units import SECOND
 from napictl.engine.drift import Drift
-from napictl.kinds.napi import NAPI_SETTINGS
-from napictl.model import Device, Queue, Values
 from napictl.monitor.counters import Sample
-from napictl.plan import Plan
 from napictl.render.documents import Document
-from napictl.settings import Setting
 from napictl.state.daemon import DaemonStatus
-from napictl.units import SECOND
 
 
 def _setting_metric(setting: Setting) -> str:

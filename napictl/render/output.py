@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TextIO
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
 
 JSON_VERSION = 1
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from napictl.changes import Change
-from napictl.errors import Failure
-from napictl.plan import Plan
+from napictl.core.changes import Change
+from napictl.core.errors import Failure
+from napictl.core.plan import Plan
 from napictl.render.changes import change_lines, outranking_notes
 from napictl.render.devices import stack_lines
 from napictl.render.documents import Document, change_document, override_document, stack_document

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from napictl.presets import PRESET_SETTINGS, PRESETS
+from napictl.core.presets import PRESET_SETTINGS, PRESETS
 from napictl.render.output import Line
 from napictl.render.table import table
 

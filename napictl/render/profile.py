@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from napictl.changes import grouped
-from napictl.cpuset import format_list
+from napictl.core.changes import grouped
+from napictl.core.cpuset import format_list
+from napictl.core.settings import Value
 from napictl.engine.export import Export
 from napictl.kinds.base import Section
-from napictl.kinds.registry import inputs
+from napictl.registry import inputs
 from napictl.render.documents import Document
 from napictl.render.output import printable
-from napictl.settings import Value
 
 Keys = Mapping[str, Value | Mapping[str, str]]
 

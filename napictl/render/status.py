@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from napictl.changes import writes_among
+from napictl.core.changes import writes_among
 from napictl.render.changes import override_rows
 from napictl.render.documents import Document, override_document
 from napictl.render.output import Line

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from napictl.cpuset import format_list
+from napictl.core.cpuset import format_list
 from napictl.render.output import Line, printable, width
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from napictl.changes import Wanted
-from napictl.errors import Failure
+from napictl.core.changes import Wanted
+from napictl.core.errors import Failure
 from napictl.state.folder import CannotStore, Folder
 
 LOCK_FILE = "daemon.lock"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from napictl.errors import Failure
+from napictl.core.errors import Failure
 
 FOLDER = Path("/run/napictl")
 LOCK_PATIENCE_S = 120.0

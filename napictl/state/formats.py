@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from napictl.changes import Address, Change, Wanted, old_values
+from napictl.core.changes import Address, Change, Wanted, old_values
 from napictl.profile.model import ProfileFile, SavedFile
 from napictl.state.transaction import Transaction, lasting
 from napictl.state.wanted import State, merged

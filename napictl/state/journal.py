@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from napictl.changes import Wanted, topic, writes_among
-from napictl.errors import Failure
-from napictl.settings import Value
+from napictl.core.changes import Wanted, topic, writes_among
+from napictl.core.errors import Failure
+from napictl.core.settings import Value
 from napictl.state import formats
 from napictl.state.folder import CannotStore, Folder
 from napictl.state.transaction import Deadline, Transaction

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from napictl.changes import Change, Wanted, condensed, old_values
-from napictl.kinds.registry import kind_of
+from napictl.core.changes import Change, Wanted, condensed, old_values
+from napictl.core.units import SECOND
 from napictl.profile.model import SavedFile
+from napictl.registry import kind_of
 from napictl.state.wanted import State
-from napictl.units import SECOND
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from napictl.changes import EVERY_SLOT, Wanted
+from napictl.core.changes import EVERY_SLOT, Wanted
 from napictl.profile.model import ProfileFile
 
 ALL_DEVICES = ""

@@ -1,6 +1,6 @@
 """`top --json`. Every key here is public; napictl(8) defines them."""
 
-from napictl.cpuset import format_cpus
+from napictl.core.cpuset import format_cpus
 from napictl.monitor.activity import Activity, DeviceActivity, QueueActivity
 from napictl.render.documents import Document
 from napictl.top.watch import Report

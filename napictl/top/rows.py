@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from napictl.cpuset import CpuSet
-from napictl.model import Values
+from napictl.core.cpuset import CpuSet
+from napictl.core.model import Values
+from napictl.core.presets import matching_presets
 from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
-from napictl.presets import matching_presets
 from napictl.render.hints import in_namespace
 from napictl.render.output import Line, printable
 from napictl.render.table import UNKNOWN, padded, runs, short_list

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from napictl import signals
+from napictl.host import signals
 from napictl.render.output import is_terminal, print_text, terminal_size
 
 # The alternate screen, no cursor, and no wrapping of a line that a resize made too long.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.cells import set_cell_size
 from rich.style import Style
 
+from napictl.core.units import SECOND, format_duration
 from napictl.monitor.activity import Activity, total
 from napictl.render.output import print_lines, wants_style
 from napictl.render.table import text_width
@@ -29,7 +30,6 @@ from napictl.top.rows import (
 )
 from napictl.top.terminal import Terminal, full_screen
 from napictl.top.watch import Report, Watch
-from napictl.units import SECOND, format_duration
 
 Series = Sequence[float | None]  # oldest first
 Spans = list[tuple[str, str]]  # one line, as texts with their rich styles

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from napictl.core.errors import Failure
+from napictl.core.model import Device
+from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
-from napictl.errors import Failure
 from napictl.host.base import Host
-from napictl.model import Device
 from napictl.monitor.activity import Activity, between
 from napictl.monitor.counters import Sampler
-from napictl.units import SECOND
 
 # Nothing announces a new NAPI, setting or affinity, and a survey of many queues costs far more
 # than their counters. So surveys get one part in this many of a CPU, within a limit of age.

@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from napictl.changes import Rule
-from napictl.cpuset import IdList
+from napictl.core.changes import Rule
+from napictl.core.cpuset import IdList
+from napictl.core.errors import BadInput, Failure
+from napictl.core.model import Device, Stack
+from napictl.core.plan import Job, Notice
+from napictl.core.polling import EPOLL_SETTINGS, GRO_FLUSH, NAPI_SETTINGS, PREFER, SUSPEND, USECS
+from napictl.core.presets import Preset, parse_preset
+from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.commands import overriding, usable_devices
 from napictl.engine.compare import Proposal
 from napictl.engine.intents import PLACING
 from napictl.engine.profiles import app_values
-from napictl.errors import BadInput, Failure
-from napictl.kinds.epoll import EPOLL_SETTINGS, PREFER, USECS
-from napictl.kinds.napi import GRO_FLUSH, NAPI_SETTINGS, SUSPEND
-from napictl.model import Device, Stack
-from napictl.plan import Job, Notice
-from napictl.presets import Preset, parse_preset
-from napictl.settings import Value
 from napictl.state.wanted import State
 from napictl.tune.results import Candidate
 

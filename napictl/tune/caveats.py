@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from napictl.kinds.epoll import PREFER
-from napictl.plan import Notice
+from napictl.core.plan import Notice
+from napictl.core.polling import PREFER
 from napictl.tune.decision import LATENCIES, THROUGHPUT
 from napictl.tune.results import Result, Run, measured
 

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from napictl import signals
+from napictl.core.errors import Failure
+from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
 from napictl.engine.commit import Outcome, Terms, commit
 from napictl.engine.deadline import revert
 from napictl.engine.undo import take_back
-from napictl.errors import Failure
+from napictl.host import signals
 from napictl.host.live import LiveHost
 from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
@@ -21,7 +22,6 @@ from napictl.tune import load
 from napictl.tune.candidates import Setup
 from napictl.tune.parsers import parse_output
 from napictl.tune.results import Candidate, Result, Run, figures_of
-from napictl.units import SECOND
 
 _GRACE_NS = 10 * SECOND  # for the writes before a run, and for ending the load after it
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from napictl.errors import BadInput, Failure, quoted
+from napictl.core.errors import BadInput, Failure, quoted
+from napictl.core.units import MS, format_duration
+from napictl.host.signals import Pipe
 from napictl.host.syscalls import pidfd_open
-from napictl.signals import Pipe
-from napictl.units import MS, format_duration
 
 _KEPT_BYTES = 1 << 20  # of each stream's end, where the reports are
 _PATIENCE_S = 2.0  # between SIGTERM and SIGKILL

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from napictl.units import MS, SECOND, US
+from napictl.core.units import MS, SECOND, US
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _WRK_UNITS = {"us": US, "ms": MS, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}

@@ -4,15 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from napictl.core.errors import BadInput
+from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
+from napictl.core.presets import parse_preset
+from napictl.core.settings import Setting
 from napictl.discover.survey import Survey
 from napictl.engine.export import app_match, matches_for, unnamable
-from napictl.errors import BadInput
-from napictl.kinds.epoll import EPOLL_SETTINGS
-from napictl.kinds.napi import NAPI_SETTINGS
-from napictl.presets import parse_preset
 from napictl.profile.store import present_text
 from napictl.render.profile import Keys, left_out, toml_table
-from napictl.settings import Setting
 from napictl.tune.candidates import Setup
 from napictl.tune.results import Candidate
 

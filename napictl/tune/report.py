@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from napictl.kinds.epoll import EPOLL_SETTINGS
-from napictl.kinds.napi import NAPI_SETTINGS
+from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
+from napictl.core.units import MS, SECOND, US, counted, format_duration
 from napictl.render.changes import change_lines
 from napictl.render.devices import stack_lines
 from napictl.render.documents import Document, change_document, stack_document, values_document
@@ -17,7 +17,6 @@ from napictl.tune.decision import MOST_FAILURES, Decision
 from napictl.tune.experiment import Method
 from napictl.tune.results import Candidate, Result, measured
 from napictl.tune.stats import ROUNDS_FOR_RANKS
-from napictl.units import MS, SECOND, US, counted, format_duration
 
 _WRAP = 79
 _NAMES = {

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.changes import Change
+from napictl.core.changes import Change
+from napictl.core.settings import Setting, Value
+from napictl.core.units import SECOND
 from napictl.monitor.activity import Activity, ratio, total
-from napictl.settings import Setting, Value
 from napictl.tune.parsers import FIGURES, LoadReport
 from napictl.tune.stats import Summary
-from napictl.units import SECOND
 
 
 class Candidate(NamedTuple):

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from napictl import shell
+from napictl.core import shell
+from napictl.core.errors import Failure
 from napictl.discover.survey import Survey
-from napictl.errors import Failure
 from napictl.host.live import LiveHost
 from napictl.profile.store import store
 from napictl.render.output import print_json, print_lines, say

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from napictl.doctor import gather
 from napictl.host.packets import Sampler
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
@@ -194,7 +193,7 @@ def test_rps_matters_only_on_a_polled_queue(v0):
 def sysctls(monkeypatch):
     """Stands in for net.core's, which belong to the whole machine."""
     values = {"busy_poll": 0, "rps_sock_flow_entries": 0}
-    monkeypatch.setattr(gather, "core_sysctl", lambda host, name: values[name])
+    monkeypatch.setattr("napictl.host.live.LiveHost.core_sysctl", lambda host, name: values[name])
     return values
 
 

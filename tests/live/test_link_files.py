@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from napictl.doctor.link_files import SETTINGS, _agrees
-from napictl.kinds.registry import KINDS
+from napictl.registry import KINDS
 from tests.support.daemons import section
 from tests.support.findings import findings
 from tests.support.hosts import SyntheticHost

@@ -3,7 +3,7 @@
 import socket
 from pathlib import Path
 
-from napictl.changes import Address
+from napictl.core.changes import Address
 from napictl.discover.survey import Survey
 from napictl.host.live import LiveHost
 from napictl.kinds.xps import XpsCpus

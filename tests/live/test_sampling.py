@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from napictl.discover.apps import read_process
-from napictl.discover.arrivals import sampling
-from napictl.discover.threads import usage
+from napictl.core.sockets import LOOPBACK, NO_NAPI
 from napictl.host import packets
 from napictl.host.live import LiveHost
-from napictl.host.packets import LOOPBACK, NO_NAPI, Sampler
+from napictl.host.packets import Sampler
+from napictl.server.apps import read_process
+from napictl.server.arrivals import sampling
+from napictl.server.threads import usage
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.namespaces import sh

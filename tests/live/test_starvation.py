@@ -7,8 +7,8 @@ import pytest
 
 from napictl.discover.survey import Survey
 from napictl.host.live import LiveHost
-from napictl.monitor.detector import Detector
-from napictl.monitor.suspension import Program, Sampler, why_blind
+from napictl.server.waits.detector import Detector
+from napictl.server.waits.suspension import Program, Sampler, why_blind
 from tests.support import harms
 from tests.support.running import eventually, napictl
 

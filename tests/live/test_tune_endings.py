@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from napictl.kinds.epoll import EPOLL_SETTINGS
+from napictl.core.polling import EPOLL_SETTINGS
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 from tests.support.faults import before_each_write, fail

@@ -2,7 +2,7 @@
 
 import errno
 
-from napictl.kinds.registry import KINDS
+from napictl.registry import KINDS
 
 
 def before_each_write(monkeypatch, act):

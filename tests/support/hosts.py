@@ -3,7 +3,7 @@
 import json
 import posixpath
 
-from napictl.cpuset import format_list, format_mask
+from napictl.core.cpuset import format_list, format_mask
 
 CPU = "/sys/devices/system/cpu"
 SETTINGS = {"defer-hard-irqs": 0, "gro-flush-timeout": 0, "irq-suspend-timeout": 0}

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from napictl.cpuset import format_list
+from napictl.core.cpuset import format_list
 from napictl.host.recorded import RecordedHost
 from tests.support.flows import NTUPLE, Flows
 from tests.support.hosts import SETTINGS, SyntheticHost
@@ -42,6 +42,7 @@ class MemoryHost(RecordedHost):
     """
 
     namespace = "1.1"
+    is_snapshot = False
 
     def __init__(self, queues=2, most=3, names=("eth0", "eth1")):
         machine, self.nics, self._ids = SyntheticHost(), {}, iter(range(9000, 10**6))

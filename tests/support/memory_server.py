@@ -3,8 +3,8 @@
 import os
 import socket
 
-from napictl.cpuset import format_list
-from napictl.model import Listener
+from napictl.core.cpuset import format_list
+from napictl.core.sockets import Listener
 from tests.support.memory import MemoryHost
 
 with socket.socket(socket.AF_UNIX) as _any:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from napictl.changes import Address, Change, Place
+from napictl.core.changes import Address, Change, Place
+from napictl.core.errors import Failure
 from napictl.daemon.backoff import Overwrites, Retries
 from napictl.daemon.schedule import Schedule
-from napictl.errors import Failure
 
 BUDGET = "busy-poll-budget"
 

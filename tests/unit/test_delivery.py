@@ -5,10 +5,10 @@ from itertools import count
 
 import pytest
 
-from napictl.changes import Address, Change
+from napictl.core.changes import Address, Change
+from napictl.core.plan import Plan
 from napictl.host.recorded import RecordedHost
 from napictl.kinds.irq import IrqCpus
-from napictl.plan import Plan
 from tests.support.hosts import SyntheticHost
 
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import pytest
 
-from napictl.changes import Address, Change
-from napictl.discover.arrivals import Arrival
+from napictl.core.changes import Address, Change
+from napictl.core.model import App, Descriptor, Epoll
 from napictl.discover.survey import Survey
-from napictl.discover.traffic import Traffic
 from napictl.doctor.examine import check
 from napictl.doctor.finding import Finding
 from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
-from napictl.model import App, Descriptor, Epoll
 from napictl.monitor.activity import Activity, DeviceActivity
-from napictl.monitor.starvation import Starvation
 from napictl.render.findings import finding_lines
+from napictl.server.arrivals import Arrival
+from napictl.server.traffic import Traffic
+from napictl.server.waits.starvation import Starvation
 from napictl.state.daemon import BackOff, DaemonStatus
 from tests.support.findings import faults, findings
 from tests.support.hosts import SyntheticHost

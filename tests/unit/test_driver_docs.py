@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from napictl.discover import layouts
-from napictl.discover.drivers import ALIASES, DRIVERS, Losses
+from napictl.nic import layouts
+from napictl.nic.drivers import ALIASES, DRIVERS, Losses
 from tests.support.running import ROOT
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from napictl.cpuset import format_mask
+from napictl.core.cpuset import format_mask
 from tests.unit.test_doctor import Case
 
 OPEN, CHANNELS = "when the link restarts or its channels change", "when its channels change"

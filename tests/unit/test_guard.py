@@ -2,10 +2,10 @@
 
 import pytest
 
-from napictl import guard as guard_module
 from napictl.discover.survey import Survey
-from napictl.guard import Guard
-from napictl.monitor.starvation import Starvation
+from napictl.server import guard as guard_module
+from napictl.server.guard import Guard
+from napictl.server.waits.starvation import Starvation
 from tests.support.memory import PID, UNIT
 
 KEY = f"unit:{UNIT}"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from napictl.discover.irqnames import queue_irqs
-from napictl.discover.layouts import NamedDevice
+from napictl.nic.irqnames import queue_irqs
+from napictl.nic.layouts import NamedDevice
 
 PCI = "0000:3b:00.0"
 UNNAMED = ()

@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import pytest
 
-from napictl.changes import Rule, grouped
+from napictl.core.changes import Rule, grouped
+from napictl.core.errors import Failure
+from napictl.core.model import App
 from napictl.discover.survey import Survey
 from napictl.engine.commands import set_devices
 from napictl.engine.commit import rehearse
-from napictl.errors import Failure
 from napictl.host.recorded import RecordedHost
 from napictl.kinds.base import Intent
 from napictl.kinds.irq import read_pins
-from napictl.kinds.registry import KINDS, kind_of
-from napictl.model import App
+from napictl.registry import KINDS, kind_of
 from napictl.state.journal import Journal
 from napictl.state.wanted import State
 from tests.support import memory
@@ -160,7 +160,7 @@ def test_the_example_in_contributing_is_a_whole_setting(tmp_path):
     [module] = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
     script = f"""{module}
 import json, pathlib, sys, pytest
-from napictl.kinds.registry import KINDS
+from napictl.registry import KINDS
 KINDS.append(TxQueueLength())
 from tests.support import memory
 from tests.support.rounds import Rounds

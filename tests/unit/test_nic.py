@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from napictl.changes import Address, Change
-from napictl.kinds.registry import kind_of, options
-from napictl.model import Device
+from napictl.core.changes import Address, Change
+from napictl.core.model import Device
 from napictl.profile.load import DEVICE_KEYS
+from napictl.registry import kind_of, options
 from napictl.state.journal import Journal
 from tests.support.daemons import section
 from tests.support.faults import before_each_write, count_writes, fail

@@ -2,13 +2,13 @@
 
 import pytest
 
-from napictl.changes import Rule
-from napictl.discover.units import unit_pids
+from napictl.core.changes import Rule
+from napictl.core.errors import Failure
 from napictl.enable.run import refuse_resets
 from napictl.engine.commands import set_app
 from napictl.engine.commit import rehearse
-from napictl.errors import Failure
 from napictl.kinds.irq import read_pins
+from napictl.server.units import unit_pids
 from napictl.state.journal import Journal
 from napictl.state.wanted import State
 from tests.support import memory

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from napictl.errors import BadInput
+from napictl.core.errors import BadInput
 from napictl.profile.files import profile_paths
 from napictl.profile.load import load_profile
 from tests.support.hosts import SyntheticHost

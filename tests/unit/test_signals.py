@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from napictl import signals
-from napictl.errors import Interrupted
+from napictl.core.errors import Interrupted
+from napictl.host import signals
 
 
 def test_a_second_signal_does_not_cut_the_clean_up_short():

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from napictl.discover.threads import Usage
-from napictl.model import Napi, Queue
-from napictl.monitor.detector import Detector
-from napictl.monitor.starvation import judge, suspicious
-from napictl.monitor.suspension import (
+from napictl.core.model import Napi, Queue
+from napictl.core.units import MS
+from napictl.server.threads import Usage
+from napictl.server.waits.detector import Detector
+from napictl.server.waits.starvation import judge, suspicious
+from napictl.server.waits.suspension import (
     Program,
     Sample,
     Sampler,
@@ -17,7 +18,6 @@ from napictl.monitor.suspension import (
     Timer,
     why_blind,
 )
-from napictl.units import MS
 
 TIMEOUTS = {20 * MS}
 QUEUES = [Source("eth0", queue, 1) for queue in range(4)]

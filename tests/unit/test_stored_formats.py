@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from napictl.changes import writes_among
-from napictl.errors import Failure
+from napictl.core.changes import writes_among
+from napictl.core.errors import Failure
 from napictl.profile.load import load_profile
 from napictl.state import formats
 from napictl.state.journal import Journal

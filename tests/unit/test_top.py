@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
 from napictl.monitor.activity import between
@@ -13,7 +14,6 @@ from napictl.render.table import padded
 from napictl.top.rows import rate, report_lines
 from napictl.top.view import BLOCKS, HISTORY, History, LiveView, sparkline
 from napictl.top.watch import Report
-from napictl.units import SECOND
 from tests.support.hosts import SyntheticHost
 from tests.support.running import ROOT
 

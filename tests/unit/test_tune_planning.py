@@ -3,10 +3,10 @@
 import json
 import tomllib
 
-from napictl.cpuset import parse_list
+from napictl.core.cpuset import parse_list
+from napictl.core.presets import parse_preset
 from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
-from napictl.presets import parse_preset
 from napictl.state.wanted import State
 from napictl.tune.candidates import set_up
 from napictl.tune.profile import choice_text

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napictl.cpuset import format_list, format_mask, parse_list, read_list, read_mask
-from napictl.errors import BadInput
-from napictl.kinds.napi import GRO_FLUSH, NAPI_SETTINGS
-from napictl.presets import matching_presets, parse_preset
-from napictl.units import format_duration, parse_count, parse_timeout, parse_wait
+from napictl.core.cpuset import format_list, format_mask, parse_list, read_list, read_mask
+from napictl.core.errors import BadInput
+from napictl.core.polling import GRO_FLUSH, NAPI_SETTINGS
+from napictl.core.presets import matching_presets, parse_preset
+from napictl.core.units import format_duration, parse_count, parse_timeout, parse_wait
 from tests.support.properties import seeded
 
 cpu_sets = st.frozensets(st.integers(0, 600))

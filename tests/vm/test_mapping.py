@@ -134,10 +134,10 @@ def test_a_refused_irq_is_explained_and_nothing_stays_half_pinned(
 
 def test_a_real_managed_irq():
     """No emulated NIC has one, so the disk's stands in."""
-    from napictl.changes import Address, Change
+    from napictl.core.changes import Address, Change
+    from napictl.core.errors import Failure
     from napictl.discover.survey import Survey
     from napictl.engine.execute import _write
-    from napictl.errors import Failure
     from napictl.host.live import LiveHost
 
     actions = Path("/sys/kernel/irq").glob("*/actions")

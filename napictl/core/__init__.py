@@ -1,0 +1,1 @@
+"""Values without I/O: the model, keys, changes, plans, settings and commands."""

@@ -1,0 +1,130 @@
+"""The vocabulary of planning: what is asked for, where a value lives, and what must change.
+
+NAPI ids and IRQ numbers change when a driver restarts, so whatever is stored names a *slot*:
+"rx-3", "tx-3", "napi-2" (the device's third NAPI), "id-8193" (that very NAPI), "vector-NAME-0",
+"epoll-PID-STARTED-FD", "thread-TID", "listener-PORT-INODE", or "*" for all of a device or an app.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from napictl.core.cpuset import IdList
+from napictl.core.errors import Failure
+from napictl.core.settings import Value
+
+EVERY_SLOT = "*"
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+class Rule(NamedTuple):
+    """One `set`, `pin` or `app set`, or one section or queue block of a profile."""
+
+    options: Mapping[str, Any] = {}
+    queues: IdList | None = None
+    napis: IdList | None = None
+    origin: str | None = None
+
+
+class Wanted(NamedTuple):
+    """A value for a slot."""
+
+    subject: str  # the key of a device or an app
+    name: str  # what that subject was called
+    setting: str
+    slot: str
+    value: Value | None  # None leaves it alone, whatever a profile says
+    origin: str | None = None
+    hold: bool = False  # an override that the next plain `apply` ends
+    derived: bool = False  # from an app's intent, anew for each plan, and never stored
+
+
+class Address(NamedTuple):
+    """What a write goes to right now. Only the setting's kind looks inside."""
+
+    ifindex: int | None = None
+    napi: int | None = None
+    irq: int | None = None
+    queue_type: str | None = None
+    queue: int | None = None
+    thread: int | None = None
+    pid: int | None = None
+    started: int | None = None
+    fd: int | None = None
+    port: int | None = None
+
+
+class Place(NamedTuple):
+    """Where a subject holds one value of a setting."""
+
+    address: Address
+    slots: tuple[str, ...]  # it answers to all of them; the first lasts best
+    value: Value | None
+
+
+class Change(NamedTuple):
+    subject: str
+    name: str
+    setting: str
+    slot: str
+    address: Address
+    old: Value
+    new: Value | None  # None in an undo record of a value that another change wipes
+    origin: str | None = None
+
+
+class Incomplete(Failure):
+    """Some values could not be restored; `left` lists them."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, hint: str, left: Sequence[Change]) -> None:
+        super().__init__(message, hint)
+        self.left = left
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
+    groups: defaultdict[K, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def topic(item: Wanted | Change) -> tuple[str, str]:
+    return item.subject, item.setting
+
+
+def slots_of(places: Iterable[Place]) -> set[str]:
+    return {slot for place in places for slot in place.slots}
+
+
+def winners(places: Iterable[Place], wanted: Iterable[Wanted]) -> list[tuple[Place, Wanted]]:
+    """The last value that is wanted for each place, unless that leaves it alone."""
+    latest = {item.slot: (order, item) for order, item in enumerate(wanted)}
+    found = []
+    for place in places:
+        if candidates := [latest[slot] for slot in (EVERY_SLOT, *place.slots) if slot in latest]:
+            item = max(candidates, key=lambda candidate: candidate[0])[1]
+            if item.value is not None:
+                found.append((place, item))
+    return found
+
+
+def writes_among(records: Iterable[Change]) -> list[Change]:
+    """The undo records that stand for writes."""
+    return [record for record in records if record.new is not None and record.address != Address()]
+
+
+def old_values(records: Iterable[Change]) -> list[Wanted]:
+    """Each slot's value from before the records; those for every slot come first."""
+    earliest = (group[0] for group in grouped(records, lambda r: (*topic(r), r.slot)).values())
+    ordered = sorted(earliest, key=lambda record: record.slot != EVERY_SLOT)
+    return [Wanted(r.subject, r.name, r.setting, r.slot, r.old) for r in ordered]
+
+
+def condensed(wanted: Sequence[Wanted]) -> list[Wanted]:
+    """Without those that only repeat the value for every slot."""
+    general = {(*topic(w), w.value) for w in wanted if w.slot == EVERY_SLOT}
+    return [w for w in wanted if w.slot == EVERY_SLOT or (*topic(w), w.value) not in general]

@@ -1,0 +1,68 @@
+"""A plan, as the engine and the kinds fill it in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from napictl.core.changes import Change, Rule, Wanted
+from napictl.core.errors import Failure
+from napictl.core.model import Stack, Subject
+from napictl.core.settings import Value
+
+Job = tuple[Rule, Sequence[Subject]]
+
+
+class Notice(NamedTuple):
+    level: str  # "note" or "warning"
+    message: str
+
+
+class Obstacle(NamedTuple):
+    """Why a value cannot be had. A pending one may go away, as when a link comes up."""
+
+    subject: str
+    error: Failure
+    pending: bool = False
+
+
+class Save(NamedTuple):
+    """A setting that the daemon may change later on a command's behalf, so that undo needs it."""
+
+    subject: Subject
+    setting: str
+    ours: Value | None = None  # what places to come will hold; None for anything
+
+
+@dataclass
+class Plan:
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    wanted: list[Wanted] = field(default_factory=list)  # by the command or the profiles
+    overrides: list[Wanted] = field(default_factory=list)  # outrank those, and never block
+    changes: list[Change] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)  # required sections without a device
+    saves: dict[str, list[Save]] = field(default_factory=dict)  # by the app whose intent it is
+
+    def want(self, subject: Subject, setting: str, slot: str, value: Value, rule: Rule) -> None:
+        self.wanted.append(Wanted(subject.key, subject.name, setting, slot, value, rule.origin))
+
+    def block(self, subject: Subject, message: str, hint: str, pending: bool = False) -> None:
+        self.obstacles.append(Obstacle(subject.key, Failure(message, hint), pending))
+
+    def note(self, message: str) -> None:
+        self.say(Notice("note", message))
+
+    def warn(self, message: str) -> None:
+        self.say(Notice("warning", message))
+
+    def say(self, notice: Notice) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def unless_blocked(self, even_if_pending: bool = False) -> "Plan":
+        for obstacle in sorted(self.obstacles, key=lambda obstacle: obstacle.pending):
+            if even_if_pending or not obstacle.pending:
+                raise obstacle.error
+        return self

@@ -1,0 +1,97 @@
+"""Signals that ask us to stop unwind the stack, but never in the middle of a write."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from napictl.core.errors import Interrupted
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+@contextmanager
+def _handled(react: Callable[[str], None]) -> Iterator[None]:
+    previous = {
+        number: signal.signal(number, lambda caught, _: react(signal.Signals(caught).name))
+        for number in _STOPPING
+        if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class Stop(BaseException):
+    """No Exception, as it strikes anywhere: also in code that catches those, such as pyroute2."""
+
+
+@contextmanager
+def raised() -> Iterator[None]:
+    """A signal unwinds the block, and leaves it as Interrupted."""
+    stopping = False
+
+    def stop(name: str) -> None:
+        nonlocal stopping
+        if not stopping:  # a hang-up sends two, and the second would cut the clean-up short
+            stopping = True
+            raise Stop(name)
+
+    try:
+        with _handled(stop):
+            yield
+    except Stop as signalled:
+        raise Interrupted(str(signalled)) from None
+
+
+class Deferred:
+    """The signals that arrived while they were put off."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+
+    def check(self) -> None:
+        if self.names:
+            raise Interrupted(self.names[0])
+
+
+@contextmanager
+def deferred(arrived: Deferred | None = None) -> Iterator[Deferred]:
+    """One that comes after the last check is too late: the work is done, and is reported so."""
+    arrived = arrived or Deferred()
+    with _handled(arrived.names.append):
+        yield arrived
+
+
+class Pipe:
+    """Readable once a signal has arrived, whichever Python handler took it."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def read(self) -> list[signal.Signals]:
+        """The signals since the last call. It never waits."""
+        try:
+            return [signal.Signals(number) for number in os.read(self.fd, 4096)]
+        except BlockingIOError:
+            return []
+
+    def check(self) -> None:
+        if arrived := self.read():
+            raise Interrupted(arrived[0].name)
+
+
+@contextmanager
+def piped(*numbers: signal.Signals) -> Iterator[Pipe]:
+    """A self-pipe. The given signals do nothing but write to it; the others keep their handlers."""
+    with ExitStack() as stack:
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        stack.callback(os.close, reader)
+        stack.callback(os.close, writer)
+        previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        stack.callback(signal.set_wakeup_fd, previous)
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        yield Pipe(reader)

@@ -1,0 +1,1 @@
+"""Finding devices, their queues, NAPIs and IRQs, and what is known of each driver."""

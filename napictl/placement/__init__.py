@@ -1,1 +1,0 @@
-"""From the intent `steer` and `cpus` to a queue and a CPU for each worker."""

@@ -1,0 +1,1 @@
+"""All that napictl knows of servers: recognising, observing, placing and guarding them."""

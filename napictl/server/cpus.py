@@ -1,0 +1,90 @@
+"""One CPU for each worker and its queue."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from napictl.core.cpuset import CpuSet, format_list, read_list
+from napictl.core.model import App, Device
+from napictl.core.plan import Plan
+from napictl.core.units import counted
+from napictl.discover.survey import Survey
+from napictl.host.base import Host
+from napictl.kinds.cpu_choice import parse_cpus, pool_of
+from napictl.server.advice import Misfit
+from napictl.server.kinds.worker_cpus import WORKER_CPUS
+
+
+class Station(NamedTuple):
+    """A worker, and the vector that its CPU should be near."""
+
+    device: Device
+    irq: int | None
+    thread: int | None
+
+
+def assign_cpus(
+    plan: Plan,
+    survey: Survey,
+    app: App,
+    choice: str,
+    stations: Sequence[Station],
+    busy: Counter[int],
+) -> list[int]:
+    """`busy` counts other apps' workers on each CPU, and gets these added."""
+    cpus, parsed = survey.cpus, parse_cpus(choice)
+    masks = {
+        place.address.thread: read_list(place.value) or frozenset()
+        for place in survey.places(app, WORKER_CPUS.name)
+    }
+    pools = [pool_of(plan, parsed, device, irq, cpus) for device, irq, _ in stations]
+    own = [masks.get(station.thread, frozenset()) for station in stations]
+    spare: list[int] = []
+    if parsed != "local":
+        _require_in_cpuset(survey.host, app, set().union(*pools))
+    elif all(len(mask) == 1 for mask in own) and len(set(own)) == len(own):
+        busy.update(kept := [min(mask) for mask in own])
+        return kept  # by the server itself, or by us
+    else:
+        # What any of its threads may use reflects both its cpuset and CPUAffinity=.
+        allowed = frozenset[int]().union(*masks.values()) & (cpus.online or frozenset())
+        pools = [tuple(cpu for cpu in pool if cpu in allowed) for pool in pools]
+        spare = sorted(allowed - cpus.reserved or allowed)
+        spare.sort(key=lambda cpu: cpus.sibling_rank.get(cpu, 0))
+    chosen: list[int] = []
+    for pool in pools:  # a distant CPU does less harm than a shared one
+        chosen.append(min([*pool, *spare], key=busy.__getitem__))
+        busy[chosen[-1]] += 1
+    if far := format_list(cpu for cpu, pool in zip(chosen, pools, strict=True) if cpu not in pool):
+        plan.warn(f"{app.name}: too few of its CPUs are local to the NIC, so it also gets {far}")
+    if len(set(chosen)) < len(chosen):
+        plan.warn(
+            f"{app.name}: {len(chosen)} workers share {counted(len(set(chosen)), 'CPU')}, and one "
+            "that waits for its turn leaves its queue unpolled; give it more, or fewer workers"
+        )
+    return chosen
+
+
+def _require_in_cpuset(host: Host, app: App, cpus: set[int]) -> None:
+    for process in app.processes:
+        if (allowed := _cpuset(host, process.pid)) and cpus - allowed:
+            raise Misfit(
+                f"the cpuset of {app.name} lacks CPU {format_list(cpus - allowed)}",
+                f"choose among {format_list(allowed)}, or widen its AllowedCPUs=",
+            )
+
+
+def _cpuset(host: Host, pid: int) -> CpuSet | None:
+    """That of the nearest cgroup that has one."""
+    cgroups = host.read(f"/proc/{pid}/cgroup") or ""
+    for pattern, file in (
+        (r"^\d+:cpuset:(/.*)", "/sys/fs/cgroup/cpuset{}/cpuset.effective_cpus"),
+        (r"^0::(/.*)", "/sys/fs/cgroup{}/cpuset.cpus.effective"),
+    ):
+        for path in re.findall(pattern, cgroups, re.M):
+            while not (cpus := read_list(host.read(file.format(path)))) and path != "/":
+                path = posixpath.dirname(path)
+            return cpus
+    return None
