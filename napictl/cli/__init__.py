@@ -7,6 +7,7 @@ imports what does the work only when it runs.
 import os
 import sys
 from collections.abc import Sequence
+from contextvars import copy_context
 from typing import NoReturn
 
 import click
@@ -19,15 +20,18 @@ from napictl.host import signals
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     _open_closed_streams()
     invocation = Invocation(list(sys.argv[1:] if arguments is None else arguments))
+    sys.exit(copy_context().run(_exit_code, invocation))  # --netns ends with the command
+
+
+def _exit_code(invocation: Invocation) -> int:
     try:
         with signals.raised():
-            code = _run(invocation)
+            return _run(invocation)
     except Failure as failure:
         from napictl.cli.failures import report
 
         report(failure, invocation)
-        code = failure.exit_code
-    sys.exit(code)
+        return failure.exit_code
 
 
 def _open_closed_streams() -> None:

@@ -79,8 +79,8 @@ def set_(pid: int | None, unit: str | None, preset: Preset | None, **rest: Any) 
     from napictl.cli.transact import transact
     from napictl.core.changes import Rule
     from napictl.engine.commands import set_app
-    from napictl.engine.intents import intents_among
+    from napictl.engine.intents import PLACING
 
     values = options.given_values(registry.options(App), preset, rest)
-    key = app_options.required_key(pid, unit, rest["snapshot"], bool(intents_among({"": values})))
+    key = app_options.required_key(pid, unit, rest["snapshot"], bool(PLACING & values.keys()))
     transact(set_app(key, Rule(values)), **rest)

@@ -7,7 +7,10 @@ import click
 from napictl.cli import candidates
 from napictl.cli.options import F, parsed_by
 from napictl.core.errors import BadInput, Failure, quoted
-from napictl.core.model import WITH_CHILDREN
+from napictl.core.keys import (
+    AppKey,
+    UnitKey,
+)
 from napictl.core.units import parse_count
 from napictl.profile.model import parse_cgroup, parse_unit
 
@@ -45,7 +48,7 @@ def program(function: F) -> F:
 
 def required_key(
     pid: int | None, unit: str | None, snapshot: str | None = None, children: bool = False
-) -> str:
+) -> AppKey:
     if key := app_key(pid, unit, snapshot, children):
         return key
     raise BadInput("no program given", "add --unit UNIT or --pid PID")
@@ -53,7 +56,7 @@ def required_key(
 
 def app_key(
     pid: int | None, unit: str | None, snapshot: str | None = None, children: bool = False
-) -> str | None:
+) -> AppKey | None:
     """The key of the program that the options name; None if they name none.
 
     A PID that was enabled with its children goes on meaning them all.
@@ -65,7 +68,7 @@ def app_key(
     if snapshot is not None:
         raise BadInput("a snapshot records no processes", "drop --from, or --pid and --unit")
     if pid is None:
-        return f"unit:{unit}"
+        return UnitKey(str(unit))
     from napictl.host.live import LiveHost
     from napictl.server.apps import key_of_pid
     from napictl.state.journal import Journal
@@ -73,5 +76,5 @@ def app_key(
     key = key_of_pid(LiveHost(), pid)
     with suppress(Failure):
         stored = (item.subject for item in Journal().state().overrides if not item.hold)
-        children = children or key + WITH_CHILDREN in stored
-    return key + WITH_CHILDREN * children
+        children = children or key._replace(with_children=True) in stored
+    return key._replace(with_children=children)

@@ -23,18 +23,17 @@ def command(
     or a warning.
     """
     from napictl.cli.sources import open_host
-    from napictl.discover.survey import Survey
     from napictl.doctor.examine import examine
-    from napictl.render.findings import finding_lines
-    from napictl.render.hints import in_namespace
+    from napictl.engine.surveys import survey_for_planning
+    from napictl.render.findings import finding_document, finding_lines
     from napictl.render.output import print_json, print_lines
+    from napictl.state.journal import Journal
 
     key = app_options.app_key(pid, unit, snapshot)
     with open_host(netns, snapshot) as host:
-        findings = examine(Survey(host), names, key)
-    findings = [f._replace(fix=f.fix and in_namespace(f.fix, netns)) for f in findings]
+        findings = examine(survey_for_planning(host, Journal()), names, key)
     if as_json:
-        print_json({"findings": [finding._asdict() for finding in findings]})
+        print_json({"findings": [finding_document(finding) for finding in findings]})
     else:
         print_lines(finding_lines(findings))
     return EXIT_FINDINGS if any(finding.severity != "info" for finding in findings) else 0

@@ -23,8 +23,8 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     What is unknown is left out. A broken profile is a warning and a metric, not an error.
     """
     from napictl.cli.sources import open_host
-    from napictl.discover.survey import Survey
     from napictl.engine.drift import read_drift
+    from napictl.engine.surveys import survey_for_planning
     from napictl.monitor.counters import Sampler
     from napictl.render import output
     from napictl.render.metrics import exposition, families
@@ -32,7 +32,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     from napictl.state.journal import Journal
 
     with open_host(netns) as host:
-        survey = Survey(host)
+        survey = survey_for_planning(host, Journal())
         sample = Sampler(survey, survey.receiving().devices).take()
         drift = read_drift(survey, Journal())
     blocks = (obstacle.error for obstacle in drift.plan.obstacles if not obstacle.pending)

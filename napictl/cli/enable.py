@@ -1,6 +1,7 @@
 import click
 
 from napictl.cli import app_options, candidates, options
+from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList
 from napictl.core.errors import BadInput
 from napictl.core.presets import Preset, parse_preset
@@ -69,7 +70,7 @@ def command(
         enabling = Enabling(host, state, asked, save, revert_after)
         with signals.deferred() as arrived:
             if dry_run:
-                outcome = rehearse(host, enabling.request, state)
+                outcome = rehearse(host, Journal(), enabling.request, state)
             else:
                 outcome = commit(host, Journal(), enabling.request, terms(revert_after), arrived)
                 if not enabling.proof.is_checked:  # all was already so
@@ -78,11 +79,11 @@ def command(
                 outcome.plan.warn(f"could not check {what}: {why}")
             part = enabling.setup.derived(survey := Survey(host), state)
             workers = told.rows(survey, part, enabling.proof, dry_run)
-            steps = next_steps(enabling.setup) if save else []
+            steps = [str(step) for step in next_steps(enabling.setup)] if save else []
             more = told.document(part, workers, enabling.proof)
             more |= {"app": enabling.setup.app.name, "saved": enabling.saved, "next_steps": steps}
             lines = told.lines(part, workers, enabling.proof)
-            report(outcome, dry_run, as_json, netns, revert_after, more, lines)
+            report(outcome, dry_run, as_json, revert_after, more, lines)
             if save:
                 say("note", f"{'would write' if dry_run else 'wrote'} {enabling.saved}")
                 say("note", "for the next boot, also run:" if steps else "the next boot is ready")
@@ -97,5 +98,5 @@ def _require_savable(pid: int | None, revert_after: int | None, netns: str | Non
         hint = "first run it with --revert-after, then 'napictl confirm', then with --save"
         raise BadInput("--save would keep unconfirmed values over a reboot", hint)
     if netns is not None:
-        hint = "drop --save; 'napictl export' prints a profile for a daemon in that namespace"
+        hint = f"drop --save; '{napictl('export')}' prints a profile for a daemon in that namespace"
         raise BadInput("the profiles of a boot are for the host's own namespace", hint)

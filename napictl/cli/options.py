@@ -1,5 +1,6 @@
 """Options that several verbs share."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from napictl.cli import candidates
+from napictl.core.commands import NETNS, NetnsOption
 from napictl.core.cpuset import parse_list
 from napictl.core.errors import BadInput
 from napictl.core.presets import Preset, parse_preset, with_preset
@@ -90,6 +92,17 @@ def _note_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool) ->
     return wanted
 
 
+def _note_netns(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
+    """Have every command that is printed from now on name the namespace too."""
+    if text is not None:
+        from napictl.host.netns import NAMED
+
+        is_pid = text.isdigit() and not os.path.exists(f"{NAMED}/{text}")
+        path = f"/proc/{text}/ns/net" if is_pid else text if "/" in text else None
+        NETNS.set(NetnsOption(text, path))
+    return text
+
+
 def interfaces(required: bool = False, metavar: str = "IFACE") -> Callable[[F], F]:
     return click.argument(
         "names",
@@ -106,6 +119,8 @@ dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only say what woul
 netns = click.option(
     "--netns",
     metavar="NAME",
+    is_eager=True,
+    callback=_note_netns,
     shell_complete=candidates.namespaces,
     help="A network namespace's name, PID or path.",
 )

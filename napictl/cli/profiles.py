@@ -19,16 +19,17 @@ def diff_command(
     FILE replaces the profile folders.
     """
     from napictl.cli.sources import open_host, read_profile, wanted_state
-    from napictl.discover.survey import Survey
     from napictl.engine.apply import apply
     from napictl.engine.drift import plan_drift
+    from napictl.engine.surveys import survey_for_planning
     from napictl.render.plans import print_plan
+    from napictl.state.journal import Journal
 
     profile = read_profile(files)
     with open_host(netns, snapshot) as host:
-        survey, state = Survey(host), wanted_state(snapshot)
+        survey, state = survey_for_planning(host, Journal()), wanted_state(snapshot)
         if files:
-            plan = apply(profile, as_overrides=True)(survey, state).planner(survey)
+            plan = apply(profile, as_overrides=True)(survey, state).plan(survey)
         else:
             plan = plan_drift(survey, state, profile, ())
     plan.unless_blocked()
@@ -37,7 +38,6 @@ def diff_command(
         plan.changes,
         as_json,
         {},
-        netns,
         "No value differs." if plan.unmatched else "No drift.",
     )
     return EXIT_FINDINGS if plan.changes or plan.unmatched else 0

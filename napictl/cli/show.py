@@ -1,6 +1,7 @@
 import click
 
 from napictl.cli import options
+from napictl.core.commands import napictl
 
 
 @click.command("show", epilog="Example: napictl show eth0 --wide")
@@ -22,18 +23,18 @@ def command(
     it does. In a folded row, 4..7 means one for each queue, and 4-7 all of them.
     """
     from napictl.cli.sources import open_host
+    from napictl.discover.describe import describe
     from napictl.discover.survey import Survey
     from napictl.kinds.base import Description
     from napictl.render import output
     from napictl.render.devices import View, show_lines
     from napictl.render.documents import device_document, stack_document
-    from napictl.render.hints import in_namespace
 
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
         selected, stacks, _ = survey.select(names)
         devices = [
-            (device, survey.describe(device, unfold) if as_json or unfold else Description({}))
+            (device, describe(survey, device, unfold) if as_json or unfold else Description({}))
             for device in selected
         ]
     if as_json:
@@ -45,7 +46,7 @@ def command(
         )
     elif devices:
         lines = show_lines(devices, stacks, View(unfold, wide, not output.is_terminal()))
-        output.print_lines(line._replace(text=in_namespace(line.text, netns)) for line in lines)
+        output.print_lines(lines)
     else:
-        note = "no device has a NAPI; 'napictl show IFACE' says why one has none"
-        output.say("note", in_namespace(note, netns))
+        show = napictl("show", "IFACE")
+        output.say("note", f"no device has a NAPI; '{show}' says why one has none")

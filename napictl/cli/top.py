@@ -53,7 +53,7 @@ def command(
         from napictl.top.watch import Watch
 
         with open_host(netns) as host:
-            watch, interval = Watch(host, names, netns), interval or SECOND
+            watch, interval = Watch(host, names), interval or SECOND
             if can_redraw() and not as_json:
                 from napictl.top.view import show_live
 

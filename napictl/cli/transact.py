@@ -10,10 +10,9 @@ from napictl.cli.sources import open_host, wanted_state
 from napictl.core.errors import BadInput
 from napictl.doctor.aftermath import harms_of, why_unguarded
 from napictl.engine.commit import Outcome, Terms, commit, rehearse
-from napictl.engine.compare import Request
+from napictl.engine.proposal import Request
 from napictl.host import signals
 from napictl.render.documents import Document
-from napictl.render.hints import in_namespace
 from napictl.render.output import Line, say
 from napictl.render.plans import print_plan
 from napictl.render.status import deadline_document
@@ -34,25 +33,24 @@ def transact(
         raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
     with open_host(netns, snapshot) as host:
         if dry_run:
-            outcome = rehearse(host, request, wanted_state(snapshot))
-            report(_warned(outcome, dry_run, netns), dry_run, as_json, netns)
+            outcome = rehearse(host, Journal(), request, wanted_state(snapshot))
+            report(_warned(outcome, dry_run), dry_run, as_json)
             return
         # Up to the last line of the report, as exit code 1 would claim that nothing changed.
         with signals.deferred() as arrived:
             asked = terms(revert_after)._replace(shares_deadline=shares_deadline)
             outcome = commit(host, Journal(), request, asked, arrived)
-            report(_warned(outcome, dry_run, netns), dry_run, as_json, netns, revert_after)
+            report(_warned(outcome, dry_run), dry_run, as_json, revert_after)
 
 
 def terms(revert_after: int | None) -> Terms:
     return Terms(shlex.join(["napictl", *click.get_current_context().obj.arguments]), revert_after)
 
 
-def _warned(outcome: Outcome, dry_run: bool, netns: str | None) -> Outcome:
+def _warned(outcome: Outcome, dry_run: bool) -> Outcome:
     with suppress(Exception):  # the change is made, so no fault in mere advice may say otherwise
         for finding in harms_of(outcome.survey.host, outcome.changes, dry_run):
-            fix = in_namespace(finding.fix or "", netns)
-            outcome.plan.warn(f"{finding.id}: {finding.message}. Fix: {fix}")
+            outcome.plan.warn(f"{finding.id}: {finding.message}. Fix: {finding.fix}")
     return outcome
 
 
@@ -60,7 +58,6 @@ def report(
     outcome: Outcome,
     dry_run: bool,
     as_json: bool,
-    netns: str | None,
     revert_after: int | None = None,
     more: Document | None = None,
     more_lines: Iterable[Line] = (),
@@ -77,7 +74,7 @@ def report(
         "transaction": outcome.transaction,
         "pending_revert": deadline_document(deadline),
     }
-    print_plan(plan, outcome.changes, as_json, extra | (more or {}), netns, footer=more_lines)
+    print_plan(plan, outcome.changes, as_json, extra | (more or {}), footer=more_lines)
     if dry_run:
         say("note", "dry run: nothing was changed")
     if deadline:

@@ -101,7 +101,8 @@ def command(
 ) -> None:
     """Run COMMAND under each preset, compare, and put everything back."""
     from napictl.cli.sources import open_host, wanted_state
-    from napictl.discover.survey import Survey
+    from napictl.engine.surveys import survey_for_planning
+    from napictl.state.journal import Journal
     from napictl.tune.candidates import set_up
     from napictl.tune.experiment import Method
     from napictl.tune.load import require_program
@@ -118,6 +119,6 @@ def command(
         require_writable(output)
     app = app_options.app_key(pid, unit, snapshot)
     with open_host(netns, snapshot) as host:
-        survey = Survey(host)
+        survey = survey_for_planning(host, Journal())
         setup = set_up(survey, names, queues, app, presets, scale, wanted_state(snapshot))
         tune(survey, setup, method, output, dry_run, as_json)

@@ -1,9 +1,4 @@
-"""The vocabulary of planning: what is asked for, where a value lives, and what must change.
-
-NAPI ids and IRQ numbers change when a driver restarts, so whatever is stored names a *slot*:
-"rx-3", "tx-3", "napi-2" (the device's third NAPI), "id-8193" (that very NAPI), "vector-NAME-0",
-"epoll-PID-STARTED-FD", "thread-TID", "listener-PORT-INODE", or "*" for all of a device or an app.
-"""
+"""The vocabulary of planning: what is asked for, where a value lives, and what must change."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -11,10 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from napictl.core.cpuset import IdList
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+    SubjectKey,
+)
 from napictl.core.settings import Value
 
-EVERY_SLOT = "*"
-
+Topic = tuple[SubjectKey, str]  # a subject and one of its settings
+# What drivers have made of values, by subject, setting and the value asked for. That is no drift.
+Rounded = dict[tuple[SubjectKey, str, Value], Value]
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -31,10 +32,10 @@ class Rule(NamedTuple):
 class Wanted(NamedTuple):
     """A value for a slot."""
 
-    subject: str  # the key of a device or an app
+    subject: SubjectKey
     name: str  # what that subject was called
     setting: str
-    slot: str
+    slot: Slot
     value: Value | None  # None leaves it alone, whatever a profile says
     origin: str | None = None
     hold: bool = False  # an override that the next plain `apply` ends
@@ -60,15 +61,15 @@ class Place(NamedTuple):
     """Where a subject holds one value of a setting."""
 
     address: Address
-    slots: tuple[str, ...]  # it answers to all of them; the first lasts best
+    slots: tuple[Slot, ...]  # it answers to all of them; the first lasts best
     value: Value | None
 
 
 class Change(NamedTuple):
-    subject: str
+    subject: SubjectKey
     name: str
     setting: str
-    slot: str
+    slot: Slot
     address: Address
     old: Value
     new: Value | None  # None in an undo record of a value that another change wipes
@@ -92,11 +93,11 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]
     return groups
 
 
-def topic(item: Wanted | Change) -> tuple[str, str]:
+def topic(item: Wanted | Change) -> Topic:
     return item.subject, item.setting
 
 
-def slots_of(places: Iterable[Place]) -> set[str]:
+def slots_of(places: Iterable[Place]) -> set[Slot]:
     return {slot for place in places for slot in place.slots}
 
 

@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from napictl.core import shell
+from napictl.core.commands import ip_link_set, napictl
 from napictl.core.cpuset import CpuSet, IdList
+from napictl.core.keys import (
+    AppKey,
+    DeviceKey,
+)
 from napictl.core.settings import Value
 
 Values = Mapping[str, Value | None]
@@ -34,7 +38,7 @@ class Cpus(NamedTuple):
 class Link(NamedTuple):
     """An interface's identity, which is cheap to read for all of them."""
 
-    key: str  # names it in the journal: survives a rename, and for hardware a driver rebind
+    key: DeviceKey
     ifindex: int
     name: str
     altnames: tuple[str, ...]
@@ -83,7 +87,7 @@ class Queue(NamedTuple):
 
 @dataclass(frozen=True)
 class Device:
-    key: str
+    key: DeviceKey
     name: str
     ifindex: int | None  # None for a PCI device that is passed through to a guest
     driver: str | None
@@ -140,20 +144,21 @@ class Device:
         if self.napis:
             return None
         if self.up is False:
-            up = shell.ip_link_set(self.name, "up")
+            up = ip_link_set(self.name, "up")
             return Idle("is down, so it has no NAPIs", f"run '{up}' first")
         if not self.kernel.lists_napis:
             return None
         if self.driver == "veth":
-            gro = shell.napictl("set", self.name, options="--gro on")
+            gro = napictl("set", self.name, gro="on")
             return Idle("has no NAPIs, as GRO is off", f"run '{gro}' first")
-        return Idle("has no NAPIs: its driver uses none", "'napictl show' lists those that have")
+        hint = f"'{napictl('show')}' lists those that have"
+        return Idle("has no NAPIs: its driver uses none", hint)
 
 
 class Sibling(NamedTuple):
     """Another interface on a device's PCI function or legacy line."""
 
-    key: str
+    key: DeviceKey
     name: str
     irqs: frozenset[int]  # those that serve its queues
     unknown: bool  # it is up, and the IRQ of an RX queue is unknown
@@ -202,7 +207,7 @@ class Epoll(NamedTuple):
 class App(NamedTuple):
     """A running program: systemd units, a cgroup, or a process."""
 
-    key: str  # "unit:NAME", "unit:/CGROUP", "pid:PID:STARTED", or that with WITH_CHILDREN
+    key: AppKey
     name: str
     processes: tuple[Process, ...] = ()
     epolls: tuple[Epoll, ...] = ()
@@ -210,5 +215,3 @@ class App(NamedTuple):
 
 
 Subject = Device | App
-APP_KEYS = ("unit:", "pid:")
-WITH_CHILDREN = ":children"

@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from napictl.core.changes import Change, Rule, Wanted
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    AppKey,
+    Slot,
+    SubjectKey,
+)
 from napictl.core.model import Stack, Subject
 from napictl.core.settings import Value
 
@@ -20,7 +25,7 @@ class Notice(NamedTuple):
 class Obstacle(NamedTuple):
     """Why a value cannot be had. A pending one may go away, as when a link comes up."""
 
-    subject: str
+    subject: SubjectKey | None  # None if it is unknown what a profile's section means
     error: Failure
     pending: bool = False
 
@@ -35,17 +40,24 @@ class Save(NamedTuple):
 
 @dataclass
 class Plan:
-    subjects: dict[str, Subject] = field(default_factory=dict)
+    subjects: dict[SubjectKey, Subject] = field(default_factory=dict)
+    # Four ranks of values, from the lowest. Only `wanted` can block the plan.
+    restored: list[Wanted] = field(default_factory=list)  # put back, as after a NIC's reset
     wanted: list[Wanted] = field(default_factory=list)  # by the command or the profiles
-    overrides: list[Wanted] = field(default_factory=list)  # outrank those, and never block
+    overrides: list[Wanted] = field(default_factory=list)  # stored overrides and holds
+    imposed: list[Wanted] = field(default_factory=list)  # by planning, to avert harm or a conflict
     changes: list[Change] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     stacks: list[Stack] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)  # required sections without a device
-    saves: dict[str, list[Save]] = field(default_factory=dict)  # by the app whose intent it is
+    saves: dict[AppKey, list[Save]] = field(default_factory=dict)  # by the app whose intent it is
 
-    def want(self, subject: Subject, setting: str, slot: str, value: Value, rule: Rule) -> None:
+    def ranked(self) -> list[Wanted]:
+        """List the values of every rank, so that the last one for a place wins."""
+        return [*self.restored, *self.wanted, *self.overrides, *self.imposed]
+
+    def want(self, subject: Subject, setting: str, slot: Slot, value: Value, rule: Rule) -> None:
         self.wanted.append(Wanted(subject.key, subject.name, setting, slot, value, rule.origin))
 
     def block(self, subject: Subject, message: str, hint: str, pending: bool = False) -> None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from napictl.core.model import Descriptor
+
 Endpoint = tuple[bytes, int]  # an address, in which IPv4 is never mapped, and a port
 NO_NAPI, LOOPBACK = 0, -1  # stand in for the NAPI id of a packet that has none
 _LOOPBACK6 = bytes(15) + b"\1"
@@ -28,6 +30,14 @@ class Listener(NamedTuple):
     def takes(self, address: bytes) -> bool:
         """True if it accepts packets that are sent to this address."""
         return self.dual or self.address in (address, bytes(len(address)))
+
+
+class HeldListener(NamedTuple):
+    """A TCP listener that remote clients can reach, and an app's hold on it."""
+
+    listener: Listener
+    holder: Descriptor  # of one of its sockets, in the oldest process: the least likely to close it
+    inodes: frozenset[int]  # those of its sockets that the app has
 
 
 class Socket(NamedTuple):

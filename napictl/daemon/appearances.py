@@ -19,7 +19,7 @@ class Appearances:
 
     def take(self, survey: Survey, plan: Plan, state_changed: bool) -> list[Device]:
         """Of a plan of resets, the devices that may have theirs now."""
-        subjects = (plan.subjects[item.subject] for item in (*plan.wanted, *plan.overrides))
+        subjects = (plan.subjects[item.subject] for item in plan.ranked())
         wanted = {s.ifindex: s for s in subjects if isinstance(s, Device)}
         names: dict[int | None, str] = {
             link.ifindex: f"{survey.host.namespace}:{link.ifindex}:{link.name}"

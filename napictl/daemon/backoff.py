@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from napictl.core.changes import Change, Place, Wanted, grouped, topic
+from napictl.core.changes import Change, Place, Topic, Wanted, grouped, topic
 from napictl.core.errors import Failure
 
 STRIKES = 5
@@ -35,14 +35,14 @@ class Verdict(NamedTuple):
     withheld: list[Change]
 
 
-Readings = dict[tuple[str, str], list[Place]]  # by subject and setting
+Readings = dict[Topic, list[Place]]  # by subject and setting
 
 
 class Overwrites:
     """By other writers. A fight with one would move IRQs to and fro for ever."""
 
     def __init__(self) -> None:
-        self._streaks: dict[tuple[str, str], _Streak] = {}
+        self._streaks: dict[Topic, _Streak] = {}
 
     def judge(self, changes: Sequence[Change], before: Readings, now: float) -> Verdict:
         """Only a place that held the wanted value counts; a new NAPI or worker never does."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from napictl.core.errors import Failure
 from napictl.core.model import App, Device
+from napictl.core.trips import Trip
 from napictl.daemon.overdue import revert_overdue
 from napictl.daemon.profiles import Profiles
 from napictl.daemon.reconcile import Reconciler
@@ -20,7 +21,7 @@ from napictl.engine.profiles import app_values
 from napictl.host import procfs, systemd
 from napictl.host.base import Events, Host, News
 from napictl.server.guard import Guard, guarded_keys
-from napictl.state.daemon import DaemonLock, DaemonStatus, Trip, save_status
+from napictl.state.daemon import DaemonLock, DaemonStatus, save_status
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
 
@@ -207,9 +208,9 @@ class _Daemon:
             )
 
     def _note_trips(self, trips: list[Trip], report: Report) -> None:
-        for name in (trip.relief.name for trip in self._trips if trip not in trips):
+        for name in (trip.name for trip in self._trips if trip not in trips):
             self._log(Entry("info", "guard-retry", f"{name} has suspension again", name))
-        report.problems += [Entry("warning", "guard", t.message, t.relief.name) for t in trips]
+        report.problems += [Entry("warning", "guard", t.message, t.name) for t in trips]
         self._trips = trips
 
     def _stumble(self, report: Report, error: Failure) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from napictl.core.commands import napictl
 from napictl.core.errors import Failure
 from napictl.daemon.reports import Entry, Log, explained
 from napictl.profile.load import load_profile
@@ -47,7 +48,11 @@ class Profiles:
         if profile := self._unadopted:
             for name in state.held_files() if self._applied is None else ():
                 self._log(
-                    Entry("warning", "advice", f"{name} was taken back; 'napictl apply' ends that")
+                    Entry(
+                        "warning",
+                        "advice",
+                        f"{name} was taken back; '{napictl('apply')}' ends that",
+                    )
                 )
             self._applied, state = state.profiles, state.adopting(self._namespace, profile.files)
             with suppress(CannotStore):

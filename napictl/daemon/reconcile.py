@@ -8,7 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from napictl.core.changes import Change, Wanted, grouped, topic
+from napictl.core.commands import napictl
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    SubjectKey,
+)
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Plan
 from napictl.daemon.appearances import Appearances
@@ -21,6 +25,7 @@ from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
 from napictl.engine.profiles import StatePlanner
 from napictl.engine.restore import undo_records
+from napictl.engine.surveys import survey_for_planning
 from napictl.host.base import Host
 from napictl.profile.model import Profile
 from napictl.registry import KINDS, kind_of, setting_of
@@ -69,7 +74,7 @@ class Reconciler:
         self._overwrites, self.retries = Overwrites(), Retries()
         self._advised: set[str] = set()
         # The kernel announces ethtool's writes, ours too. Those of a failure must earn no retry.
-        self._echoes: dict[str, float] = {}
+        self._echoes: dict[SubjectKey, float] = {}
         self._state_changed = True
 
     def run(self, state: State, profile: Profile | None, report: Report) -> None:
@@ -79,7 +84,8 @@ class Reconciler:
         report.subjects = {}
 
         def look() -> tuple[Survey, StatePlanner]:
-            return (survey := Survey(self._host)), StatePlanner(survey, state, profile)
+            survey = survey_for_planning(self._host, self._journal)
+            return survey, StatePlanner(survey, state, profile)
 
         survey, planner = look()
         groups = grouped(sorted(KINDS, key=lambda k: k.stage), lambda k: k.group)
@@ -103,14 +109,16 @@ class Reconciler:
         self._echoes = {k: t for k, t in self._echoes.items() if t > current.began - SETTLING_S}
         self._last, self._state_changed = current, False
 
-    def _new_devices(self, survey: Survey, plans: Iterable[Plan]) -> set[str]:
+    def _new_devices(self, survey: Survey, plans: Iterable[Plan]) -> set[SubjectKey]:
         """Those that may be reset in this round."""
         plan = Plan()
         for part in (_resets(whole, True) for whole in plans):
             plan.subjects |= part.subjects
-            plan.wanted += [*part.wanted, *part.overrides]
+            plan.wanted += part.ranked()
             plan.changes += part.changes
-        new = {device.key for device in self._appearances.take(survey, plan, self._state_changed)}
+        new: set[SubjectKey] = {
+            device.key for device in self._appearances.take(survey, plan, self._state_changed)
+        }
         known = self._appearances.known
         if (
             known != self._known_links
@@ -120,7 +128,7 @@ class Reconciler:
             self._known_links = known
         return new
 
-    def _reset(self, current: _Round, survey: Survey, plan: Plan, keys: set[str]) -> None:
+    def _reset(self, current: _Round, survey: Survey, plan: Plan, keys: set[SubjectKey]) -> None:
         for subject, part in self._parts(current, survey, plan, keys):
             try:
                 self._repair(current, survey, subject, part, lambda _: True)
@@ -128,7 +136,7 @@ class Reconciler:
                 self._log(Entry("warning", "failure", explained(error), subject.name))
 
     def _keep_group(self, current: _Round, survey: Survey, plan: Plan, group: str) -> None:
-        wanted = [*plan.wanted, *plan.overrides]
+        wanted = plan.ranked()
         for kind in (k for k in KINDS if k.group == group and k.published and not self._dry_run):
             try:  # before any write, so that irqbalance never takes back a new pin
                 kind.publish(self._journal, survey, wanted, None)
@@ -140,7 +148,7 @@ class Reconciler:
             self._keep(current, survey, subject, part)
 
     def _parts(
-        self, current: _Round, survey: Survey, plan: Plan, keys: set[str]
+        self, current: _Round, survey: Survey, plan: Plan, keys: set[SubjectKey]
     ) -> Iterator[tuple[Subject, Plan]]:
         """What is wanted of each of these subjects, for as long as the round may go on."""
         if keys and not self._dry_run:
@@ -148,7 +156,8 @@ class Reconciler:
                 changes = [change for change in plan.changes if change.subject in keys]
                 current.originals.note(survey, undo_records(survey, changes))
         wanted, overrides = (
-            grouped(items, lambda w: w.subject) for items in (plan.wanted, plan.overrides)
+            grouped(items, lambda w: w.subject)
+            for items in (plan.wanted, plan.overrides + plan.imposed)
         )
         # As `apply` would refuse these their profile, they get their overrides alone.
         blocked = {obstacle.subject for obstacle in plan.obstacles if not obstacle.pending}
@@ -160,7 +169,7 @@ class Reconciler:
                 )
 
     def _keep(self, current: _Round, survey: Survey, subject: Subject, part: Plan) -> None:
-        task = frozenset([*part.wanted, *part.overrides])
+        task = frozenset(part.ranked())
         # A link that restarts loses values through nobody's fault, and may have lost its faults.
         since = max(self._last.began - SETTLING_S, self._echoes.get(subject.key, -math.inf))
         restarted = self._last_event(subject) > since
@@ -197,7 +206,8 @@ class Reconciler:
             error = Failure(
                 f"{subject.name}: something else keeps overwriting {setting}, "
                 "so the daemon leaves it alone for a while",
-                "'napictl doctor' names the usual writers, and 'napictl apply' ends the pause",
+                f"'{napictl('doctor')}' names the usual writers, "
+                f"and '{napictl('apply')}' ends the pause",
             )
             current.report.complain("back-off", error, subject.name)
         return set(verdict.withheld)
@@ -224,7 +234,7 @@ class Reconciler:
             entry = Entry("info", "dry-run", message, subject.name, tuple(plan.changes))
             current.report.problems.append(entry)
             return
-        done = Execution(planner, survey, plan)
+        done = Execution(planner, survey, plan, self._journal)
         try:
             done.run(
                 lambda: current.originals.note(done.survey, done.records), self._loop.heartbeat
@@ -262,6 +272,7 @@ def _resets(plan: Plan, resetting: bool) -> Plan:
         plan,
         wanted=list(filter(belongs, plan.wanted)),
         overrides=list(filter(belongs, plan.overrides)),
+        imposed=list(filter(belongs, plan.imposed)),
         changes=list(filter(belongs, plan.changes)),
     )
 
@@ -275,10 +286,10 @@ def _incarnation(subject: Subject | None) -> object:
 def _left_to_apply(change: Change) -> Failure:
     return Failure(
         f"{change.name} has {setting_of(change.setting).phrase(change.old)}, not {change.new}",
-        "changing that resets the NIC, so run 'napictl apply' when it suits",
+        f"changing that resets the NIC, so run '{napictl('apply')}' when it suits",
     )
 
 
 def _planned(survey: Survey, subject: Subject, part: Plan) -> Plan:
     subjects = {subject.key: still_there(survey, subject)}
-    return compare(Plan(subjects, part.wanted, part.overrides), survey)
+    return compare(Plan(subjects, wanted=part.wanted, overrides=part.overrides), survey)

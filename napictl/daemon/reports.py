@@ -8,6 +8,10 @@ from typing import NamedTuple
 from napictl.core.changes import Change
 from napictl.core.cpuset import format_list, read_list
 from napictl.core.errors import Failure, NoAccess
+from napictl.core.keys import (
+    SubjectKey,
+    UnitKey,
+)
 from napictl.core.model import App, Subject
 from napictl.core.plan import Plan
 from napictl.core.settings import Value
@@ -36,7 +40,7 @@ Log = Callable[[Entry], None]
 class Report:
     """How things stand after a round."""
 
-    subjects: dict[str, Subject] = field(default_factory=dict)
+    subjects: dict[SubjectKey, Subject] = field(default_factory=dict)
     problems: list[Entry] = field(default_factory=list)  # logged when they begin
     pending: list[str] = field(default_factory=list)
     backoffs: list[BackOff] = field(default_factory=list)
@@ -52,13 +56,12 @@ class Report:
             hint = "if it isn't just late, fix the match or set optional = true"
             self.complain("unmatched", Failure(message, hint))
         for key, error, pending in plan.obstacles:
-            subject = plan.subjects.get(key)
+            subject = plan.subjects.get(key) if key else None
             if pending and subject:
                 self.pending.append(error.message)
             else:
-                self.complain(
-                    "refused", error, subject.name if subject else key.removeprefix("unit:")
-                )
+                named = subject or (key if isinstance(key, UnitKey) else None)
+                self.complain("refused", error, named.name if named else None)
 
     def summary(self) -> str:
         apps = sum(isinstance(subject, App) for subject in self.subjects.values())

@@ -1,236 +1,50 @@
-"""The host at one moment. Each part is read when first needed, and only once."""
+"""The host at one moment: its devices, its apps, and the present value of every setting."""
 
-import re
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
-from napictl.core.changes import Place, grouped
-from napictl.core.errors import Failure, quoted, suggest
-from napictl.core.model import APP_KEYS, App, Cpus, Device, Kernel, Link, Stack, Subject
-from napictl.core.settings import Setting
-from napictl.host.base import Entry, Host
-from napictl.host.cpus import read_cpus
-from napictl.host.irqs import IrqReader
-from napictl.kinds.base import Description
-from napictl.nic import passthrough
-from napictl.nic.devices import read_device
-from napictl.nic.links import PCI_ADDRESS, pci_address, read_links
-from napictl.nic.napis import probe_kernel
-from napictl.nic.siblings import among_siblings
-from napictl.nic.stacks import Stacks
-from napictl.registry import KINDS, kind_of
+from napictl.core.changes import Place, Rounded, Topic
+from napictl.core.keys import AppKey, SubjectKey
+from napictl.core.model import App, Subject
+from napictl.core.sockets import HeldListener
+from napictl.host.base import Host
+from napictl.nic.survey import DeviceSurvey
+from napictl.registry import kind_of
 
 
-class Selection(NamedTuple):
-    devices: tuple[Device, ...]
-    stacks: tuple[Stack, ...] = ()  # the names that stood for other devices
-    named: frozenset[str] = frozenset()  # keys of the devices that were named themselves
+class Survey(DeviceSurvey):
+    """All that planning may know of the host. Each part is read when first needed, once."""
 
+    def __init__(self, host: Host, rounded: Rounded | None = None) -> None:
+        super().__init__(host)
+        self.rounded = {} if rounded is None else rounded
+        self._apps: dict[AppKey, App] = {}
+        self._places: dict[Topic, list[Place]] = {}
 
-class Survey:
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.irqs = IrqReader(host)
-        self._devices: dict[int, Device] = {}
-        self._alone: dict[int, Device] = {}  # as read, before its siblings are known
-        self._apps: dict[str, App] = {}
-        self._places: dict[tuple[str, str], list[Place]] = {}
-        self._single_links: dict[str, Link] = {}
-        self._ifindexes: dict[str, int] = {}  # by key, as earlier surveys found them
-        self._functions: dict[str | None, list[Link]] = {}  # likewise, the links on each
-
-    def again(self) -> "Survey":
-        """For just after a write. It reads only the links that are asked for, and no more."""
-        later = Survey(self.host)
-        later._ifindexes, later._functions = self._ifindexes, self._functions
-        vars(later).update(
-            {k: v for k, v in vars(self).items() if k in ("kernel", "cpus", "services")}
-        )
+    def again(self) -> Self:
+        later = super().again()
+        later.rounded = self.rounded
         return later
 
-    @cached_property
-    def links(self) -> dict[int, Link]:
-        links = read_links(self.host)
-        self._ifindexes.update((link.key, link.ifindex) for link in links.values())
-        self._functions = grouped(links.values(), _function)
-        return links
-
-    @cached_property
-    def stacks(self) -> Stacks:
-        return Stacks(self.host, self.links)
-
-    @cached_property
-    def cpus(self) -> Cpus:
-        return read_cpus(self.host)
-
-    @cached_property
-    def services(self) -> list[Entry]:
-        return self.host.services() or []
-
-    @cached_property
-    def kernel(self) -> Kernel:
-        return probe_kernel(self.host)
-
-    def device(self, link: Link) -> Device:
-        if link.ifindex not in self._devices:
-            device = self._read_alone(link)
-            others = [self._read_alone(other) for other in self._may_share(link, device)]
-            self._devices[link.ifindex] = among_siblings(device, others)
-        return self._devices[link.ifindex]
-
-    def _read_alone(self, link: Link) -> Device:
-        def read(link: Link) -> Device:
-            return read_device(self.host, link, self.kernel, self.irqs, lambda: self.links.values())
-
-        if link.ifindex not in self._alone:
-            device, renamed = read(link), self._renamed(link)
-            self._alone[link.ifindex] = read(renamed) if renamed else device
-        return self._alone[link.ifindex]
-
-    def _may_share(self, link: Link, device: Device) -> list[Link]:
-        """The other links on its PCI function; on a line with several handlers, every NIC."""
-        if any(len(irq.names) > 1 for irq in device.irqs.values()):
-            return [k for k in self.links.values() if k.bus_path and k.key != link.key]
-        if not (device.has_irqs and link.bus_path):
-            return []
-        known = self._functions.get(_function(link), ())
-        return [k for old in known if old.key != link.key and (k := self._link_with(old.key))]
-
-    def _renamed(self, link: Link) -> Link | None:
-        """The link under its new name, if its sysfs folder moved while we read it."""
-        if link.path and self.host.read_int(f"{link.path}/ifindex") == link.ifindex:
-            return None
-        present = read_links(self.host, link.ifindex).get(link.ifindex)
-        return present if present and present.name != link.name else None
-
-    def passed_through(self, address: str) -> Device | None:
-        return passthrough.read_passed_through(self.host, address, self.kernel, self.irqs)
-
-    def app(self, key: str) -> App:
+    def app(self, key: AppKey) -> App:
         from napictl.server.apps import read_app
 
         if key not in self._apps:
             self._apps[key] = read_app(self.host, key)
         return self._apps[key]
 
-    def subject(self, key: str) -> Subject | None:
-        """What a key in the journal stands for now; None if that is gone."""
-        if key.startswith(APP_KEYS):
-            return self.app(key)
-        if key.startswith(passthrough.KEY_PREFIX):
-            return self.passed_through(key.removeprefix(passthrough.KEY_PREFIX))
-        link = self._link_with(key)
-        return link and self.device(link)
+    def listeners(self, app: App) -> Sequence[HeldListener]:
+        from napictl.host.held import held_listeners
 
-    def _link_with(self, key: str) -> Link | None:
-        if "links" not in vars(self) and (ifindex := self._ifindexes.get(key)):
-            if key not in self._single_links:
-                self._single_links.update(
-                    (k.key, k) for k in read_links(self.host, ifindex).values()
-                )
-            if key in self._single_links:
-                return self._single_links[key]
-        return self._links_by_key.get(key)
+        return held_listeners(self.host, app)
+
+    def subject(self, key: SubjectKey) -> Subject | None:
+        """Return the device or app that a stored key stands for now; None if that is gone."""
+        return self.app(key) if isinstance(key, AppKey) else self.device_with(key)
 
     def places(self, subject: Subject, setting: str) -> list[Place]:
         """Only those whose present value is known: no other could be restored."""
         if (subject.key, setting) not in self._places:
-            found = kind_of(setting).read(self.host, subject, setting)
+            found = kind_of(setting).read(self, subject, setting)
             self._places[subject.key, setting] = [p for p in found if p.value is not None]
         return self._places[subject.key, setting]
-
-    def describe(self, device: Device, everything: bool) -> Description:
-        kinds = [kind for kind in KINDS if everything or kind.always_shown]
-        values = {s: v for kind in kinds for s, v in kind.describe(self, device).items()}
-        if not everything:
-            return Description(values)
-        places: dict[str, dict[Setting, list[Place]]] = {}
-        for kind in kinds:
-            if kind.listed_under:
-                own = {setting: self.places(device, setting.name) for setting in kind.settings}
-                places.setdefault(kind.listed_under, {}).update(own)
-        limits = {s: limit for kind in kinds for s, limit in kind.limits(self, device).items()}
-        return Description(values, limits, places)
-
-    def covers(self, key: str) -> bool:
-        """Whether a key may belong to this network namespace."""
-        return not key.startswith("link:") or key.startswith(f"link:{self.host.namespace}:")
-
-    def has_ended(self, key: str) -> bool:
-        """Whether a key can never stand for anything again, unlike a NIC's or a unit's."""
-        if key.startswith("pid:"):
-            return self.host.mode(f"/proc/{key.split(':')[1]}") is None
-        return key.startswith("link:") and self.covers(key) and key not in self._links_by_key
-
-    @cached_property
-    def _links_by_key(self) -> dict[str, Link]:
-        return {link.key: link for link in self.links.values()}
-
-    @cached_property
-    def _links_by_name(self) -> dict[str, Link]:
-        return {name: link for link in self.links.values() for name in (link.name, *link.altnames)}
-
-    def link_named(self, name: str) -> Link | None:
-        return self._links_by_name.get(name)
-
-    def receiving_links(self) -> list[Link]:
-        """Every link that has a NAPI or, where the kernel doesn't say, may have one."""
-        if self.kernel.lists_napis:
-            indexes = {entry["ifindex"] for entry in self.host.netlink("napi") or []}
-            return [link for link in self.links.values() if link.ifindex in indexes]
-        return [link for link in self.links.values() if link.bus_path or link.kind == "veth"]
-
-    def receiving(self) -> Selection:
-        return Selection(tuple(self.device(link) for link in self.receiving_links()))
-
-    def select(self, names: Sequence[str]) -> Selection:
-        """The devices that names and PCI addresses stand for; without any, all that receive."""
-        if not names:
-            return self.receiving()
-        devices: list[Device] = []
-        stacks, named = [], set()
-        for name in dict.fromkeys(names):
-            links = self._links_called(name)
-            if not links:
-                devices.append(self._passed_through_called(name))
-                named.add(devices[-1].key)
-            for link in links:
-                paths = self.stacks.paths(link)
-                devices += [self.device(path[-1]) for path in paths]
-                if paths == [(link,)]:
-                    named.add(devices[-1].key)
-                else:
-                    stacks.append(Stack.of(paths, self.stacks.dead_ends(link)))
-        unique = {device.key: device for device in devices}
-        return Selection(tuple(unique.values()), tuple(stacks), frozenset(named))
-
-    def _links_called(self, name: str) -> list[Link]:
-        if link := self.link_named(name):
-            return [link]
-        address = full_pci_address(name)
-        return [link for link in self.links.values() if address and pci_address(link) == address]
-
-    def _passed_through_called(self, name: str) -> Device:
-        address = full_pci_address(name)
-        if address is None:
-            known = (link.name for link in self.links.values())
-            hint = suggest(name, known, "see 'ip link'; use --netns for another namespace")
-            raise Failure(f"there is no interface {quoted(name)}", hint)
-        if device := self.passed_through(address):
-            return device
-        raise Failure(
-            f"the PCI device {address} has no interface here, and is not bound to vfio-pci",
-            f"see 'lspci -k -s {address}'",
-        )
-
-
-def _function(link: Link) -> str | None:
-    return link.pci_path or link.bus_path
-
-
-def full_pci_address(text: str) -> str | None:
-    """The address as sysfs spells it; lspci leaves out the domain."""
-    return next(
-        (a for a in (text.lower(), f"0000:{text.lower()}") if re.fullmatch(PCI_ADDRESS, a)), None
-    )

@@ -7,7 +7,11 @@ from dataclasses import replace
 
 from napictl.core.changes import Change, grouped
 from napictl.core.errors import Failure
-from napictl.core.model import APP_KEYS, App, Device, Values
+from napictl.core.keys import (
+    AppKey,
+    UnitKey,
+)
+from napictl.core.model import App, Device, Values
 from napictl.core.polling import DEFER, GRO_FLUSH, PREFER, SUSPEND
 from napictl.discover.survey import Survey
 from napictl.doctor.finding import Finding
@@ -35,7 +39,7 @@ def harms_of(host: Host, changes: Sequence[Change], dry_run: bool) -> list[Findi
     if not keys or not isinstance(host, LiveHost):
         return []
     survey, pending = Survey(host), changes if dry_run else []
-    programs = {key for key in keys if key.startswith(APP_KEYS)}
+    programs = {key for key in keys if isinstance(key, AppKey)}
     receiving = survey.receiving().devices if programs else map(survey.subject, keys)
     devices = [_device_after(d, pending) for d in receiving if isinstance(d, Device)]
     if not any(napi.values.get(SUSPEND.name) for device in devices for napi in device.napis):
@@ -79,7 +83,7 @@ def _processes(host: Host, named: set[int]) -> list[App]:
     apps: list[App] = []
     keys = {item.subject for item in state.overrides if item.setting == PREFER.name}
     for files in state.files_in_force(host.namespace).values():
-        keys |= {f"unit:{section.unit}" for section in parse_profile(files).apps}
+        keys |= {UnitKey(section.unit) for section in parse_profile(files).apps}
     here = set(pids_in_namespace(host))
     for key in keys:
         pids |= here.intersection(pids_of(host, key))

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator
 
-from napictl.core import shell
 from napictl.core.changes import grouped
-from napictl.core.model import APP_KEYS, App, Device
+from napictl.core.commands import (
+    chain,
+    napictl,
+    selector,
+    systemctl,
+)
+from napictl.core.keys import (
+    AppKey,
+)
+from napictl.core.model import Device
 from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND, THREADED
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import chain, plain_deferral, selector
+from napictl.doctor.fixes import plain_deferral
 from napictl.kinds.irq import IRQBALANCE_FIX
 from napictl.nic.drivers import Event, KeptBy, Losses, lookup
 from napictl.profile.files import NAMING
@@ -32,7 +40,7 @@ def profiles(facts: Facts) -> Iterator[Finding]:
 
 def drift(facts: Facts) -> Iterator[Finding]:
     for key, changes in grouped(facts.drift, lambda change: change.subject).items():
-        name, is_app = changes[0].name, key.startswith(APP_KEYS)
+        name, is_app = changes[0].name, isinstance(key, AppKey)
         settings = dict.fromkeys(change.setting for change in changes)
         origins = dict.fromkeys(change.origin or "override" for change in changes)
         yield Finding(
@@ -42,7 +50,7 @@ def drift(facts: Facts) -> Iterator[Finding]:
             f"{f'{name} differs' if is_app else 'it differs'} from what was asked for "
             f"({', '.join(origins)}) in {', '.join(settings)}"
             + ("; fixing that resets the NIC" * any(kind_of(s).resets for s in settings)),
-            "napictl apply" if is_app else f"napictl apply --device {shell.quote(name)}",
+            napictl("apply", device=None if is_app else name),
         )
     for name, setting in facts.daemon.backoffs if facts.daemon else ():
         if name in {change.name for change in facts.drift} | {d.name for d in facts.devices}:
@@ -56,14 +64,13 @@ def drift(facts: Facts) -> Iterator[Finding]:
 
 
 def guard(facts: Facts) -> Iterator[Finding]:
-    for relief, _, message in facts.daemon.trips if facts.daemon else ():
-        app = selector(App(relief.subject, relief.name))
-        steps = [plain_deferral([device], ()) for device in _suspended_for(facts, relief.subject)]
-        fix = chain([*steps, f"napictl app set {app} --preset defer20"])
+    for key, _, _, message in facts.daemon.trips if facts.daemon else ():
+        steps = plain_deferral(_suspended_for(facts, key), ()).commands
+        fix = chain([*steps, napictl("app set", **selector(key), preset="defer20")])
         yield Finding("guard-tripped", "warning", None, message, fix)
 
 
-def _suspended_for(facts: Facts, key: str) -> Iterator[Device]:
+def _suspended_for(facts: Facts, key: AppKey) -> Iterator[Device]:
     """The devices whose suspend timeout serves this app and no other."""
     for device in facts.devices:
         ids = {napi.id for napi in device.napis if suspend_timeout(napi)}
@@ -92,7 +99,7 @@ def competitors(facts: Facts) -> Iterator[Finding]:
                 "info",
                 device.name,
                 "irqbalance may move its IRQs away from the workers, as they are not pinned",
-                "give each queue its worker's CPU with 'napictl pin'",
+                f"give each queue its worker's CPU with '{napictl('pin')}'",
             )
         if tuned and (pinned or _has_own_values(device)):
             moved = any(
@@ -122,7 +129,7 @@ def forgetful_drivers(facts: Facts) -> Iterator[Finding]:
                 device.name,
                 f"{device.driver or 'its driver'} {', and '.join(clauses)}; "
                 "no daemon is running to put them back",
-                "systemctl enable --now napictl",
+                systemctl("enable", "--now", "napictl"),
             )
 
 

@@ -3,18 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from napictl.core import shell
 from napictl.core.changes import grouped
+from napictl.core.commands import napictl, selector
 from napictl.core.errors import Failure
-from napictl.core.model import WITH_CHILDREN
+from napictl.core.keys import (
+    AppKey,
+    ProcessKey,
+)
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.doctor.harms import has_local_clients, is_proxy
 from napictl.host.base import Host
 from napictl.host.dropin import NEEDS_DROP_IN
+from napictl.host.procfs import status
 from napictl.server.advice import Misfit, Waiting
-from napictl.server.apps import key_of_pid, status
+from napictl.server.apps import key_of_pid
 from napictl.server.arrivals import Arrival
 from napictl.server.kinds.placement import STEER
 from napictl.server.place import derive
@@ -33,18 +37,18 @@ def with_enabling(facts: Facts, survey: Survey) -> Facts:
                 continue
             names = [device.name for device in fed]
             if not derive(survey, {key: {STEER.name: ",".join(names)}}, (), ())[0].failure:
-                commands[name] = shell.napictl("enable", *names, options=shell.selector(key))
+                commands[name] = napictl("enable", *names, **selector(key))
     return replace(facts, enabling=commands)
 
 
-def _whole(host: Host, group: Sequence[Arrival]) -> str:
+def _whole(host: Host, group: Sequence[Arrival]) -> AppKey:
     """Its unit, or else its master with the children."""
-    if not group[0].app.key.startswith("pid:") or group[0].app.key.endswith(WITH_CHILDREN):
+    if not isinstance(group[0].app.key, ProcessKey) or group[0].app.key.with_children:
         return group[0].app.key
     pid = group[0].pid
     parent = int(status(host, pid, "PPid") or 0)
     is_master = status(host, parent, "Name") == status(host, pid, "Name") and group[1:]
-    return key_of_pid(host, parent if is_master else pid) + WITH_CHILDREN
+    return key_of_pid(host, parent if is_master else pid)._replace(with_children=True)
 
 
 def steering(facts: Facts) -> Iterator[Finding]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from napictl.core.keys import (
+    AppKey,
+)
 from napictl.discover.survey import Survey
 from napictl.doctor import (
     drift,
@@ -57,7 +60,7 @@ def check(facts: Facts) -> list[Finding]:
     return [finding for run in CHECKS for finding in run(facts)]
 
 
-def examine(survey: Survey, names: Sequence[str], app: str | None) -> list[Finding]:
+def examine(survey: Survey, names: Sequence[str], app: AppKey | None) -> list[Finding]:
     """The gravest first."""
     resolved = [name for name in names if not _is_stranded(survey, name)]
     devices = survey.select(resolved).devices if resolved or not names else ()

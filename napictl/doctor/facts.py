@@ -6,7 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from napictl.core.changes import Change
+from napictl.core.commands import Chain, Command, Fix
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    DeviceKey,
+)
 from napictl.core.model import App, Cpus, Device, Kernel, Napi
 from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
 from napictl.host.base import Entry
@@ -21,7 +25,7 @@ class Gap(NamedTuple):
 
     what: str
     why: str
-    hint: str | None
+    hint: Fix | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Facts:
     services: Sequence[Entry] = ()
     strays: Mapping[int, bool] = field(default_factory=dict)  # see IrqReader.strays
     busy_poll_sysctl: int = 0
-    rfs_queues: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by device key
+    rfs_queues: Mapping[DeviceKey, Sequence[int]] = field(default_factory=dict)  # by device key
     recorded: bool = False  # a snapshot: no processes, profiles, journal or daemon
 
     arrivals: Sequence[Arrival] = ()
@@ -41,7 +45,7 @@ class Facts:
     app_named: bool = False
     app_fault: Failure | None = None  # why the named program has no epoll instance
     children: Sequence[int] = ()  # those of a named process without traffic that use epoll
-    enabling: Mapping[str, str] = field(default_factory=dict)  # commands, by the program's name
+    enabling: Mapping[str, Command] = field(default_factory=dict)  # commands, by the program's name
     spare_workers: Sequence[Arrival] = ()
 
     activity: Activity | None = None  # during the sample, if a program suspends IRQs
@@ -53,7 +57,7 @@ class Facts:
     unmatched: Sequence[str] = ()
     obstacles: Sequence[Failure] = ()
     held_off: Sequence[Failure] = ()  # why steered apps have only deferral for now
-    drop_in_fix: str | None = None
+    drop_in_fix: Chain | None = None
     unknown_units: Sequence[App] = ()
     unfinished: Sequence[Failure] = ()
     profile_error: Failure | None = None
@@ -65,7 +69,7 @@ class Facts:
     def polls(self, arrival: Arrival) -> bool:
         return arrival.busy_polls or bool(self.busy_poll_sysctl)
 
-    def with_gap(self, what: str, why: str, hint: str | None) -> "Facts":
+    def with_gap(self, what: str, why: str, hint: Fix | None) -> "Facts":
         return replace(self, gaps=[*self.gaps, Gap(what, why, hint)])
 
     @cached_property

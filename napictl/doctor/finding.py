@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from napictl.core.commands import Fix
+
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 # What was measured, of which there is one at most.
@@ -13,4 +15,4 @@ class Finding(NamedTuple):
     severity: Severity  # an error or a warning makes `doctor` exit with 3
     device: str | None
     message: str
-    fix: str | None  # a command to paste; a step in words where no command fixes it
+    fix: Fix | None

@@ -2,29 +2,28 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from napictl.core import shell
+from napictl.core.commands import (
+    Chain,
+    Command,
+    Option,
+    chain,
+    napictl,
+    selector,
+)
 from napictl.core.cpuset import format_list
-from napictl.core.model import App, Device, Napi
+from napictl.core.model import Device, Napi
 from napictl.server.arrivals import Arrival
 
 SUSPEND_PRESET = "suspend20"
 
 
-def napictl(verb: str, device: Device, options: str) -> str:
-    return shell.napictl(verb, device.name, options=options)
-
-
-def selector(app: App) -> str:
-    return shell.selector(app.key)
-
-
-def set_napis(device: Device, napis: Sequence[Napi], options: str) -> str:
-    """Narrowed to these NAPIs, where they aren't all and the kernel can tell them apart."""
+def set_napis(device: Device, napis: Sequence[Napi], **options: Option) -> Command:
+    """Make a `set` for just these NAPIs, if they aren't all and the kernel can tell them apart."""
     if len(napis) < len(device.napis) and device.kernel.per_napi:
         queues = _queues(device, napis)
         ids = format_list(queues or (napi.id for napi in napis))
-        options = f"{'--queues' if queues else '--napi'} {ids} {options}"
-    return napictl("set", device, options)
+        options = {"queues" if queues else "napi": ids, **options}
+    return napictl("set", device.name, **options)
 
 
 def place(device: Device, napis: Sequence[Napi]) -> str:
@@ -42,10 +41,6 @@ def _queues(device: Device, napis: Sequence[Napi]) -> list[int]:
     return [queue.id for queue in queues] if {queue.napi for queue in queues} == ids else []
 
 
-def chain(commands: Iterable[str]) -> str:
-    return " && ".join(dict.fromkeys(commands))
-
-
 def names(arrivals: Iterable[Arrival]) -> str:
     return ", ".join(dict.fromkeys(arrival.app.name for arrival in arrivals))
 
@@ -56,8 +51,6 @@ def advice(arrivals: Sequence[Arrival], by_server: Mapping[str, str], otherwise:
     return next(filter(None, known), otherwise)
 
 
-def plain_deferral(devices: Iterable[Device], arrivals: Iterable[Arrival]) -> str:
-    """Takes both halves of suspension off."""
-    preset = "--preset defer20"
-    programs = (f"napictl app set {selector(arrival.app)} {preset}" for arrival in arrivals)
-    return chain([*(napictl("set", device, preset) for device in devices), *programs])
+def plain_deferral(devices: Iterable[Device], arrivals: Iterable[Arrival]) -> Chain:
+    programs = (napictl("app set", **selector(a.app.key), preset="defer20") for a in arrivals)
+    return chain([*(napictl("set", d.name, preset="defer20") for d in devices), *programs])

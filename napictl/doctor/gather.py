@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from napictl.core.commands import Command, napictl, selector
 from napictl.core.errors import Failure, NoAccess, NoSupport
+from napictl.core.keys import (
+    AppKey,
+    ProcessKey,
+    UnitKey,
+)
 from napictl.core.model import App, Device
 from napictl.core.polling import THREADED
 from napictl.discover.survey import Survey
 from napictl.doctor.enabling import with_enabling
 from napictl.doctor.facts import Facts, Gap, suspend_timeout
-from napictl.doctor.fixes import selector
 from napictl.doctor.measure import measure
 from napictl.engine.drift import drop_in_needed, read_drift
 from napictl.host import procfs
@@ -38,7 +43,7 @@ _PROGRAMS = "the programs' side of suspension"
 
 
 def gather(
-    survey: Survey, devices: Sequence[Device], names: Sequence[str] | None, app: str | None
+    survey: Survey, devices: Sequence[Device], names: Sequence[str] | None, app: AppKey | None
 ) -> Facts:
     """`names` are what selected the devices; None means the whole host."""
     host, keys = survey.host, {device.key for device in devices}
@@ -77,7 +82,7 @@ def _with_rfs(facts: Facts, host: Host) -> Facts:
     return replace(facts, rfs_queues=queues if entries else {})
 
 
-def _with_app(facts: Facts, survey: Survey, key: str) -> Facts:
+def _with_app(facts: Facts, survey: Survey, key: AppKey) -> Facts:
     host = survey.host
     try:
         app = read_app(host, key)
@@ -87,13 +92,21 @@ def _with_app(facts: Facts, survey: Survey, key: str) -> Facts:
     # The others' timers must not be taken for this program's.
     everybody = _apps_in(host)[0] if facts.suspending and any(map(prefers, app.epolls)) else []
     facts = measure(facts, survey, [app], everybody)
-    if key.startswith("pid:") and not any(a.napis or a.unpollable for a in facts.arrivals):
+    if isinstance(key, ProcessKey) and not any(a.napis or a.unpollable for a in facts.arrivals):
         facts = replace(facts, children=children_with_epolls(host, app))
     for arrival in (a for a in facts.arrivals if a.napis and not a.napis.keys() & facts.napis):
         return facts.with_gap(
             f"the queues that feed {app.name}",
             "they are in another network namespace, so it polls and suspends no device of this one",
-            f"nsenter --net --target {arrival.pid} napictl doctor {selector(app)}",
+            Command(
+                (
+                    "nsenter",
+                    "--net",
+                    "--target",
+                    str(arrival.pid),
+                    *napictl("doctor", **selector(app.key)).argv,
+                )
+            ),
         )
     return replace(facts, arrivals_complete=not facts.children)
 
@@ -143,7 +156,7 @@ def _with_drift(facts: Facts, survey: Survey, names: Sequence[str]) -> Facts:
         facts = replace(facts, ignored_files=files.ignored_paths(files.FOLDERS))
     for subject, failure, pending in plan.obstacles:
         if isinstance(failure, NoAccess):
-            what = f"drift of {subject.removeprefix('unit:')}"
+            what = f"drift of {subject.name if isinstance(subject, UnitKey) else subject}"
             facts = facts.with_gap(what, failure.message, failure.hint)
         elif not pending:
             obstacles.append(failure)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from napictl.core.changes import grouped
+from napictl.core.commands import Chain
 from napictl.core.cpuset import format_list
 from napictl.core.model import Device
 from napictl.core.sockets import LOOPBACK
@@ -144,7 +145,7 @@ def _several_napis(
     suspended = _suspended(facts, group, seen) if any(a.prefers for a in group) else []
     device = _only(_fed(facts.devices, mixed) or suspended)
     severity: Severity = "warning" if seen or any(map(facts.polls, mixed)) else "info"
-    fallback = plain_deferral(suspended, group) if suspended else None
+    fallback: Chain | None = plain_deferral(suspended, group) if suspended else None
     wait = f"up to {_timeout(suspended)}" if suspended else "for an interrupt or a timeout"
     effect = f"an instance polls only one, and the others wait {wait}"
     if is_proxy(mixed):

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from napictl.core import shell
+from napictl.core.commands import chain, ip_link_set, napictl
 from napictl.core.model import Device
 from napictl.core.settings import Setting, Value
 from napictl.core.units import counted
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import chain, napictl
 from napictl.kinds.channels import CHANNELS, most_channels
 from napictl.kinds.coalescing import TX_FRAMES
 from napictl.kinds.features import LRO
@@ -45,19 +44,19 @@ def _lro(device: Device, polling: bool) -> Finding:
         device.name,
         "with LRO on, vmxnet3 gives sockets no NAPI id, so no program can busy-poll it or "
         "suspend its IRQs",
-        napictl("set", device, f"--{LRO.name} off"),
+        napictl("set", device.name, lro="off"),
     )
 
 
 def _tx_interrupts(device: Device) -> Finding:
-    down, up = (shell.ip_link_set(device.name, state) for state in ("down", "up"))
+    down, up = (ip_link_set(device.name, state) for state in ("down", "up"))
     return Finding(
         "virtio-tx-interrupts",
         "info",
         device.name,
         "virtio_net completes TX in NAPIs that never defer, so sending still interrupts. The fix "
         "takes the link down, which drops its routes: run it from the console",
-        chain([down, napictl("set", device, f"--{TX_FRAMES.name} 0"), up]),
+        chain([down, napictl("set", device.name, tx_frames=0), up]),
     )
 
 
@@ -71,10 +70,10 @@ def _overruns(survey: Survey, device: Device) -> Iterator[Finding]:
     most, fixed = Rings().limit(survey.host, device, RX_RING.name)
     channels = min(most_channels(survey.host, device), len(survey.cpus.online or ()))
     can_grow = not fixed and 0 < size * 1.1 < (most or 0)  # drivers round the maximum down
-    fix, outlook = None, "and can't grow; 'napictl top' shows whether a queue is overloaded"
+    fix, outlook = None, f"and can't grow; '{napictl('top')}' shows whether a queue is overloaded"
     if can_grow or channels > len(device.rx):
-        more = f"{RX_RING.name} max" if can_grow else f"{CHANNELS.name} {channels}"
-        fix, outlook = napictl("set", device, f"--{more}"), "and the fix resets the NIC"
+        more = {RX_RING.name: "max"} if can_grow else {CHANNELS.name: str(channels)}
+        fix, outlook = napictl("set", device.name, **more), "and the fix resets the NIC"
     share = dropped / (dropped + counter("rx_packets"))
     yield Finding(
         "ring-overruns",

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from napictl.core.commands import Fix, chain, napictl
 from napictl.core.cpuset import CpuSet, format_cpus, format_list
 from napictl.core.errors import Failure
 from napictl.core.model import Device, Irq
 from napictl.core.plan import Plan
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding, Severity
-from napictl.doctor.fixes import chain, napictl
 from napictl.kinds.cpu_choice import pool_of
 
 
@@ -59,7 +59,7 @@ def piled_queues(facts: Facts) -> Iterator[Finding]:
                     device.name,
                     f"CPU {cpu} takes {count} of its {len(irqs)} RX interrupts, "
                     "which caps the packet rate at what one CPU can do",
-                    napictl("pin", device, "--cpus local"),
+                    napictl("pin", device.name, cpus="local"),
                 )
 
 
@@ -95,23 +95,19 @@ def isolated_cpus(facts: Facts) -> Iterator[Finding]:
                 )
 
 
-def _evict(device: Device, irqs: Sequence[Irq], facts: Facts) -> str:
+def _evict(device: Device, irqs: Sequence[Irq], facts: Facts) -> Fix:
     if irqs[0].managed:
         return "the kernel manages it: use fewer channels, or boot with isolcpus=managed_irq,..."
     if not device.rx or any(queue.irq is None for queue in device.rx.values()):
         return "its queues' IRQs are unknown: boot with irqaffinity= set to the other CPUs"
     numbers = {irq.number for irq in irqs}
     queues = {queue.id for queue in device.queues if queue.irq in numbers}
-    steps = []
-    if queues:
-        # Narrowing would put these queues on the CPUs of the first ones; it is to spare pins.
-        narrow = facts.pinned & device.irqs.keys() and queues <= device.rx.keys()
-        steps.append(f"--queues {format_list(queues)} --cpus local" if narrow else "--cpus local")
-    if numbers & {irq.number for irq in device.other_irqs}:
-        steps.append("--other-cpus local")
-    if steps == ["--cpus local", "--other-cpus local"]:
-        steps = [" ".join(steps)]
-    return chain(napictl("pin", device, step) for step in steps)
+    others = "local" if numbers & {irq.number for irq in device.other_irqs} else None
+    # Narrowing puts these queues on the CPUs of the first ones, so do it only to spare pins.
+    if queues and facts.pinned & device.irqs.keys() and queues <= device.rx.keys():
+        own = napictl("pin", device.name, queues=format_list(queues), cpus="local")
+        return chain([own, napictl("pin", device.name, other_cpus=others)]) if others else own
+    return napictl("pin", device.name, cpus="local" if queues else None, other_cpus=others)
 
 
 class _Apart(NamedTuple):
@@ -156,9 +152,9 @@ def _nodes(cpus: CpuSet, facts: Facts) -> set[int]:
     return {node for node, members in facts.cpus.nodes.items() if members & cpus}
 
 
-def _reunite(device: Device, group: Sequence[_Apart]) -> str:
+def _reunite(device: Device, group: Sequence[_Apart]) -> Fix:
     if any(apart.irq.managed for apart in group):
         return "the kernel manages these IRQs: move the workers, with CPUAffinity= or taskset"
     cpus = (sorted(apart.workers)[i % len(apart.workers)] for i, apart in enumerate(group))
     queues = format_list(apart.queue for apart in group)
-    return napictl("pin", device, f"--queues {queues} --cpus {','.join(map(str, cpus))}")
+    return napictl("pin", device.name, queues=queues, cpus=",".join(map(str, cpus)))

@@ -4,22 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from napictl.core.changes import grouped
+from napictl.core.commands import Chain, Fix, chain, napictl, selector
 from napictl.core.cpuset import format_list
 from napictl.core.model import NEWER_KERNEL, Device, Napi
 from napictl.core.polling import GRO_FLUSH, PREFER, SUSPEND, USECS
 from napictl.core.units import format_duration
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import (
-    SUSPEND_PRESET,
-    chain,
-    names,
-    napictl,
-    place,
-    plain_deferral,
-    selector,
-    set_napis,
-)
+from napictl.doctor.fixes import SUSPEND_PRESET, names, place, plain_deferral, set_napis
 from napictl.doctor.harms import starved
 from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
 from napictl.server.arrivals import Arrival
@@ -39,13 +31,13 @@ def named_program(facts: Facts) -> Iterator[Finding]:
         enable = facts.enabling.get(facts.arrivals[0].app.name)
         fit = enable or all(len(arrival.napis) < 2 for arrival in facts.arrivals)
         if fed and fit and not suspending and SUSPEND.name in facts.kernel.per_napi:
-            steps = [napictl("set", device, f"--preset {SUSPEND_PRESET}") for device in fed]
+            steps = [napictl("set", device.name, preset=SUSPEND_PRESET) for device in fed]
             yield Finding(
                 "suspension-off",
                 "info",
                 None,
                 f"neither {names(facts.arrivals)} nor its queues are set up for IRQ suspension",
-                enable or chain([*steps, _make_prefer(facts, facts.arrivals)]),
+                enable or chain([*steps, *_make_prefer(facts, facts.arrivals).commands]),
             )
 
 
@@ -56,7 +48,7 @@ def _without_traffic(arrivals: Sequence[Arrival], children: Sequence[int]) -> It
     fix = "run doctor again while clients send requests through a NIC, on lasting connections"
     if children:
         why = f"it seems to be a master, whose workers are PID {format_list(children)}"
-        fix = f"name its unit with --unit, or a worker: 'napictl doctor --pid {children[0]}'"
+        fix = f"name its unit with --unit, or a worker: '{napictl('doctor', pid=children[0])}'"
     elif any(sample.untraced for sample in samples):
         why = "its flows could not be traced to an epoll instance"
     elif any(sample.packets for sample in samples):
@@ -92,7 +84,7 @@ def without_napi(facts: Facts) -> Iterator[Finding]:
                 "They lose it on the veth of a bridged container, and in some tunnels. Suspension "
                 "takes the host's network, or a NIC or VF of its own; defer20 on the NIC "
                 "needs neither",
-                plain_deferral((), preferring) or None,
+                plain_deferral((), preferring) if preferring else None,
             )
 
 
@@ -119,7 +111,9 @@ def missing_program_half(facts: Facts) -> Iterator[Finding]:
                 f"the program's half is missing: {SUSPEND.name} is set on {place(device, napis)}, "
                 f"but {lack}",
                 _make_prefer(facts, culprits)
-                or "name your server to 'napictl app set'; if it is in a bridged container, it "
+                if culprits
+                else f"name your server to '{napictl('app set')}'; if it is in a bridged "
+                f"container, it "
                 f"cannot suspend this device, so run '{plain_deferral([device], ())}'",
             )
 
@@ -159,9 +153,12 @@ def _busiest(arrivals: Sequence[Arrival], ids: set[int]) -> list[Arrival]:
     return [a for name, _ in sockets.most_common(1) for a in arrivals if a.app.name == name]
 
 
-def _make_prefer(facts: Facts, arrivals: Iterable[Arrival]) -> str:
-    plain = f"napictl app set {{}} --preset {SUSPEND_PRESET}"
-    return chain(facts.enabling.get(a.app.name) or plain.format(selector(a.app)) for a in arrivals)
+def _make_prefer(facts: Facts, arrivals: Iterable[Arrival]) -> Chain:
+    return chain(
+        facts.enabling.get(a.app.name)
+        or napictl("app set", **selector(a.app.key), preset=SUSPEND_PRESET)
+        for a in arrivals
+    )
 
 
 def missing_device_half(facts: Facts) -> Iterator[Finding]:
@@ -188,16 +185,17 @@ def missing_device_half(facts: Facts) -> Iterator[Finding]:
 def _no_timeout(
     facts: Facts, arrivals: Sequence[Arrival], device: Device | None, napis: Sequence[Napi]
 ) -> Finding:
+    fix: Fix
     if SUSPEND.name not in facts.kernel.per_napi:
         fix = f"{NEWER_KERNEL}; or use the preset napibusy on both sides"
     elif device is None:
-        fix = f"name the NIC that its clients use to 'napictl set', with --preset {SUSPEND_PRESET}"
+        fix = f"run '{napictl('set', 'IFACE', preset=SUSPEND_PRESET)}' for the NIC of its clients"
     elif all(
         defers(n) and int(n.values[GRO_FLUSH.name] or 0) < USUAL_SUSPEND_TIMEOUT for n in napis
     ):
-        fix = set_napis(device, napis, f"--{SUSPEND.name} {format_duration(USUAL_SUSPEND_TIMEOUT)}")
+        fix = set_napis(device, napis, irq_suspend_timeout=format_duration(USUAL_SUSPEND_TIMEOUT))
     else:
-        fix = set_napis(device, napis, f"--preset {SUSPEND_PRESET}")
+        fix = set_napis(device, napis, preset=SUSPEND_PRESET)
     return Finding(
         "app-without-suspend",
         "warning",
@@ -219,7 +217,7 @@ def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
                 device.name,
                 f"{names(a for a in arrivals if _feeding(napis, [a]))} prefers busy polling, but "
                 f"nothing defers IRQs on {place(device, napis)}, so they still interrupt it",
-                set_napis(device, napis, "--preset napibusy"),
+                set_napis(device, napis, preset="napibusy"),
             )
 
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from napictl.core.commands import napictl
 from napictl.core.model import NEWER_KERNEL, Napi, Values
 from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
 from napictl.core.units import MS, format_duration
 from napictl.doctor.facts import Facts, suspend_timeout, suspends
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import napictl, place, set_napis
+from napictl.doctor.fixes import place, set_napis
 from napictl.kinds.napi import Concern, concerns
 
 USUAL_SUSPEND_TIMEOUT = 20 * MS
@@ -41,31 +42,30 @@ def idle_devices(facts: Facts) -> Iterator[Finding]:
 
 def combinations(facts: Facts) -> Iterator[Finding]:
     for device in facts.devices:
-        affected: dict[tuple[Concern, str], list[Napi]] = defaultdict(list)
+        affected: dict[tuple[Concern, tuple[tuple[str, str], ...]], list[Napi]] = defaultdict(list)
         for napi in device.napis:
             for concern in concerns(napi.values):
                 affected[concern, _remedy(concern, napi.values)].append(napi)
         for (concern, remedy), napis in affected.items():
             message = f"on {place(device, napis)}, {concern.message}"
-            fix = set_napis(device, napis, remedy)
+            fix = set_napis(device, napis, **dict(remedy))
             yield Finding(concern.id, "warning", device.name, message, fix)
         if not device.kernel.lists_napis:
             for concern in concerns(device.device_wide):
-                fix = napictl("set", device, _remedy(concern, device.device_wide))
+                fix = napictl("set", device.name, **dict(_remedy(concern, device.device_wide)))
                 yield Finding(concern.id, "warning", device.name, concern.message, fix)
 
 
-def _remedy(concern: Concern, values: Values) -> str:
-    """The options that change the least."""
-    flush = f"--{GRO_FLUSH.name} 20us"
+def _remedy(concern: Concern, values: Values) -> tuple[tuple[str, str], ...]:
+    """Return the fewest settings, with their values, that end a concern."""
+    flush = GRO_FLUSH.name, "20us"
     if concern.id == "long-flush-timeout":
-        return f"--{GRO_FLUSH.name} 200us"
+        return ((GRO_FLUSH.name, "200us"),)
     if concern.id in ("suspend-not-above-flush", "long-suspend-timeout"):
-        suspend = f"--{SUSPEND.name} {format_duration(USUAL_SUSPEND_TIMEOUT)}"
+        suspend = SUSPEND.name, format_duration(USUAL_SUSPEND_TIMEOUT)
         too_long = int(values[GRO_FLUSH.name] or 0) >= USUAL_SUSPEND_TIMEOUT
-        return f"{flush} {suspend}" if too_long else suspend
-    usual = {DEFER.name: f"--{DEFER.name} 100", GRO_FLUSH.name: flush}
-    return " ".join(option for name, option in usual.items() if not values.get(name))
+        return (flush, suspend) if too_long else (suspend,)
+    return tuple(usual for usual in ((DEFER.name, "100"), flush) if not values.get(usual[0]))
 
 
 def suspend_delay(facts: Facts) -> Iterator[Finding]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from napictl.core.commands import Command, napictl
 from napictl.core.cpuset import format_list
 from napictl.core.model import Device
 from napictl.core.polling import THREADED
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import napictl
 
 
 def rps_and_rfs(facts: Facts) -> Iterator[Finding]:
@@ -33,11 +33,11 @@ def _polled_queues(facts: Facts, device: Device) -> list[int]:
     return [queue.id for queue in device.rx.values() if queue.napi in ids]
 
 
-def _report(steering: str, device: Device, queues: list[int]) -> tuple[str, str, str]:
-    only = f"--queues {format_list(queues)} " if len(queues) < len(device.rx) else ""
+def _report(steering: str, device: Device, queues: list[int]) -> tuple[str, str, Command]:
+    only = format_list(queues) if len(queues) < len(device.rx) else None
     return (
         device.name,
         f"{steering} hands the packets of RX queue {format_list(queues)} to other CPUs, so a busy "
         "poll returns before they have reached their sockets",
-        napictl("set", device, f"{only}--rps-cpus none --rps-flow-count 0"),
+        napictl("set", device.name, queues=only, rps_cpus="none", rps_flow_count=0),
     )

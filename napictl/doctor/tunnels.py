@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from napictl.core import shell
+from napictl.core.commands import Command, Fix, chain, ip, napictl
 from napictl.core.cpuset import CpuSet, format_list
 from napictl.core.errors import Failure
 from napictl.core.model import Link
@@ -86,6 +86,7 @@ def _fixed_source_port(facts: Facts) -> Iterator[Finding]:
     tunnel = facts.tunnel
     if tunnel.fixed_sport is None or facts.wrapped:
         return
+    fix: Fix
     if tunnel.encap:
         fix = _set_encap(tunnel.link, tunnel.encap, tunnel.encap_dport)
     else:
@@ -103,15 +104,15 @@ def _without_udp(facts: Facts) -> Iterator[Finding]:
     if link.kind not in IP_KINDS or tunnel.encap or not tunnel.recorded:
         return
     if ports := facts.spreading_ports:
-        module, flag = ("fou6", " -6") if str(link.kind).startswith("ip6") else ("fou", "")
+        module, flag = ("fou6", ["-6"]) if str(link.kind).startswith("ip6") else ("fou", [])
         message = (
             f"{link.kind} without UDP has no ports to hash, so each peer's traffic lands on one "
             f"queue of {_names(ports)}, unless the NIC hashes inner headers. "
             "Wrap it in UDP at both ends together: it is cut off while they differ"
         )
-        fix = f"modprobe {module} && ip fou add port {_SUGGESTED_PORT} gue{flag} && " + _set_encap(
-            link, "gue", _SUGGESTED_PORT
-        )
+        receive = ip("fou", "add", "port", str(_SUGGESTED_PORT), "gue", *flag)
+        send = _set_encap(link, "gue", _SUGGESTED_PORT)
+        fix = chain([Command(("modprobe", module)), receive, send])
         yield Finding("tunnel-without-udp", "info", facts.name, message, fix)
 
 
@@ -128,7 +129,7 @@ def _ports_not_hashed(facts: Facts) -> Iterator[Finding]:
                     f"{port.name} hashes only the addresses of UDP over IPv{version}, so each "
                     f"peer's traffic lands on one of its {port.rx_queues} queues"
                 )
-                fix = shell.napictl("set", port.name, options="--rss-udp-ports on")
+                fix = napictl("set", port.name, rss_udp_ports="on")
                 yield Finding("tunnel-udp-ports-not-hashed", "info", facts.name, message, fix)
 
 
@@ -142,8 +143,8 @@ def _one_flow_per_peer(facts: Facts) -> Iterator[Finding]:
             f"each peer is one outer flow, so its traffic lands on one queue of {_names(ports)}. "
             "Only more peers use more queues; RPS can spread the inner flows after decryption"
         )
-        options = f"--rps-cpus {format_list(facts.free_cpus)}"
-        fix = shell.napictl("set", facts.name, options=options) if facts.free_cpus else None
+        cpus = format_list(facts.free_cpus)
+        fix = napictl("set", facts.name, rps_cpus=cpus) if cpus else None
         yield Finding("tunnel-one-flow-per-peer", "info", facts.name, message, fix)
 
 
@@ -156,9 +157,9 @@ def _no_busy_poll(facts: Facts) -> Iterator[Finding]:
         yield Finding("tunnel-no-busy-poll", "info", facts.name, message, None)
 
 
-def _set_encap(link: Link, encap: str, dport: int | None) -> str:
-    command = f"ip link set dev {shell.quote(link.name)} type {link.kind} encap {encap}"
-    return f"{command} encap-sport auto" + (f" encap-dport {dport}" if dport else "")
+def _set_encap(link: Link, encap: str, dport: int | None) -> Command:
+    ports = ["encap-sport", "auto", *(["encap-dport", str(dport)] if dport else [])]
+    return ip("link", "set", "dev", link.name, "type", str(link.kind), "encap", encap, *ports)
 
 
 def _names(ports: Sequence[Port]) -> str:

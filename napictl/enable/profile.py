@@ -3,7 +3,10 @@
 import glob
 import re
 
-from napictl.core import shell
+from napictl.core.commands import (
+    Command,
+    systemctl,
+)
 from napictl.core.errors import Failure
 from napictl.discover.survey import Survey
 from napictl.enable.request import Setup
@@ -50,14 +53,14 @@ def _matches(survey: Survey, setup: Setup) -> list[dict[str, str]]:
     return matches
 
 
-def next_steps(setup: Setup) -> list[str]:
+def next_steps(setup: Setup) -> list[Command]:
     """The commands without which the next boot would not bring it back."""
     steps = drop_in_fix() if setup.options.polls or setup.intent else []
     if not _is_enabled("napictl.service"):
-        steps.append("systemctl enable --now napictl")
+        steps.append(systemctl("enable", "--now", "napictl"))
     unit = setup.app.name
     if re.fullmatch(r"[^/*?[]+\.service", unit) and not _is_enabled(unit):
-        steps.append(f"systemctl enable {shell.quote(unit)}")
+        steps.append(systemctl("enable", unit))
     return steps
 
 

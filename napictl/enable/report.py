@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from napictl.core.cpuset import format_cpus, format_list
+from napictl.core.keys import (
+    Slot,
+)
 from napictl.core.model import App
 from napictl.core.polling import PREFER
 from napictl.discover.survey import Survey
@@ -56,7 +59,7 @@ def rows(survey: Survey, part: Derived, proof: Proof, planned: bool) -> list[Row
         (source, worker), queue = seat, next(iter(seat.source.queues), None)
         device, thread = source.device, worker and worker.thread
         irq = device.irqs.get(rx_irq(source) or 0)
-        irq_cpus = wanted.get((device.key, IRQ_CPUS.name, f"rx-{queue}"))
+        irq_cpus = wanted.get((device.key, IRQ_CPUS.name, Slot.queue("rx", queue or 0)))
         cpus = wanted.get((app.key, WORKER_CPUS.name, thread_slot(thread or 0)))
         found.append(
             Row(
@@ -94,7 +97,7 @@ def _loss(proof: Proof) -> float | None:
 
 def is_proven(part: Derived, proof: Proof) -> bool:
     share = proof.after and proof.after.busy_polled
-    doubts = part.plan.overrides or proof.gaps or _loss(proof)
+    doubts = part.plan.imposed or proof.gaps or _loss(proof)
     return bool(share and share >= _ENGAGED and not doubts)
 
 
@@ -157,8 +160,8 @@ def _verdict(part: Derived, proof: Proof) -> str:
         return "Its NIC defers interrupts. The server does nothing differently."
     if is_proven(part, proof):
         return "Suspension works, and the check found no harm."
-    if part.plan.overrides:
-        pids = format_list(int(item.slot.split("-")[1]) for item in part.plan.overrides)
+    if part.plan.imposed:
+        pids = format_list(int(item.slot.ids[0]) for item in part.plan.imposed)
         return f"Nothing is proven yet: PID {pids} must first be rid of the earlier connections."
     if proof.gaps:
         return "Nothing is proven, as the check was incomplete."

@@ -6,6 +6,11 @@ from typing import NamedTuple
 from napictl.core.changes import Rule
 from napictl.core.cpuset import IdList
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    AppKey,
+    UnitKey,
+)
 from napictl.core.model import App, Device, Stack
 from napictl.core.plan import Job, Plan
 from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS, PREFER
@@ -27,7 +32,7 @@ from napictl.state.wanted import State
 
 
 class Options(NamedTuple):
-    key: str
+    key: AppKey
     names: Sequence[str]
     preset: Preset
     cpus: str | None
@@ -68,7 +73,7 @@ class Setup(NamedTuple):
         others = intents_among(app_values(state, survey.host.namespace))
         own = self.options.preset.only(EPOLL_SETTINGS) | self.intent
         for device in self.devices if self.options.channels else ():
-            plan.want(device, CHANNELS.name, "*", self.options.channels or 0, Rule())
+            plan.want(device, CHANNELS.name, EVERY_SLOT, self.options.channels or 0, Rule())
         intents = {k: v for k, v in others.items() if k != key} | {key: own}
         return derive(survey, intents, plan.wanted, ())[-1]
 
@@ -110,7 +115,9 @@ def set_up(
         raise part.failure
     assert part.layout
     # Other traffic keeps its plain interrupts. Instances to come would need other queues, though.
-    if part.layout.way == "ports" and not (options.queues or set(options.key) & set("*?[")):
+    if part.layout.way == "ports" and not (
+        options.queues or (isinstance(options.key, UnitKey) and options.key.is_glob)
+    ):
         device = part.layout.seats[0].source.device
         own = part.layout.queues_of(device)
         queues = IdList("N" if own == [max(device.rx)] else ",".join(map(str, own)))

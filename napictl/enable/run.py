@@ -15,7 +15,8 @@ from napictl.enable.profile import profile_of
 from napictl.enable.request import Options, Setup, find_server, set_up
 from napictl.enable.trial import Rates
 from napictl.engine.commands import overriding
-from napictl.engine.compare import Proposal, resets
+from napictl.engine.compare import resets
+from napictl.engine.proposal import Proposal
 from napictl.host.live import LiveHost
 from napictl.server.arrivals import Arrival
 from napictl.server.servers import Server

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 from napictl.core.changes import grouped, topic
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    SubjectKey,
+)
 from napictl.core.plan import Plan
 from napictl.core.units import format_duration
 from napictl.discover.survey import Survey
-from napictl.engine.compare import Proposal, Request, advised, stays_idle
+from napictl.engine.compare import advised, stays_idle
 from napictl.engine.matching import matching_devices
 from napictl.engine.profiles import StatePlanner
+from napictl.engine.proposal import Proposal, Request
 from napictl.host.base import Host
 from napictl.profile.model import Profile
 from napictl.state.wanted import State
@@ -33,7 +37,9 @@ def apply(
 
     def request(survey: Survey, before: State) -> Proposal:
         namespace = survey.host.namespace
-        only = {device.key for device in survey.select(names).devices} if names else None
+        only: set[SubjectKey] | None = (
+            {device.key for device in survey.select(names).devices} if names else None
+        )
         in_scope = survey.covers if only is None else only.__contains__
         state = before.without(
             lambda w: in_scope(w.subject) and (clear_overrides or (w.hold and not as_overrides))

@@ -2,26 +2,24 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from napictl.core import shell
-from napictl.core.changes import EVERY_SLOT, Rule, Wanted, condensed, grouped, topic
+from napictl.core.changes import Rule, Wanted, condensed, grouped, topic
+from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
-from napictl.core.model import APP_KEYS, NEWER_KERNEL, Device, Stack, Subject
-from napictl.core.plan import Job, Plan
-from napictl.discover.survey import Selection, Survey
-from napictl.engine.compare import (
-    Proposal,
-    Request,
-    add_jobs,
-    advised,
-    compare,
-    resets,
-    stays_idle,
-    still_there,
+from napictl.core.keys import (
+    EVERY_SLOT,
+    AppKey,
+    SubjectKey,
 )
+from napictl.core.model import NEWER_KERNEL, Device, Stack, Subject
+from napictl.core.plan import Job, Plan
+from napictl.discover.survey import Survey
+from napictl.engine.compare import add_jobs, advised, compare, resets, stays_idle, still_there
 from napictl.engine.intents import PLACING, AppValues, add_asked, intents_among
 from napictl.engine.matching import split_for_tunnel, tunnel_named
+from napictl.engine.proposal import Proposal, Request
 from napictl.engine.sharing import agree
+from napictl.nic.survey import Selection
 from napictl.registry import inputs
 from napictl.state.transaction import lasting
 from napictl.state.wanted import State
@@ -47,7 +45,7 @@ def _tunnels(survey: Survey, names: Sequence[str]) -> dict[str, Device]:
     return {name: tunnel for name in names if (tunnel := tunnel_named(survey, name))}
 
 
-def set_app(key: str, rule: Rule) -> Request:
+def set_app(key: AppKey, rule: Rule) -> Request:
     def request(survey: Survey, state: State) -> Proposal:
         from napictl.server.apps import why_no_epoll
 
@@ -69,11 +67,10 @@ def overriding(
         for warning in warnings:
             plan.warn(warning)
         add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
-        plan.overrides = _with_what_resets_wipe(survey, state, plan)
-        if apps := {key for key in plan.subjects if key.startswith(APP_KEYS)}:
+        plan.restored = _wiped_by_resets(survey, state, plan)
+        if apps := {key for key in plan.subjects if isinstance(key, AppKey)}:
             add_asked(plan, survey, _intents(survey, state.overriding(plan.wanted)), apps, stating)
         compare(plan, survey).unless_blocked(even_if_pending=True)
-        plan.overrides = []
         return advised(plan, survey)
 
     def after(plan: Plan) -> State:
@@ -93,7 +90,7 @@ def _intents(survey: Survey, state: State) -> AppValues:
     return intents_among(app_values(state, survey.host.namespace))
 
 
-def _with_what_resets_wipe(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
+def _wiped_by_resets(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
     """A NIC that is reset gets back all that is wanted of it, beneath the command's own values.
 
     So do the apps that are steered, as their NAPIs may be new.
@@ -110,7 +107,7 @@ def _with_what_resets_wipe(survey: Survey, state: State, plan: Plan) -> list[Wan
     state = state.without(lambda item: item.subject in plan.subjects and item.setting in PLACING)
     stored = StatePlanner(survey, state, only=reset | steered).wanted(survey)
     plan.subjects |= stored.subjects
-    return [w for w in (*stored.wanted, *stored.overrides) if not is_reset(w)] + plan.wanted
+    return [w for w in stored.ranked() if not is_reset(w)]
 
 
 def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Selection, list[str]]:
@@ -143,7 +140,7 @@ def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> Non
     named = {napi for device in devices for napi in device.named_napis(rule.napis)}
     if named - present or not named:
         names = [device.name for device in devices]
-        show = shell.napictl("show", *names)
+        show = napictl("show", *names)
         raise Failure(
             f"{' '.join(names)}: there is no NAPI {format_list(named - present) or 'in that list'}",
             f"ids change when a link restarts; '{show}' lists the present ones",
@@ -163,7 +160,7 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
         else:
             known = dict.fromkeys(item.subject for item in (*originals, *state.overrides))
             subjects = [subject for key in known if (subject := survey.subject(key))]
-        keys = {subject.key for subject in subjects}
+        keys: set[SubjectKey] = {subject.key for subject in subjects}
         # The last one wins, and where several slots name one place, the first is the original.
         newest_first = (item for item in reversed(originals) if item.subject in keys)
         wanted = condensed(sorted(newest_first, key=lambda item: item.slot != EVERY_SLOT))
@@ -172,10 +169,9 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
 
         def planner(survey: Survey) -> Plan:
             plan = Plan({s.key: still_there(survey, s) for s in subjects}, stacks=list(stacks))
-            plan.overrides = wanted
+            plan.restored = wanted
             agree(plan, survey, [*reversed(originals), *(w for w in staying.overrides if w.value)])
             compare(plan, survey)
-            plan.wanted, plan.overrides = wanted, []
             # As they were at first: the reset itself may take a device's NAPIs away.
             for subject in (s for s in subjects if s.key in with_values):
                 if isinstance(subject, Device) and subject.why_idle and survey.kernel.per_napi:
@@ -186,6 +182,6 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
             return plan
 
         after = staying.overriding(lasting(wanted), True)
-        return Proposal(planner, lambda _: after, tuple(sorted(keys)))
+        return Proposal(planner, lambda _: after, tuple(sorted(keys, key=str)))
 
     return request

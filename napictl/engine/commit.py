@@ -6,15 +6,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from napictl.core.changes import EVERY_SLOT, Change, Incomplete, grouped, topic, writes_among
+from napictl.core.changes import Change, Incomplete, Topic, Wanted, grouped, topic, writes_among
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+)
 from napictl.core.plan import Plan, Save
 from napictl.discover.survey import Survey
-from napictl.engine.compare import Proposal, Request
 from napictl.engine.deadline import revert, revert_if_overdue
 from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
+from napictl.engine.proposal import Proposal, Request
 from napictl.engine.restore import plan_restoration, saved_records
+from napictl.engine.surveys import survey_for_planning
 from napictl.engine.undo import end_deadline, publish_difference
 from napictl.host import signals
 from napictl.host.base import Host
@@ -40,9 +44,9 @@ class Outcome(NamedTuple):
     deadline: Deadline | None = None
 
 
-def rehearse(host: Host, request: Request, state: State) -> Outcome:
-    survey = Survey(host)
-    plan = request(survey, state).planner(survey).unless_blocked()
+def rehearse(host: Host, journal: Journal, request: Request, state: State) -> Outcome:
+    survey = survey_for_planning(host, journal)
+    plan = request(survey, state).plan(survey).unless_blocked()
     return Outcome(plan, plan.changes, survey)
 
 
@@ -59,7 +63,7 @@ def commit(
         overdue = revert_if_overdue(host, journal)
         if overdue and (stuck := journal.deadline()):
             journal.save_deadline(stuck)  # raises why the revert could not be noted
-        survey = Survey(host)
+        survey = survey_for_planning(host, journal)
         before = journal.state().without(lambda item: survey.has_ended(item.subject))
         change = _Commit(journal, survey, before, request(survey, before), terms)
         if overdue:
@@ -91,13 +95,13 @@ class _Commit:
         hidden = {record.subject for record in plan_restoration(survey, unconfirmed).unreachable}
         self._transaction.resets = tuple(key for key in proposal.resets if key not in hidden)
         self.plan = self._plan(survey)
-        self._execution = Execution(self._plan, survey, self.plan)
+        self._execution = Execution(self._plan, survey, self.plan, journal)
         self._execution.records += saved_records(survey, self._saves(survey))
         self._originals = Originals(journal)
         self._stored: State | None = None
 
     def _plan(self, survey: Survey) -> Plan:
-        return self._proposal.planner(survey).unless_blocked()
+        return self._proposal.plan(survey).unless_blocked()
 
     def _saves(self, survey: Survey) -> list[Save]:
         """Those of the intents that this changes."""
@@ -172,9 +176,9 @@ class _Commit:
     def _after(self) -> State:
         return replace(self._proposal.state(self._execution.plan), transaction=self._transaction.id)
 
-    def _fixes(self) -> tuple[tuple[str, ...], ...]:
+    def _fixes(self) -> tuple[Topic, ...]:
         """What unfinished transactions left half set, and this one sets anew."""
-        wanted = {(*topic(item), item.slot) for item in self.plan.wanted}
+        wanted = {(*topic(item), item.slot) for item in self._asked()}
         survey, unfinished = self._execution.survey, self._journal.unfinished(locked_by_us=True)
         records = [r for t in unfinished for r in t.records if r.subject in self.plan.subjects]
         hidden = plan_restoration(survey, records).unreachable
@@ -184,6 +188,9 @@ class _Commit:
             if (*key, EVERY_SLOT) in wanted or all((*key, r.slot) in wanted for r in own)
             if key not in map(topic, hidden)
         )
+
+    def _asked(self) -> list[Wanted]:
+        return self.plan.restored if self._proposal.resets else self.plan.wanted
 
     def _record(self) -> None:
         journal, execution, transaction = self._journal, self._execution, self._transaction

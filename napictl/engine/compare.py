@@ -1,35 +1,17 @@
 """From rules to wanted values, and from those to the changes that differ from what is there."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from napictl.core.changes import EVERY_SLOT, Change, Place, Rule, Wanted, grouped, winners
+from napictl.core.changes import Change, Place, Rule, Wanted, grouped, winners
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+)
 from napictl.core.model import Device, Idle, Subject
 from napictl.core.plan import Job, Notice, Plan
 from napictl.discover.survey import Survey
-from napictl.engine.rounding import Roundings
 from napictl.engine.sharing import once
-from napictl.profile.model import SavedFile
 from napictl.registry import KINDS, inputs, kind_of, setting_of, unclaimed
-from napictl.state.wanted import State
-
-# It is asked again after each stage of writes. It holds its subjects by key, so a rename midway
-# doesn't disturb it.
-Planner = Callable[[Survey], Plan]
-
-
-class Proposal(NamedTuple):
-    planner: Planner
-    state: Callable[[Plan], State]  # what is wanted once the plan is carried out
-    resets: tuple[str, ...] = ()  # the subjects of a `reset`
-    trial: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
-    files: tuple[SavedFile, ...] = ()  # written last
-    verify: Callable[[Survey], None] = lambda _: None  # raises to have it all rolled back
-
-
-# A command. It resolves names once, under the lock.
-Request = Callable[[Survey, State], Proposal]
 
 
 def still_there(survey: Survey, subject: Subject) -> Subject:
@@ -51,21 +33,18 @@ def add_jobs(plan: Plan, survey: Survey, jobs: Sequence[Job], group: str | None 
 
 def compare(plan: Plan, survey: Survey) -> Plan:
     """Fill in the changes, or why they can't be made."""
-    asked, overrides = (
-        grouped(items, lambda w: w.subject) for items in (plan.wanted, plan.overrides)
-    )
-    roundings = Roundings(survey)
+    asked, ranked = (grouped(items, lambda w: w.subject) for items in (plan.wanted, plan.ranked()))
     for key, subject in plan.subjects.items():
         earlier = len(plan.changes)
-        fresh, kept = (grouped(items[key], lambda w: w.setting) for items in (asked, overrides))
-        for kind, settings in grouped({**fresh, **kept}, kind_of).items():
+        fresh, every = (grouped(items[key], lambda w: w.setting) for items in (asked, ranked))
+        for kind, settings in grouped({**fresh, **every}, kind_of).items():
             changes: list[Change] = []
             for setting in settings:
                 places = survey.places(subject, setting)
                 if surviving := _surviving(fresh[setting]):
                     kind.check(plan, subject, surviving, places)
-                differing = _differences(subject, places, fresh[setting] + kept[setting])
-                changes += (c for c in differing if not _is_rounded(plan, roundings, c))
+                differing = _differences(subject, places, every[setting])
+                changes += (c for c in differing if not _is_rounded(plan, survey, c))
             kind.review(plan, survey, subject, by_address(changes))
         for notice in reset_warnings(subject, plan.changes[earlier:]):
             plan.say(notice)
@@ -74,9 +53,9 @@ def compare(plan: Plan, survey: Survey) -> Plan:
     return plan
 
 
-def _is_rounded(plan: Plan, roundings: Roundings, change: Change) -> bool:
+def _is_rounded(plan: Plan, survey: Survey, change: Change) -> bool:
     assert change.new is not None
-    if roundings.of(change.subject, change.setting, change.new) != change.old:
+    if survey.rounded.get((change.subject, change.setting, change.new)) != change.old:
         return False
     asked, got = map(setting_of(change.setting).format, (change.new, change.old))
     plan.note(f"{change.name}: {change.setting} {asked} is rounded to {got}")

@@ -4,8 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from napictl.core.commands import Chain, chain, napictl
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    SubjectKey,
+)
 from napictl.core.plan import Plan
+from napictl.core.trips import Trip
 from napictl.discover.survey import Survey
 from napictl.engine.compare import advised
 from napictl.engine.intents import PLACING
@@ -13,23 +18,25 @@ from napictl.engine.profiles import StatePlanner
 from napictl.host.dropin import drop_in_fix
 from napictl.profile.load import load_profile
 from napictl.profile.model import Profile
-from napictl.state.daemon import Trip, daemon_status
+from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 from napictl.state.transaction import Deadline
 from napictl.state.wanted import State
 
 
 def relieved(state: State, trips: Sequence[Trip]) -> State:
-    return replace(state, overrides=(*state.overrides, *(trip.relief for trip in trips)))
+    return replace(state, overrides=(*state.overrides, *(trip.hold for trip in trips)))
 
 
 def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Sequence[str]) -> Plan:
     daemon = daemon_status(Journal())
     trips = daemon.trips if daemon and daemon.namespace == survey.host.namespace else ()
-    only = {device.key for device in survey.select(names).devices} if names else None
+    only: set[SubjectKey] | None = (
+        {device.key for device in survey.select(names).devices} if names else None
+    )
     plan = advised(StatePlanner(survey, relieved(state, trips), folders, only)(survey), survey)
     for name in state.held_files():
-        plan.note(f"{name} was taken back; 'napictl apply' ends that")
+        plan.note(f"{name} was taken back; '{napictl('apply')}' ends that")
     for trip in trips:
         plan.warn(trip.message)
     return plan
@@ -63,9 +70,10 @@ def read_drift(survey: Survey, journal: Journal, names: Sequence[str] = ()) -> D
     return Drift(plan, state, deadline, unfinished, profile_error, journal_error, folders)
 
 
-def drop_in_needed(profile: Profile) -> str | None:
+def drop_in_needed(profile: Profile) -> Chain | None:
     """The command that gives the daemon the rights which this profile takes, if it lacks them."""
     if not any(PLACING & section.rule.options.keys() for section in profile.apps):
         return None
     daemon = daemon_status(Journal())
-    return None if daemon and daemon.may_steer else " && ".join(drop_in_fix()) or None
+    steps = [] if daemon and daemon.may_steer else drop_in_fix()
+    return chain(steps) if steps else None

@@ -7,21 +7,29 @@ from contextlib import ExitStack
 from itertools import groupby
 from typing import NamedTuple
 
-from napictl.core.changes import EVERY_SLOT, Change, grouped, topic
+from napictl.core.changes import Change, grouped, topic
+from napictl.core.commands import napictl
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+    SubjectKey,
+)
 from napictl.core.model import Device
 from napictl.core.plan import Plan
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
-from napictl.engine.compare import Planner, resets
+from napictl.engine.compare import resets
+from napictl.engine.proposal import Planner
 from napictl.engine.restore import Restoration, born_of_resets, plan_restoration, undo_records
-from napictl.engine.rounding import Roundings
+from napictl.engine.surveys import remember_rounded
 from napictl.kinds.base import Disturbance
 from napictl.registry import KINDS, kind_of, setting_of
+from napictl.state.journal import Journal
 
 _SETTLE_PATIENCE_S = 10.0
 
-Slot = tuple[str, str, str]  # with its subject and setting
+_Target = tuple[SubjectKey, str, Slot]
 
 
 class Restored(NamedTuple):
@@ -35,17 +43,18 @@ class Restored(NamedTuple):
 class Execution:
     """Carries out a plan in stages, and plans again after each, as places come and go."""
 
-    def __init__(self, planner: Planner, survey: Survey, plan: Plan) -> None:
+    def __init__(self, planner: Planner, survey: Survey, plan: Plan, journal: Journal) -> None:
+        self._journal = journal
         self.survey = survey
         self.plan = plan
         self.written: list[Change] = []
         self.records: list[Change] = []
         self._planner = planner
-        self._unwritten: set[Slot] = set()
+        self._unwritten: set[_Target] = set()
 
     def run(self, before_stage: Callable[[], None], check: Callable[[], None]) -> None:
         """`before_stage` must store `records`. `check` raises to stop between two writes."""
-        attempted: set[Slot] = set()
+        attempted: set[_Target] = set()
         while stage := _next_stage(self.survey, self.plan.changes, attempted):
             carrier = _carrier_to_await(self.survey, stage, self.plan.changes)
             self._unwritten = set(map(_slot, stage))
@@ -58,7 +67,7 @@ class Execution:
                 self.written += batch
             self.survey = _survey_after(stage, self.survey, carrier)
             if rounded := _verify(self.survey, stage):
-                Roundings(self.survey).remember(rounded)
+                remember_rounded(self.survey, self._journal, rounded)
                 written = (c._replace(new=rounded.get(c, c.new)) for c in self.written)
                 self.written = [change for change in written if change.new != change.old]
             self.plan = self._planner(self.survey)
@@ -83,7 +92,7 @@ def restore(survey: Survey, records: Sequence[Change]) -> Restored:
     way = Restoration([], [], [], {})
     # A driver may remember the values of queues that a reset takes away, so those come first.
     for part in filter(None, (born_of_resets(survey, records), records)):
-        attempted: set[Slot] = set()
+        attempted: set[_Target] = set()
         while stage := _next_stage(
             survey, (way := plan_restoration(survey, part)).changes, attempted
         ):
@@ -100,11 +109,11 @@ def restore(survey: Survey, records: Sequence[Change]) -> Restored:
     return Restored(done, left + way.unreachable, reasons, way.gone, survey)
 
 
-def _slot(change: Change) -> Slot:
+def _slot(change: Change) -> _Target:
     return change.subject, change.setting, change.slot
 
 
-def _next_stage(survey: Survey, changes: list[Change], attempted: set[Slot]) -> list[Change]:
+def _next_stage(survey: Survey, changes: list[Change], attempted: set[_Target]) -> list[Change]:
     """Adds what it returns to `attempted`."""
     waiting = [change for change in changes if _slot(change) not in attempted]
     stages = grouped(waiting, lambda change: _stage_of(survey, change))
@@ -194,7 +203,9 @@ def _verify(survey: Survey, stage: list[Change]) -> dict[Change, Value]:
             wanted, got = map(setting_of(change.setting).format, (change.new, value))
             raise Failure(
                 f"{change.name}: {change.setting} was set to {wanted}, but reads back as {got}",
-                kind.ignored,
+                kind.ignored
+                or f"something else is writing it too; '{napictl('doctor')}' checks for the "
+                "usual ones",
             )
         rounded[change] = value
     return rounded

@@ -5,6 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from napictl.core.keys import (
+    ProcessKey,
+    UnitKey,
+)
 from napictl.core.model import Device
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
@@ -87,9 +91,8 @@ def unnamable(device: Device) -> str:
     return f"no match means {device.name} alone; give it a plain name"
 
 
-def app_match(key: str) -> dict[str, Value]:
-    name = key.removeprefix("unit:")
-    return {"cgroup" if name.startswith("/") else "unit": name}
+def app_match(key: UnitKey) -> dict[str, Value]:
+    return {"cgroup" if key.name.startswith("/") else "unit": key.name}
 
 
 def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[str]]:
@@ -98,11 +101,12 @@ def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[st
     apps = [
         {**app_match(key), **values}
         for key, values in wanted.items()
-        if values and key.startswith("unit:")
+        if values and isinstance(key, UnitKey)
     ]
     omissions = [
         f"{item.name} was set by its PID, and a profile can name only a unit"
         for item in state.overrides
-        if item.subject.startswith("pid:") and not (item.hold or survey.has_ended(item.subject))
+        if isinstance(item.subject, ProcessKey)
+        and not (item.hold or survey.has_ended(item.subject))
     ]
     return apps, list(dict.fromkeys(omissions))

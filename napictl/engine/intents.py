@@ -5,6 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from napictl.core.changes import Wanted
+from napictl.core.keys import (
+    AppKey,
+    SubjectKey,
+)
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
@@ -14,7 +18,7 @@ from napictl.registry import KINDS, kind_of
 if TYPE_CHECKING:
     from napictl.server.place import Derived
 
-AppValues = Mapping[str, Mapping[str, Value]]
+AppValues = Mapping[AppKey, Mapping[str, Value]]
 PLACING = {
     s.name for kind in KINDS if isinstance(kind, Intent) and kind.derives for s in kind.settings
 }
@@ -25,7 +29,7 @@ def intents_among(apps: AppValues) -> AppValues:
 
 
 def add_asked(
-    plan: Plan, survey: Survey, intents: AppValues, apps: set[str], stating: set[str]
+    plan: Plan, survey: Survey, intents: AppValues, apps: set[AppKey], stating: set[SubjectKey]
 ) -> None:
     """For a command on these apps. An intent that it is `stating` must be possible now.
 
@@ -49,7 +53,7 @@ def add_asked(
             message = f"{app.name} keeps plain deferral: {why}"
             hold_off(plan, app)
         else:
-            plan.overrides += part.plan.overrides
+            plan.imposed += part.plan.imposed
         if message:
             plan.note(message)
 
@@ -58,7 +62,10 @@ class KeptIntents:
     """For the wanted state, where an intent that can't be met leaves its app with deferral."""
 
     def __init__(
-        self, intents: AppValues, overrides: Sequence[Wanted], in_scope: Callable[[str], bool]
+        self,
+        intents: AppValues,
+        overrides: Sequence[Wanted],
+        in_scope: Callable[[SubjectKey], bool],
     ) -> None:
         self._intents, self._overrides, self._in_scope = intents, overrides, in_scope
         self._latest: tuple[Survey, list[Derived]] | None = None
@@ -76,7 +83,7 @@ class KeptIntents:
             asked = () if group else plan.wanted
             self._latest = survey, derive(survey, self._intents, asked, self._overrides)
         for part in self._latest[1]:
-            own = replace(part.plan, overrides=[*part.plan.overrides])
+            own = replace(part.plan, imposed=[*part.plan.imposed])
             app = own.subjects.get(part.key)
             if app and group and not part.is_steered:  # as its steering may have failed
                 hold_off(own, app)
@@ -93,9 +100,9 @@ def _merge(plan: Plan, part: Plan, is_meant: Callable[[Wanted], bool], origin: s
     def marked(items: Iterable[Wanted]) -> list[Wanted]:
         return [item._replace(origin=origin) for item in items if is_meant(item)]
 
-    wanted, overrides = marked(part.wanted), marked(part.overrides)
+    wanted, overrides = marked(part.wanted), marked(part.imposed)
     plan.subjects |= {item.subject: part.subjects[item.subject] for item in (*wanted, *overrides)}
     plan.wanted += wanted
-    plan.overrides += overrides
+    plan.imposed += overrides
     for notice in part.notices if wanted else ():
         plan.say(notice)

@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from napictl.core.changes import EVERY_SLOT, Change, Wanted, grouped, old_values, slots_of, topic
+from napictl.core.changes import Change, Topic, Wanted, grouped, old_values, slots_of, topic
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+)
 from napictl.discover.survey import Survey
 from napictl.registry import kind_of
 from napictl.state.journal import Journal
@@ -16,7 +20,7 @@ class Originals:
         self._journal = journal
 
     @cached_property
-    def _known(self) -> dict[tuple[str, str], set[str]]:
+    def _known(self) -> dict[Topic, set[Slot]]:
         stored = grouped(self._journal.originals(), topic)
         return {key: {item.slot for item in items} for key, items in stored.items()}
 
@@ -32,7 +36,7 @@ class Originals:
         return not slots or not ({item.slot, EVERY_SLOT} & slots or item.slot == EVERY_SLOT)
 
 
-def _lasting(stored: list[Wanted], survey: Survey, at_hand: set[tuple[str, str]]) -> list[Wanted]:
+def _lasting(stored: list[Wanted], survey: Survey, at_hand: set[Topic]) -> list[Wanted]:
     """Without removed links and exited workers, which would pile up for ever."""
     living = {
         (key, setting): {EVERY_SLOT, *slots_of(survey.places(subject, setting))}

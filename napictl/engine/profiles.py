@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 from napictl import registry
 from napictl.core.changes import Wanted, grouped
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    AppKey,
+    SubjectKey,
+    UnitKey,
+)
 from napictl.core.model import App, Device
 from napictl.core.plan import Job, Obstacle, Plan
 from napictl.core.settings import Value
@@ -26,7 +31,7 @@ from napictl.state.wanted import ALL_DEVICES, State
 class _Matches:
     """One profile's sections, with the subjects that they mean."""
 
-    holds_for: Callable[[str], bool]  # by key, in scope or not
+    holds_for: Callable[[SubjectKey | None], bool]  # by key, in scope or not
     jobs: list[Job] = field(default_factory=list)
     findings: Plan = field(default_factory=Plan)  # its stacks, obstacles and unmatched sections
 
@@ -39,12 +44,14 @@ class StatePlanner:
         survey: Survey,
         state: State,
         profile: Profile | None = None,
-        only: set[str] | None = None,
+        only: set[SubjectKey] | None = None,
         apps: bool = True,
     ) -> None:
         """`profile` replaces those in force, and `only` narrows it to these devices' keys."""
         self._whole = only is None
-        self._in_scope: Callable[[str], bool] = survey.covers if only is None else only.__contains__
+        self._in_scope: Callable[[SubjectKey | None], bool] = (
+            survey.covers if only is None else only.__contains__
+        )
         self._overrides = [item for item in state.overrides if self._in_scope(item.subject)]
         self._every_override = state.overrides
         stored = {} if profile else state.files_in_force(survey.host.namespace)
@@ -59,15 +66,17 @@ class StatePlanner:
                 _match_devices(matches, survey, section)
             for app in in_force[keys[0]].apps if apps and self._whole and not keys[0] else ():
                 try:
-                    matches.jobs.append((app.rule, [survey.app(f"unit:{app.unit}")]))
+                    matches.jobs.append((app.rule, [survey.app(UnitKey(app.unit))]))
                 except Failure as error:
-                    matches.findings.obstacles.append(Obstacle(f"unit:{app.unit}", error))
+                    matches.findings.obstacles.append(Obstacle(UnitKey(app.unit), error))
             self._matches.append(matches)
 
-    def _serving(self, keys: set[str], in_force: Mapping[str, Profile]) -> Callable[[str], bool]:
+    def _serving(
+        self, keys: set[SubjectKey | None], in_force: Mapping[SubjectKey | None, Profile]
+    ) -> Callable[[SubjectKey | None], bool]:
         return lambda key: (key if key in in_force else ALL_DEVICES) in keys
 
-    def _served(self, matches: _Matches) -> Callable[[str], bool]:
+    def _served(self, matches: _Matches) -> Callable[[SubjectKey | None], bool]:
         return lambda key: self._in_scope(key) and matches.holds_for(key)
 
     def concerns(self, group: str) -> bool:
@@ -121,7 +130,7 @@ def _match_devices(matches: _Matches, survey: Survey, section: DeviceSection) ->
     except NoPorts as error:
         devices, stacks, why = [], [], f": {error.message}"
     except Failure as error:
-        findings.obstacles.append(Obstacle(section.place, error))
+        findings.obstacles.append(Obstacle(None, error))
         return
     if not devices and not section.optional:
         findings.unmatched.append(f"{section.place} ({section.match}) matches no device{why}")
@@ -155,13 +164,14 @@ def _add_overrides(plan: Plan, survey: Survey, overrides: Sequence[Wanted]) -> N
 
 def app_values(
     state: State, namespace: str, profile: Profile | None = None
-) -> dict[str, dict[str, Value]]:
+) -> dict[AppKey, dict[str, Value]]:
     """By key, what is wanted of an app as a whole. It reads nothing of the host."""
-    apps: dict[str, dict[str, Value]] = {}
+    apps: dict[AppKey, dict[str, Value]] = {}
     for section in (profile or parse_profile(state.files_in_force(namespace)[ALL_DEVICES])).apps:
-        apps.setdefault(f"unit:{section.unit}", {}).update(section.rule.options)
+        apps.setdefault(UnitKey(section.unit), {}).update(section.rule.options)
     options = {setting.name for setting in registry.options(App)}
     for item in (item for item in state.overrides if item.setting in options):
+        assert isinstance(item.subject, AppKey)
         values = apps.setdefault(item.subject, {})
         if item.hold or item.value is None:  # it was reset
             values.pop(item.setting, None)
@@ -170,9 +180,9 @@ def app_values(
     return apps
 
 
-def publish(journal: Journal, survey: Survey, state: State, only: set[str] | None) -> None:
+def publish(journal: Journal, survey: Survey, state: State, only: set[SubjectKey] | None) -> None:
     """Tell other programs, as irqbalance, what the state wants."""
     planner = StatePlanner(survey, state, only=only, apps=False)
     for kind in (kind for kind in KINDS if kind.published):
         plan = planner.wanted(survey, kind.group)
-        kind.publish(journal, survey, [*plan.wanted, *plan.overrides], only)
+        kind.publish(journal, survey, plan.ranked(), only)

@@ -4,21 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from napictl.core.changes import (
-    EVERY_SLOT,
     Address,
     Change,
     Place,
+    Rounded,
     grouped,
     slots_of,
     topic,
     writes_among,
 )
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+)
 from napictl.core.model import App, Device, Subject
 from napictl.core.plan import Save
 from napictl.discover.survey import Survey
 from napictl.engine.compare import by_address
-from napictl.engine.rounding import Roundings
 from napictl.engine.sharing import earliest
 from napictl.registry import KINDS, kind_of
 
@@ -100,7 +102,7 @@ def born_of_resets(survey: Survey, records: Sequence[Change]) -> list[Change]:
 
 def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
     way = Restoration([], [], [], {})
-    passing, roundings = set(born_of_resets(survey, records)), Roundings(survey)
+    passing = set(born_of_resets(survey, records))
     for (key, setting), group in grouped(earliest(survey, records), topic).items():
         try:
             subject = survey.subject(key)
@@ -112,7 +114,7 @@ def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
             way.gone.setdefault(group[0].name, []).extend(group)
             continue
         places = survey.places(subject, setting)
-        way.changes.extend(_reverse(subject, places, group, roundings))
+        way.changes.extend(_reverse(subject, places, group, survey.rounded))
         if isinstance(subject, Device) and (subject.up is False or kind_of(setting).lingers):
             slots = slots_of(places)
             if hidden := [r for r in writes_among(group) if not (r.slot in slots or r in passing)]:
@@ -127,7 +129,7 @@ def plan_restoration(survey: Survey, records: Sequence[Change]) -> Restoration:
 
 
 def _reverse(
-    subject: Subject, places: list[Place], records: list[Change], roundings: Roundings
+    subject: Subject, places: list[Place], records: list[Change], rounded: Rounded
 ) -> Iterator[Change]:
     """Write to a place only if it is the one that was changed, or its heir and holds our value."""
     kind = kind_of(records[0].setting)
@@ -146,7 +148,7 @@ def _reverse(
             (r.address == address and not kind.transient)
             or r.new is None
             or kind.accepts(r.setting, r.new, value)
-            or roundings.of(r.subject, r.setting, r.new) == value
+            or rounded.get((r.subject, r.setting, r.new)) == value
             for r in history
         ):
             setting, old = history[0].setting, history[0].old

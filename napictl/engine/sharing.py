@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from napictl.core.changes import Address, Change, Wanted, grouped, topic, winners
+from napictl.core.keys import (
+    SubjectKey,
+)
 from napictl.core.model import Device
 from napictl.core.plan import Plan
 from napictl.discover.survey import Survey
@@ -33,7 +36,7 @@ def agree(plan: Plan, survey: Survey, claims: Sequence[Wanted]) -> None:
     for items in rivals.values():
         last = max(items, key=order.__getitem__)
         for item in (i for i in items if i.value != last.value and i.subject in plan.subjects):
-            plan.overrides = [*plan.overrides, item._replace(value=last.value, origin=last.origin)]
+            plan.imposed.append(item._replace(value=last.value, origin=last.origin))
             plan.note(f"{item.name}: where it shares {item.setting} with {last.name}, that decides")
 
 
@@ -50,7 +53,7 @@ def once(changes: Iterable[Change]) -> list[Change]:
 
 def earliest(survey: Survey, records: Sequence[Change]) -> list[Change]:
     """Without the writes whose old value an earlier write through a sibling had put there."""
-    first: dict[Common, str] = {}
+    first: dict[Common, SubjectKey] = {}
 
     def is_later(record: Change) -> bool:
         common = record.new is not None and _common(record.setting, record.address)

@@ -13,6 +13,7 @@ from napictl.discover.survey import Survey
 from napictl.engine.compare import reset_warnings
 from napictl.engine.execute import restore
 from napictl.engine.restore import plan_restoration
+from napictl.engine.surveys import survey_for_planning
 from napictl.host import signals
 from napictl.host.base import Host
 from napictl.profile.store import take_back_files
@@ -45,7 +46,7 @@ def undo(
 def rehearse_undo(host: Host, journal: Journal) -> Undone:
     transaction = _newest(journal)
     with host.entering(transaction.namespace) as there:
-        way = plan_restoration(survey := Survey(there), transaction.records)
+        way = plan_restoration(survey := survey_for_planning(there, journal), transaction.records)
         notices = _gone_notices(there, way.gone)
         for key, changes in grouped(way.changes, lambda change: change.subject).items():
             if subject := survey.subject(key):
@@ -90,7 +91,7 @@ def take_back(
         with suppress(CannotStore):
             for transaction in reversed(top):
                 journal.reopen(transaction.id)
-        restored = restore(Survey(there), whole.records)
+        restored = restore(survey_for_planning(there, journal), whole.records)
         notices += [Notice(*notice) for notice in take_back_files(whole.files)]
         with suppress(Failure):
             publish_difference(

@@ -4,7 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from napictl.core import shell
+from napictl.core.commands import (
+    Command,
+    systemctl,
+)
 
 REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
 NEEDS_DROP_IN = "the daemon can keep steer and cpus only with its drop-in reach-apps.conf"
@@ -17,13 +20,13 @@ def shipped() -> str:
     return f"{os.environ.get('NAPICTL_DATA', installed)}/reach-apps.conf"
 
 
-def drop_in_fix() -> list[str]:
-    """The commands that install it, or bring it up to date; none if it is."""
+def drop_in_fix() -> list[Command]:
+    """List the commands that install it, or bring it up to date; none if it is."""
     with suppress(OSError):
         if _STEERS in Path(REACH_APPS).read_text("utf-8", "replace"):
             return []
     return [
-        f"install -D -m 644 {shell.quote(shipped())} {REACH_APPS}",
-        "systemctl daemon-reload",
-        "systemctl try-restart napictl",
+        Command(("install", "-D", "-m", "644", shipped(), REACH_APPS)),
+        systemctl("daemon-reload"),
+        systemctl("try-restart", "napictl"),
     ]

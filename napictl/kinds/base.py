@@ -6,12 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
-from napictl.core import shell
-from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
+from napictl.core.changes import Address, Change, Place, Rule, Wanted
+from napictl.core.commands import napictl
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+    SubjectKey,
+)
 from napictl.core.model import App, Cpus, Device, Subject
 from napictl.core.plan import Job, Obstacle, Plan
 from napictl.core.settings import Setting, Value
+from napictl.core.sockets import HeldListener
 from napictl.host.base import Entry, Host
 
 # A reset goes one port at a time, has every other value saved for undo, and is made by the daemon
@@ -45,9 +51,11 @@ class View(Protocol):
     @property
     def services(self) -> list[Entry]: ...
 
-    def subject(self, key: str) -> Subject | None: ...
+    def subject(self, key: SubjectKey) -> Subject | None: ...
 
     def places(self, subject: Subject, setting: str) -> list[Place]: ...
+
+    def listeners(self, app: App) -> Sequence[HeldListener]: ...
 
 
 class Files(Protocol):
@@ -93,7 +101,7 @@ class Input:
         value: Value = given
         return value
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
         """The slots that a rule means."""
         return [EVERY_SLOT]
 
@@ -118,10 +126,10 @@ class Kind(Input, ABC):
     published = False  # whether it has a `publish`
     always_shown = False  # `show --json` asks for `describe` even without --all
     listed_under: Literal["napis", "queues"] | None = None  # `show --all` gives each place
-    ignored = "something else is writing it too; 'napictl doctor' checks for the usual ones"
+    ignored: str | None = None  # the hint for a write that didn't last, if it is a special one
 
     @abstractmethod
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         """A place whose value is None is ignored, as it could not be restored."""
 
     @abstractmethod
@@ -174,7 +182,7 @@ class Kind(Input, ABC):
         """After a command, say what the kernel accepted and yet doesn't do."""
 
     def publish(
-        self, files: Files, view: View, wanted: list[Wanted], only: set[str] | None
+        self, files: Files, view: View, wanted: list[Wanted], only: set[SubjectKey] | None
     ) -> None:
         """Tell other programs what napictl keeps, on every subject or `only` on these."""
 
@@ -215,7 +223,7 @@ class Intent(Kind):
     applies_to = App
     derives = False  # whether other kinds' values follow from them
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         return ()
 
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
@@ -232,14 +240,16 @@ class DeviceKind(Kind):
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         """None if the device lacks the setting."""
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         if isinstance(subject, Device) and not subject.passed_through:
-            yield Place(Address(subject.ifindex), (EVERY_SLOT,), self.get(host, subject, setting))
+            yield Place(
+                Address(subject.ifindex), (EVERY_SLOT,), self.get(view.host, subject, setting)
+            )
 
     def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
         if not places:
             message = f"{subject.name}: its driver doesn't let {asked[0].setting} be changed"
-            show = shell.napictl("show --all", subject.name)
+            show = napictl("show", subject.name, all=True)
             plan.block(subject, message, f"'{show}' lists what it has")
 
     def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:

@@ -3,8 +3,8 @@
 import errno
 from collections.abc import Mapping
 
-from napictl.core import shell
 from napictl.core.changes import Address, Change
+from napictl.core.commands import ip_link_set
 from napictl.core.errors import Failure
 from napictl.core.model import Device, Subject
 from napictl.core.settings import Setting, Value
@@ -99,5 +99,5 @@ class Coalescing(DriverKind):
 
 
 def _take_it_down(name: str) -> str:
-    down = shell.ip_link_set(name, "down")
+    down = ip_link_set(name, "down")
     return f"from the console, run '{down}', repeat this, and bring the link up"

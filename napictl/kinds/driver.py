@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 
-from napictl.core import shell
 from napictl.core.changes import Change
+from napictl.core.commands import napictl
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Plan
 from napictl.core.settings import Setting
@@ -37,7 +37,7 @@ class DriverKind(DeviceKind):
         most, fixed = self.limit(host, device, setting)
         if fixed:
             message = f"{name}: its driver keeps {setting} fixed at {change.old}"
-            return message, f"leave it out; '{shell.napictl('show --all', name)}' lists the limits"
+            return message, f"leave it out; '{napictl('show', name, all=True)}' lists the limits"
         if isinstance(change.new, int) and most is not None and change.new > most:
             message = f"{name}: {setting} can be at most {most}, not {change.new}"
             return message, f"ask for {most} or less"

@@ -3,12 +3,18 @@
 import errno
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
-from napictl.core import shell
 from napictl.core.changes import Address, Change, Place, Wanted, grouped, slots_of, winners
+from napictl.core.commands import napictl
 from napictl.core.cpuset import format_cpus, format_list
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    Slot,
+    SubjectKey,
+    parse_key,
+)
 from napictl.core.model import Device, Irq, Subject
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Setting, Value
@@ -29,12 +35,17 @@ class Pin(NamedTuple):
 
     irq: int
     actions: str  # as in /sys/kernel/irq/N/actions, so that a reused number matches no longer
-    subject: str
+    subject: SubjectKey
 
 
 def read_pins(files: Files) -> list[Pin]:
     rows = (line.split("\t") for line in files.read(PINS_FILE).splitlines())
-    return [Pin(int(row[0]), *row[1:]) for row in rows if len(row) == 3 and row[0].isdigit()]
+    pins = []
+    for row in rows:
+        with suppress(ValueError):
+            irq, actions, key = row
+            pins.append(Pin(int(irq), actions, parse_key(key)))
+    return pins
 
 
 def pinned_irqs(view: View, device: Device, wanted: Iterable[Wanted]) -> list[Irq]:
@@ -49,14 +60,14 @@ class IrqCpus(Kind):
     renumbered = published = True
     kept_after_undo = False
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         served = grouped(subject.queues, lambda queue: queue.irq)
         namesakes: Counter[str] = Counter()
         for irq in subject.irqs.values():
             if not (slots := queue_slots(served[irq.number])):
                 name = "+".join(irq.names)
-                slots = (f"vector-{name}-{namesakes[name]}",)
+                slots = (Slot.vector(name, namesakes[name]),)
                 namesakes[name] += 1
             address = queue_address(subject, served[irq.number])._replace(irq=irq.number)
             yield Place(address, slots, format_cpus(irq.cpus))
@@ -101,7 +112,7 @@ class IrqCpus(Kind):
             plan.note(f"IRQ {format_list(quiet)} is quiet, and will move at its next interrupt")
 
     def publish(
-        self, files: Files, view: View, wanted: list[Wanted], only: set[str] | None
+        self, files: Files, view: View, wanted: list[Wanted], only: set[SubjectKey] | None
     ) -> None:
         """List the IRQs that irqbalance must leave alone, and tell it if the list has changed."""
         listed, by_subject, pins = read_pins(files), grouped(wanted, lambda w: w.subject), []
@@ -112,8 +123,9 @@ class IrqCpus(Kind):
                 pins += [Pin(irq.number, ",".join(irq.names), key) for irq in irqs]
             elif device is None or by_subject[key]:  # in another namespace, or soon back
                 pins += [pin for pin in listed if pin.subject == key]
-        if sorted(pins) != listed:
-            files.replace(PINS_FILE, "".join("{}\t{}\t{}\n".format(*pin) for pin in sorted(pins)))
+        pins.sort(key=lambda pin: (pin.irq, str(pin.subject)))
+        if pins != listed:
+            files.replace(PINS_FILE, "".join("{}\t{}\t{}\n".format(*pin) for pin in pins))
             view.host.rescan_irqbalance()
 
     def host_wide(self, address: Address) -> int | None:
@@ -138,7 +150,7 @@ def _managed(change: Change) -> Failure:
     return Failure(
         f"{change.name}: the kernel manages the affinity of IRQ {change.address.irq}, "
         "and lets nobody change it",
-        f"run the workers on the CPUs that '{shell.napictl('show', change.name)}' lists",
+        f"run the workers on the CPUs that '{napictl('show', change.name)}' lists",
     )
 
 
@@ -156,13 +168,13 @@ def unknown_irqs(device: Device) -> Obstacle:
             f"{device.name}: its IRQs are unknown, as sysfs lists none and no name in "
             "/proc/interrupts can only be its own",
             "if it was renamed while up, restart the link; "
-            "else a bug report with 'napictl snapshot' lets us add the driver",
+            f"else a bug report with '{napictl('snapshot')}' lets us add the driver",
         )
     else:
         error = Failure(
             f"{device.name}: it is unknown which IRQ serves which queue, as neither netlink nor "
             f"the IRQ names of {device.driver or 'its driver'} tell",
-            f"'{shell.napictl('show --wide', device.name)}' lists its vectors; "
-            "a bug report with 'napictl snapshot' lets us add the driver",
+            f"'{napictl('show', device.name, wide=True)}' lists its vectors; "
+            f"a bug report with '{napictl('snapshot')}' lets us add the driver",
         )
     return Obstacle(device.key, error)

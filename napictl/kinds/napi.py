@@ -5,9 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from napictl.core import shell
-from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
+from napictl.core.changes import Address, Change, Place, Rule, Wanted, slots_of
+from napictl.core.commands import ip_link_set, napictl
 from napictl.core.cpuset import format_list
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+    SubjectKey,
+)
 from napictl.core.model import NEWER_KERNEL, Device, Subject, Values
 from napictl.core.plan import Plan
 from napictl.core.polling import DEFER, GRO_FLUSH, NAPI_SETTINGS, SUSPEND, THREADED
@@ -19,7 +24,6 @@ from napictl.kinds.queues import (
     export_by_queue,
     lacks_places,
     napi_places,
-    queue_slot,
     selected_queues,
 )
 from napictl.nic.napis import SYSFS_FILES
@@ -31,7 +35,7 @@ class NapiValues(Kind):
     settings = options = NAPI_SETTINGS
     lingers = True
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
         assert isinstance(subject, Device)
         if rule.napis is not None:  # by its queue where it has one, which outlives the id
             ids = subject.named_napis(rule.napis)
@@ -46,9 +50,9 @@ class NapiValues(Kind):
                 f"{subject.name}: RX queues {format_list(sharers)} share a NAPI with the selected "
                 "ones, and change with them"
             )
-        return [queue_slot("rx", number) for number in selected]
+        return [Slot.queue("rx", number) for number in selected]
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         if setting not in subject.kernel.per_napi:
             return [
@@ -71,7 +75,7 @@ class NapiValues(Kind):
                 f"{subject.name}: its driver ({subject.driver or 'unknown'}) doesn't tell which "
                 "NAPI serves which queue",
                 "set the whole device, or pick NAPIs with --napi; "
-                f"'{shell.napictl('show', subject.name)}' lists their ids",
+                f"'{napictl('show', subject.name)}' lists their ids",
             )
 
     def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
@@ -82,7 +86,7 @@ class NapiValues(Kind):
                 plan.changes.append(change)
             elif (change.setting, change.new, subject.up) == (THREADED.name, "off", False):
                 message = f"{name} is down, and turning its threads off now can hang the kernel"
-                hint = f"run '{shell.ip_link_set(name, 'up')}' first"
+                hint = f"run '{ip_link_set(name, 'up')}' first"
                 plan.block(subject, message, hint, pending=True)
             elif not _is_idle(subject):
                 plan.changes.append(change)
@@ -92,7 +96,7 @@ class NapiValues(Kind):
                 )
 
     def advise(self, plan: Plan, view: View) -> None:
-        new: dict[tuple[str, int | None], dict[str, Value | None]] = defaultdict(dict)
+        new: dict[tuple[SubjectKey, int | None], dict[str, Value | None]] = defaultdict(dict)
         for change in plan.changes:
             new[change.subject, change.address.napi][change.setting] = change.new
         timing = (DEFER.name, GRO_FLUSH.name, SUSPEND.name)
@@ -134,7 +138,7 @@ def _kernel_lack(
     lead = f"{device.name}: this kernel"
     if device.passed_through:
         message = f"{device.name} is bound to {device.driver}, so its NAPIs are in the guest"
-        return message, "run napictl there; here, only 'napictl pin' applies"
+        return message, f"run napictl there; here, only '{napictl('pin')}' applies"
     if "busy-poll" in values and device.kernel.threaded_busy_poll is False:
         return f"{lead} has no busy-polling NAPI threads", "use Linux 6.19 or later"
     if setting in device.kernel.per_napi:

@@ -20,7 +20,7 @@ class ThreadCpus(Kind):
     stage = 2  # the threads may not exist before
     kept_after_undo = False
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         for napi, address, slots in napi_places(subject):
             yield Place(address._replace(thread=napi.thread), slots, format_cpus(napi.thread_cpus))

@@ -4,9 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from napictl.core.changes import EVERY_SLOT, Rule, Wanted
+from napictl.core.changes import Rule, Wanted
+from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList, format_list
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    DeviceKey,
+    Slot,
+    SubjectKey,
+)
 from napictl.core.model import Device, Sibling
 from napictl.core.plan import Job, Obstacle, Plan
 from napictl.core.settings import Setting
@@ -14,7 +21,7 @@ from napictl.kinds.base import Input, Section, View
 from napictl.kinds.cpu_choice import parse_cpus, pool_of
 from napictl.kinds.irq import IRQ_CPUS, unknown_irqs
 from napictl.kinds.napi_thread import THREAD_CPUS
-from napictl.kinds.queues import queue_slot, selected_queues
+from napictl.kinds.queues import selected_queues
 from napictl.kinds.xps import XPS_CPUS
 
 CPUS = Setting("cpus", syntax="cpus", per_queue=True, parser=parse_cpus)
@@ -26,7 +33,7 @@ XPS = Setting("xps", syntax="switch", per_queue=True)
 class _Ports:
     """What the devices of one rule have in common, as an IRQ may serve several."""
 
-    selected: dict[str, list[int]]  # queues, by device key
+    selected: dict[DeviceKey, list[int]]  # queues, by device key
     kept: set[int | None] = field(default_factory=set)  # the IRQs of those queues
     cpu_of_irq: dict[int, int] = field(default_factory=dict)
     used: Counter[tuple[int, ...]] = field(default_factory=Counter)  # of each list of CPUs
@@ -38,7 +45,7 @@ class Pinning(Input):
 
     def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:
         # `xps` merges like any setting, apart from the `cpus` that it qualifies.
-        switches: dict[tuple[str, str], tuple[int, bool]] = {}
+        switches: dict[tuple[SubjectKey, Slot], tuple[int, bool]] = {}
         for order, (rule, subjects) in enumerate(jobs):
             if not any(option.name in rule.options for option in self.options):
                 continue
@@ -49,7 +56,7 @@ class Pinning(Input):
             for device in devices:
                 selected = ports.selected[device.key]
                 if XPS.name in rule.options:
-                    slots = [queue_slot("tx", n) for n in selected] if rule.queues else [EVERY_SLOT]
+                    slots = [Slot.queue("tx", n) for n in selected] if rule.queues else [EVERY_SLOT]
                     switches |= {(device.key, s): (order, rule.options[XPS.name]) for s in slots}
                 try:
                     _pin(plan, view, rule, device, ports)
@@ -169,7 +176,7 @@ def _pin_queues(
 ) -> None:
     if not cpu_of:
         if rule.queues is None:
-            plan.block(device, f"{device.name} has no RX queue", "see 'napictl show'", True)
+            plan.block(device, f"{device.name} has no RX queue", f"see '{napictl('show')}'", True)
         return
     cpu_of_irq: dict[int, int] = {}
     for number, cpu in cpu_of.items():
@@ -178,7 +185,7 @@ def _pin_queues(
             cpu = cpu_of[number] = cpu_of_irq[irq]
             plan.note(f"{device.name}: queues that share an IRQ stay together, on the first's CPU")
         for setting in (IRQ_CPUS.name, THREAD_CPUS.name):
-            plan.want(device, setting, queue_slot("rx", number), str(cpu), rule)
+            plan.want(device, setting, Slot.queue("rx", number), str(cpu), rule)
     if any(queue.irq in cpu_of_irq and queue.id not in cpu_of for queue in device.rx.values()):
         plan.warn(f"{device.name}: other RX queues share these IRQs, and move with them")
     _pin_tx_queues(plan, rule, device, cpu_of, cpu_of_irq, ports)
@@ -218,7 +225,7 @@ def _pin_tx_queues(
             cpu = cpu_of.get(queue.id % len(cpu_of) if rule.queues is None else queue.id)
         if cpu is None:
             continue
-        slot = queue_slot("tx", queue.id)
+        slot = Slot.queue("tx", queue.id)
         if queue.irq is not None:
             cpu = cpu_of_irq[queue.irq] = ports.cpu_of_irq.get(queue.irq, cpu)
         elif cpu_of_irq:

@@ -5,10 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from napictl.core import shell
-from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, grouped, winners
+from napictl.core.changes import Address, Change, Place, Rule, Wanted, grouped, winners
+from napictl.core.commands import Command, napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+)
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Setting, Value
@@ -18,7 +22,7 @@ from napictl.kinds.base import Kind, Section, View
 from napictl.kinds.channels import CHANNELS
 from napictl.kinds.ntuple import NTUPLE, delete_rules, flow_rules, takes_rules
 from napictl.kinds.port_list import NONE, Port, from_text, to_text
-from napictl.kinds.queues import queue_address, queue_slot, queue_slots, selected_queues
+from napictl.kinds.queues import queue_address, queue_slots, selected_queues
 from napictl.kinds.rss import GROUP, dedicated_queues, plan_table, read_rss, rx_count, wanted_of
 
 PORTS = Setting(
@@ -58,7 +62,7 @@ class Ports(Kind):
     kept_after_undo = False
     listed_under = "queues"
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
         assert isinstance(subject, Device)
         ports = rule.options[PORTS.name]
         if ports == NONE and rule.queues is None and rule.napis is None:
@@ -78,15 +82,15 @@ class Ports(Kind):
             return []
         if ports != NONE:
             plan.want(subject, NTUPLE.name, EVERY_SLOT, "on", rule)
-        return [queue_slot("rx", number) for number in queues]
+        return [Slot.queue("rx", number) for number in queues]
 
     def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
         return "" if given == NONE else to_text(from_text(given))
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
-        if read_rss(host, subject.ifindex) and takes_rules(host, subject):
-            routes = _routes(flow_rules(host, subject.ifindex))
+        if read_rss(view.host, subject.ifindex) and takes_rules(view.host, subject):
+            routes = _routes(flow_rules(view.host, subject.ifindex))
             for rx in subject.rx.values():
                 yield Place(queue_address(subject, [rx]), queue_slots([rx]), _at(routes, rx.id))
 
@@ -109,7 +113,7 @@ class Ports(Kind):
         for place, item in asked:
             routes |= dict.fromkeys(from_text(item.value), place.address.queue or 0)
         if refusal := _refusal(view.host, subject, rules, routes, origins):
-            by_override = all(item in plan.overrides for item in wanted)
+            by_override = not any(item in plan.wanted for item in wanted)
             plan.obstacles.append(Obstacle(subject.key, refusal, pending=by_override))
             plan_table(plan, view, subject, dedicated_queues(view.host, subject.ifindex))
         elif plan_table(plan, view, subject, set(routes.values())):
@@ -239,5 +243,5 @@ def _in_the_way(change: Change, doomed: list[Entry], coming: Sequence[Change]) -
     return None
 
 
-def _clearing(name: str, queue: int) -> str:
-    return shell.napictl("set", name, options=f"--queues {queue} --ports {NONE}")
+def _clearing(name: str, queue: int) -> Command:
+    return napictl("set", name, queues=queue, ports=NONE)

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from napictl.core import shell
 from napictl.core.changes import Address, Rule, grouped
+from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
+from napictl.core.keys import (
+    Slot,
+)
 from napictl.core.model import Device, Napi, Queue
 from napictl.core.plan import Plan
 from napictl.core.settings import Setting, Value
@@ -13,12 +16,8 @@ from napictl.kinds.base import Section, View
 from napictl.kinds.channels import most_channels
 
 
-def queue_slot(direction: str, number: int) -> str:
-    return f"{direction}-{number}"
-
-
-def queue_slots(queues: Iterable[Queue]) -> tuple[str, ...]:
-    return tuple(queue_slot(queue.type, queue.id) for queue in queues)
+def queue_slots(queues: Iterable[Queue]) -> tuple[Slot, ...]:
+    return tuple(Slot.queue(queue.type, queue.id) for queue in queues)
 
 
 def queue_address(device: Device, queues: Sequence[Queue]) -> Address:
@@ -27,11 +26,11 @@ def queue_address(device: Device, queues: Sequence[Queue]) -> Address:
     return Address(device.ifindex, queue_type=queues[0].type, queue=queues[0].id)
 
 
-def napi_places(device: Device) -> Iterator[tuple[Napi, Address, tuple[str, ...]]]:
+def napi_places(device: Device) -> Iterator[tuple[Napi, Address, tuple[Slot, ...]]]:
     served = grouped(device.queues, lambda queue: queue.napi)
     for position, napi in enumerate(device.napis):
         queues = served[napi.id]
-        slots = (*queue_slots(queues), f"napi-{position}", f"id-{napi.id}")
+        slots = (*queue_slots(queues), Slot.nth_napi(position), Slot.napi(napi.id))
         yield napi, queue_address(device, queues)._replace(napi=napi.id), slots
 
 
@@ -53,11 +52,11 @@ def selected_queues(plan: Plan, view: View, rule: Rule, device: Device) -> list[
         within = rule.queues.expand(last, below=max(last + 1, most_channels(view.host, device)))
     elif not within:
         message = f"the list {rule.queues.text} selects no queue of {device.name}"
-        plan.block(device, message, f"see '{shell.napictl('show', device.name)}'", pending=True)
+        plan.block(device, message, f"see '{napictl('show', device.name)}'", pending=True)
     return list(dict.fromkeys(within))
 
 
-def lacks_places(device: Device, slots: Iterable[str], reachable: set[str]) -> bool:
+def lacks_places(device: Device, slots: Iterable[Slot], reachable: set[Slot]) -> bool:
     """Whether an RX queue that exists was asked for, and has no place."""
     return not (set(queue_slots(device.rx.values())) - reachable).isdisjoint(slots)
 

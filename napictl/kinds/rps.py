@@ -4,9 +4,13 @@ import errno
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted
+from napictl.core.changes import Address, Change, Place, Rule, Wanted
 from napictl.core.cpuset import IdList, format_cpus, format_list, format_mask, read_list
 from napictl.core.errors import BadInput, Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+)
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Job, Plan
 from napictl.core.settings import Setting, Value
@@ -16,7 +20,6 @@ from napictl.kinds.cpu_choice import choose_cpus, parse_cpus, pool_of
 from napictl.kinds.queues import (
     export_by_queue,
     queue_address,
-    queue_slot,
     queue_slots,
     selected_queues,
 )
@@ -59,12 +62,12 @@ class Rps(Kind):
             for device in subjects if rule.options.get(RPS_CPUS.name) == "local" else ():
                 assert isinstance(device, Device)
                 far = (q for q in device.rx.values() if device.node_of(q.irq) != device.numa_node)
-                for slot, irq in ((queue_slot("rx", queue.id), queue.irq) for queue in far):
+                for slot, irq in ((Slot.queue("rx", queue.id), queue.irq) for queue in far):
                     if asked & {(device.key, slot), (device.key, EVERY_SLOT)}:
                         cpus = pool_of(plan, "local", device, irq, view.cpus)
                         plan.want(device, RPS_CPUS.name, slot, format_list(cpus), rule)
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
         assert isinstance(subject, Device)
         if rule.napis is not None:
             ids = subject.named_napis(rule.napis)
@@ -74,7 +77,7 @@ class Rps(Kind):
             return list(queue_slots(queue for queue in subject.rx.values() if queue.napi in ids))
         if rule.queues is None:
             return [EVERY_SLOT]
-        return [queue_slot("rx", number) for number in selected_queues(plan, view, rule, subject)]
+        return [Slot.queue("rx", number) for number in selected_queues(plan, view, rule, subject)]
 
     def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
         assert isinstance(subject, Device)
@@ -86,12 +89,12 @@ class Rps(Kind):
             plan.note(f"{subject.name}: {setting} {given} is rounded to {count}")
         return count
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         for rx in subject.rx.values() if subject.path else ():
             value: Value | None = format_cpus(rx.steering)
             if setting == RPS_FLOW_COUNT.name:
-                value = host.read_int(f"{subject.path}/queues/rx-{rx.id}/rps_flow_cnt")
+                value = view.host.read_int(f"{subject.path}/queues/rx-{rx.id}/rps_flow_cnt")
             yield Place(queue_address(subject, [rx]), queue_slots([rx]), value)
 
     def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:

@@ -6,9 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from napictl.core.changes import EVERY_SLOT, Address, Change, Wanted, topic, winners
+from napictl.core.changes import Address, Change, Wanted, topic, winners
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+)
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Setting, Value
@@ -75,7 +78,7 @@ def dedicated_queues(host: Host, ifindex: int | None) -> set[int]:
 
 
 def wanted_of(plan: Plan, subject: Subject, setting: str) -> list[Wanted]:
-    return [w for w in (*plan.wanted, *plan.overrides) if topic(w) == (subject.key, setting)]
+    return [w for w in plan.ranked() if topic(w) == (subject.key, setting)]
 
 
 def rx_count(channels: Value | None) -> int:

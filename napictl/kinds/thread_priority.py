@@ -5,8 +5,12 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from napictl.core.changes import EVERY_SLOT, Address, Change, Place, Rule, Wanted, slots_of
+from napictl.core.changes import Address, Change, Place, Rule, Wanted, slots_of
 from napictl.core.errors import BadInput, Failure, quoted
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+)
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Plan
 from napictl.core.polling import THREADED
@@ -64,14 +68,14 @@ class ThreadPriority(Kind):
     kept_after_undo = False
     listed_under = "napis"
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[str]:
+    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
         return NapiValues().select(plan, view, rule, subject)
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         for napi, address, slots in napi_places(subject):
             if napi.thread:
-                value = _priority(host, napi.thread)
+                value = _priority(view.host, napi.thread)
                 yield Place(address._replace(thread=napi.thread), slots, value)
 
     def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:

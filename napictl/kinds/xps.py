@@ -7,7 +7,7 @@ from napictl.core.cpuset import format_cpus, format_mask, read_list
 from napictl.core.model import Device, Subject
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import Kind
+from napictl.kinds.base import Kind, View
 from napictl.kinds.queues import queue_address, queue_slots
 
 XPS_CPUS = Setting("xps-cpus", syntax="cpus")
@@ -18,7 +18,7 @@ class XpsCpus(Kind):
     group = "cpus"
     kept_after_undo = False
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         for tx in subject.tx.values():
             yield Place(queue_address(subject, [tx]), queue_slots([tx]), format_cpus(tx.steering))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from napictl.core.cpuset import CpuSet
+from napictl.core.keys import DeviceKey
 from napictl.core.model import Device, Queue
 from napictl.core.units import SECOND
 from napictl.monitor.counters import CpuTimes, DeviceCounters, Sample
@@ -113,7 +114,7 @@ def _growth(before: int | None, after: int | None) -> int | None:
     return None if before is None or after is None or after < before else after - before
 
 
-def _identity(device: Device) -> tuple[str, int | None]:
+def _identity(device: Device) -> tuple[DeviceKey, int | None]:
     """A NIC keeps its key when its driver is bound anew, but not its ifindex or its counters."""
     return device.key, device.ifindex
 

@@ -3,6 +3,10 @@
 import posixpath
 import re
 
+from napictl.core.keys import (
+    LinkKey,
+    PortKey,
+)
 from napictl.core.model import Link
 from napictl.host.base import IFF_UP, Entry, Host
 
@@ -30,7 +34,7 @@ def _read_link(host: Host, entry: Entry) -> Link:
     if up is None and path and (flags := host.read_int(f"{path}/flags", 16)) is not None:
         up = bool(flags & IFF_UP)
     return Link(
-        key=_hardware_key(host, path, bus_path) or f"link:{host.namespace}:{entry['ifindex']}",
+        key=_hardware_key(host, path, bus_path) or LinkKey(host.namespace, entry["ifindex"]),
         ifindex=entry["ifindex"],
         name=entry["name"],
         altnames=tuple(entry.get("alt-ifnames", ())),
@@ -47,7 +51,7 @@ def _read_link(host: Host, entry: Entry) -> Link:
     )
 
 
-def _hardware_key(host: Host, path: str | None, bus_path: str | None) -> str | None:
+def _hardware_key(host: Host, path: str | None, bus_path: str | None) -> PortKey | None:
     """A rebind gives a NIC a new ifindex, but leaves it in its slot."""
     if not path or not bus_path:
         return None
@@ -55,7 +59,7 @@ def _hardware_key(host: Host, path: str | None, bus_path: str | None) -> str | N
     numbers = {port: host.read_int(f"{port}/dev_port") or 0 for port in {*ports, path}}
     if len(set(numbers.values())) < len(numbers):
         return None  # ports of one function that nothing tells apart
-    return f"port:{re.sub(r'/virtio[0-9]+$', '', bus_path)}:{numbers[path]}"
+    return PortKey(re.sub("/virtio[0-9]+$", "", bus_path), numbers[path])
 
 
 def _pci_path(bus_path: str) -> str | None:

@@ -2,6 +2,9 @@
 
 import re
 
+from napictl.core.keys import (
+    VfioKey,
+)
 from napictl.core.model import Device, Irq, Kernel
 from napictl.host.base import Host
 from napictl.host.irqs import IrqReader, own_vectors
@@ -9,7 +12,6 @@ from napictl.nic.links import driver_of
 from napictl.nic.vectors import read_numa_node
 
 PCI_DEVICES = "/sys/bus/pci/devices"
-KEY_PREFIX = "vfio:"
 
 
 def read_passed_through(
@@ -23,7 +25,7 @@ def read_passed_through(
     irqs = (irq_reader.read(number) for number in own_vectors(host, path)[0])
     numbered = {index: irq for irq in irqs if (index := _index(irq, address)) is not None}
     return Device(
-        key=KEY_PREFIX + address,
+        key=VfioKey(address),
         name=address,
         ifindex=None,
         driver=driver,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from napictl.core import shell
 from napictl.core.changes import grouped
+from napictl.core.commands import ip_link_set
 from napictl.core.errors import Failure
 from napictl.core.model import Link
 from napictl.host.base import Host
@@ -99,7 +99,7 @@ class Stacks:
         if tunnel.routes and link.kind in _PLACED_BY_SOCKET and link.up is False:
             raise NoPorts(
                 f"{link.name} is down, so the network namespace that it uses is unknown",
-                f"run '{shell.ip_link_set(link.name, 'up')}' first",
+                f"run '{ip_link_set(link.name, 'up')}' first",
             )
         if oifs := {route.oif for route in tunnel.routes if route.oif and route.oif in self._links}:
             return [self._links[ifindex] for ifindex in sorted(oifs)]

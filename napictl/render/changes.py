@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from napictl.core.changes import EVERY_SLOT, Change, Wanted, grouped
+from napictl.core.changes import Change, Wanted, grouped
+from napictl.core.commands import napictl
+from napictl.core.keys import (
+    EVERY_SLOT,
+)
 from napictl.core.settings import Value
 from napictl.registry import kind_of, setting_of
 from napictl.render.output import Line
@@ -70,17 +74,17 @@ def override_rows(overrides: Sequence[Wanted]) -> list[list[str]]:
 
 
 def _likeness(item: Wanted) -> tuple[str, Wanted]:
-    word, _, number = item.slot.partition("-")
-    if not number.isdigit():
-        word = "all" if item.slot == EVERY_SLOT else item.slot
+    word = item.slot.kind
+    if item.slot.number is None:
+        word = "all" if item.slot == EVERY_SLOT else str(item.slot)
     # Pins differ from queue to queue; listing each would drown the rest.
     value = "" if _is_cpus(item) and item.value is not None else item.value
-    return word, item._replace(slot="", value=value)
+    return word, item._replace(slot=EVERY_SLOT, value=value)
 
 
 def _override_row(kind: str, group: list[Wanted]) -> list[str]:
     first, rank = group[0], "hold" if group[0].hold else "override"
-    numbers = [int(n) for item in group if (n := item.slot.partition("-")[2]).isdigit()]
+    numbers = [item.slot.number for item in group if item.slot.number is not None]
     values = [item.value for item in group]
     cpus = [cpu for value in values if (cpu := _single_cpu(value)) is not None]
     if first.value is None:
@@ -102,9 +106,11 @@ def outranking_notes(overrides: Sequence[Wanted]) -> list[str]:
         for kind, name, where, setting, value, _ in override_rows(overrides)
     ]
     if not all(item.hold for item in overrides):
-        notes.append("overrides outrank the profiles; 'napictl apply --clear-overrides' ends them")
+        notes.append(
+            f"overrides outrank the profiles; '{napictl('apply', clear_overrides=True)}' ends them"
+        )
     if any(item.hold for item in overrides):
         notes.append(
-            "holds are values that were reset, undone or staged; 'napictl apply' ends them"
+            f"holds are values that were reset, undone or staged; '{napictl('apply')}' ends them"
         )
     return notes

@@ -5,7 +5,11 @@ from typing import Any
 
 from napictl.core.changes import Change, Place, Wanted
 from napictl.core.cpuset import format_cpus
-from napictl.core.model import APP_KEYS, Device, Irq, Napi, Queue, Stack, Values
+from napictl.core.keys import (
+    AppKey,
+    SubjectKey,
+)
+from napictl.core.model import Device, Irq, Napi, Queue, Stack, Values
 from napictl.core.polling import NAPI_SETTINGS
 from napictl.core.presets import matching_presets
 from napictl.core.settings import Setting
@@ -91,8 +95,8 @@ def _affinity(irq: Irq | None) -> Document:
     }
 
 
-def _subject(key: str, name: str) -> Document:
-    if key.startswith(APP_KEYS):
+def _subject(key: SubjectKey, name: str) -> Document:
+    if isinstance(key, AppKey):
         return {"device": None, "app": name}
     return {"device": name}
 
@@ -114,7 +118,7 @@ def override_document(item: Wanted) -> Document:
     return {
         **_subject(item.subject, item.name),
         "kind": "hold" if item.hold else "override",
-        "scope": item.slot,
+        "scope": str(item.slot),
         "setting": item.setting,
         "value": item.value,
         "origin": item.origin,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from napictl.core.units import counted
 from napictl.doctor.finding import VERDICTS, Finding
+from napictl.render.documents import Document
 from napictl.render.output import Line, printable, width
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
@@ -28,3 +29,8 @@ def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
     tally = Counter(finding.severity for finding in findings)
     faults = [counted(tally[kind], kind) for kind in ("error", "warning") if tally[kind]]
     yield Line(f"{' and '.join(faults) or 'No errors or warnings'}.")
+
+
+def finding_document(finding: Finding) -> Document:
+    """Return a finding as `doctor --json` prints it."""
+    return finding._asdict() | {"fix": finding.fix and str(finding.fix)}

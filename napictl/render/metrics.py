@@ -188,5 +188,5 @@ def _daemon_series(daemon: DaemonStatus) -> Iterator[Series]:
         yield Series("daemon_backoff", 1, {"target": name, "setting": setting})
     yield Series("guard_able", int(not daemon.cannot_guard))
     yield Series("guard_trips_total", daemon.trip_count)
-    for relief, cause, _ in daemon.trips:
-        yield Series("guard_tripped", 1, {"target": relief.name, "cause": cause})
+    for _, name, cause, _ in daemon.trips:
+        yield Series("guard_tripped", 1, {"target": name, "cause": cause})

@@ -8,7 +8,6 @@ from napictl.core.plan import Plan
 from napictl.render.changes import change_lines, outranking_notes
 from napictl.render.devices import stack_lines
 from napictl.render.documents import Document, change_document, override_document, stack_document
-from napictl.render.hints import in_namespace
 from napictl.render.output import Line, print_json, print_lines, say
 
 _NO_CHANGE = "Nothing to change."
@@ -19,19 +18,18 @@ def print_plan(
     changes: Sequence[Change],
     as_json: bool,
     extra: Document,
-    netns: str | None,
     if_none: str = _NO_CHANGE,
     footer: Iterable[Line] = (),
 ) -> None:
     pending = list(dict.fromkeys(o.error.message for o in plan.obstacles if o.pending))
-    notices = [(level, in_namespace(message, netns)) for level, message in plan.notices]
-    overrides = [item for item in plan.overrides if not item.derived]
+    notices = plan.notices
+    overrides = plan.overrides
     for level, message in notices:
         say(level, message)
     for message in plan.unmatched:
         say("warning", message)
     for message in [*(f"pending: {text}" for text in pending), *outranking_notes(overrides)]:
-        say("note", in_namespace(message, netns))
+        say("note", message)
     details = {
         "stacks": [stack_document(stack) for stack in plan.stacks],
         "warnings": [message for level, message in notices if level == "warning"],

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from napictl.core.changes import writes_among
+from napictl.core.commands import napictl
 from napictl.render.changes import override_rows
 from napictl.render.documents import Document, override_document
 from napictl.render.output import Line
@@ -40,7 +41,9 @@ def status_lines(status: Status) -> Iterator[Line]:
     else:
         yield Line("Pending revert: none")
     if state.held:
-        yield Line(f"Taken back until 'napictl apply': {', '.join(state.held_files())}", "yellow")
+        yield Line(
+            f"Taken back until '{napictl('apply')}': {', '.join(state.held_files())}", "yellow"
+        )
     yield Line("Overrides and holds:" + " none" * (not state.overrides))
     yield from table(
         ["KIND", "TARGET", "WHERE", "SETTING", "VALUE", "FROM"],
@@ -74,7 +77,7 @@ def status_document(status: Status) -> Document:
             "problems": list(daemon.problems) if daemon else [],
             "cannot_guard": daemon.cannot_guard if daemon else None,
             "guard_trips": [
-                {"app": trip.relief.name, "cause": trip.cause, "message": trip.message}
+                {"app": trip.name, "cause": trip.cause, "message": trip.message}
                 for trip in (daemon.trips if daemon else ())
             ],
         },

@@ -1,6 +1,6 @@
 """Why a server can't have a queue for each worker, and what in its configuration would do it."""
 
-from napictl.core import shell
+from napictl.core.commands import Command, napictl, selector
 from napictl.core.errors import Failure
 from napictl.core.model import App
 from napictl.server.servers import Server
@@ -25,8 +25,8 @@ class Waiting(Failure):
     """It ends with the connections that are open."""
 
 
-def deferring(app: App) -> str:
-    return f"napictl enable {shell.selector(app.key)} --preset {SAFE_PRESET}"
+def deferring(app: App) -> Command:
+    return napictl("enable", **selector(app.key), preset=SAFE_PRESET)
 
 
 def deferral(app: App) -> str:

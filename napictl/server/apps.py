@@ -1,44 +1,47 @@
 """An app's processes and epoll instances. The daemon asks often, so nothing here sees sockets."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from napictl.core.changes import grouped
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure, suggest
-from napictl.core.model import WITH_CHILDREN, App, Descriptor, Epoll, Process
+from napictl.core.keys import (
+    AppKey,
+    ProcessKey,
+    UnitKey,
+)
+from napictl.core.model import App, Descriptor, Epoll, Process
 from napictl.core.polling import PREFER
+from napictl.host import procfs
 from napictl.host.base import Entry, Host
+from napictl.host.procfs import status
 from napictl.server.kinds.epoll import ONLY_EPOLL, values_in
 from napictl.server.units import among_users, running_units, service_of, unit_pids, why_unknown
 
 
-def pids_of(host: Host, key: str) -> list[int]:
-    """Without checking that a PID is still the same process's."""
-    kind, _, rest = key.partition(":")
-    if kind == "unit":
-        return [pid for pid in unit_pids(host, rest) if pid != os.getpid()]
-    pid = int(rest.partition(":")[0])
-    return [pid, *(_descendants(host, pid) if key.endswith(WITH_CHILDREN) else ())]
+def pids_of(host: Host, key: AppKey) -> list[int]:
+    """List an app's PIDs, without checking that each is still the same process's."""
+    if isinstance(key, UnitKey):
+        return [pid for pid in unit_pids(host, key.name) if pid != os.getpid()]
+    return [key.pid, *(_descendants(host, key.pid) if key.with_children else ())]
 
 
-def read_app(host: Host, key: str) -> App:
-    kind, _, rest = key.partition(":")
-    if kind == "unit":
+def read_app(host: Host, key: AppKey) -> App:
+    """Read an app's processes and epoll instances. One that isn't running has none."""
+    if isinstance(key, UnitKey):
         if not (pids := pids_of(host, key)):
-            return App(key, rest, unknown=why_unknown(host, rest))
-        return _app(key, rest, host.processes(pids) or [])
-    pid, started = map(int, rest.split(":")[:2])
+            return App(key, key.name, unknown=why_unknown(host, key.name))
+        return _app(key, key.name, host.processes(pids) or [])
     # The PID's next owner is none of our business, and may be beyond our rights.
-    is_same = status(host, pid, "Pid") is None or _started(host, pid) == started
-    app = read_process(host, pid) if is_same else None
-    if not app or app.key != key.removesuffix(WITH_CHILDREN):
-        return App(key, f"PID {pid}")
-    if app.key == key:
-        return app
-    return _app(key, app.name, host.processes(pids_of(host, key)) or [])
+    stat = procfs.stat(host, key.pid)
+    app = read_process(host, key.pid) if stat is None or stat.started == key.started else None
+    if not app or app.key != key._replace(with_children=False):
+        return App(key, f"PID {key.pid}")
+    return (
+        _app(key, app.name, host.processes(pids_of(host, key)) or []) if key.with_children else app
+    )
 
 
 def _descendants(host: Host, pid: int) -> Iterator[int]:
@@ -52,11 +55,11 @@ def read_process(host: Host, pid: int) -> App | None:
     """The process that has this PID now."""
     for entry in host.processes([pid]) or []:
         process = Process(pid, entry["started"], entry["name"])
-        return _app(f"pid:{pid}:{process.started}", str(process), [entry])
+        return _app(ProcessKey(pid, process.started), str(process), [entry])
     return None
 
 
-def _app(key: str, name: str, entries: list[Entry]) -> App:
+def _app(key: AppKey, name: str, entries: list[Entry]) -> App:
     held = [
         (Descriptor(entry["started"], entry["pid"], epoll["fd"]), epoll)
         for entry in entries
@@ -88,28 +91,19 @@ def as_program(host: Host, app: App) -> App:
     """One process under the name that its siblings share: its unit's, or else its own."""
     [process] = app.processes
     unit = service_of(host, process.pid)
-    return app._replace(key=f"unit:{unit}" if unit else app.key, name=unit or process.name)
+    return app._replace(key=UnitKey(unit) if unit else app.key, name=unit or process.name)
 
 
-def status(host: Host, pid: int, key: str) -> str | None:
-    """One line of a process's or a thread's status file."""
-    found = re.search(rf"^{key}:\s*(.*)", host.read(f"/proc/{pid}/status") or "", re.M)
-    return found[1] if found else None
-
-
-def _started(host: Host, pid: int) -> int | None:
-    fields = (host.read(f"/proc/{pid}/stat") or "").rpartition(") ")[2].split()
-    return int(fields[19]) if fields else None
-
-
-def key_of_pid(host: Host, pid: int) -> str:
-    if (started := _started(host, pid)) is not None and status(host, pid, "Tgid") == str(pid):
-        if (status(host, pid, "State") or "Z")[0] not in "ZX":
-            return f"pid:{pid}:{started}"
-    elif (leader := status(host, pid, "Tgid")) is not None:
+def key_of_pid(host: Host, pid: int) -> ProcessKey:
+    """Return the key of the process that has this PID now. Raises Failure if there is none."""
+    leader = status(host, pid, "Tgid")
+    if (stat := procfs.stat(host, pid)) and leader == str(pid):
+        if not stat.has_exited:
+            return ProcessKey(pid, stat.started)
+    elif leader is not None:
         raise Failure(f"{pid} is a thread of process {leader}", f"give --pid {leader}")
     elif app := read_process(host, pid):  # or raises, where /proc only hides it
-        return app.key
+        return ProcessKey(pid, app.processes[0].started)
     raise Failure(f"there is no process {pid}", "see 'ps -e', or name its unit with --unit")
 
 

@@ -8,17 +8,16 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from napictl.core.changes import EVERY_SLOT, Wanted
 from napictl.core.errors import Failure
 from napictl.core.model import App, Epoll, Subject
 from napictl.core.polling import PREFER
+from napictl.core.trips import Trip
 from napictl.discover.survey import Survey
 from napictl.host.base import Host
 from napictl.server.kinds.guard import AppValues, guarded_keys
 from napictl.server.waits.detector import Detector
 from napictl.server.waits.starvation import Starvation
 from napictl.server.waits.suspension import Program
-from napictl.state.daemon import Trip
 
 __all__ = ["Guard", "guarded_keys"]
 
@@ -83,7 +82,7 @@ class Guard:
         """After a round: the apps to watch from now on. `changed` if it may have set a device."""
         for pause in self._pauses.values():
             pause.begun = True
-        paused = {trip.relief.subject for trip in self.trips(now)}
+        paused = {trip.key for trip in self.trips(now)}
         apps = (subjects.get(key) for key in guarded_keys(wanted) if key not in paused)
         programs = {
             app.key: Program(app.key, app.name, tuple(sorted(_pids(app.epolls))))
@@ -118,8 +117,7 @@ class Guard:
             f"the guard has taken IRQ suspension off {name}, leaving plain deferral, because it "
             f"starved {place}: {_CAUSES[starvation.cause]}; it tries again after {length_s}s"
         )
-        relief = Wanted(key, name, PREFER.name, EVERY_SLOT, "off", "guard", hold=True)
-        trip = Trip(relief, starvation.cause, message)
+        trip = Trip(key, name, starvation.cause, message)
         self._pauses[key] = _Pause(trip, length_s, now + length_s, frozenset(pids))
         self._detector = None
         self.count += 1

@@ -6,9 +6,13 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from napictl.core.changes import EVERY_SLOT, Rule, Wanted
+from napictl.core.changes import Rule, Wanted
 from napictl.core.cpuset import IdList, format_list
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+)
 from napictl.core.model import App, Device, Napi, Queue, Subject
 from napictl.core.plan import Plan, Save
 from napictl.core.polling import EPOLL_SETTINGS, PREFER
@@ -21,7 +25,6 @@ from napictl.kinds.irq import IRQ_CPUS
 from napictl.kinds.napi_thread import THREAD_CPUS
 from napictl.kinds.ntuple import NTUPLE
 from napictl.kinds.ports import PORTS
-from napictl.kinds.queues import queue_slot
 from napictl.kinds.rss import RSS_QUEUES, read_rss, rx_count
 from napictl.kinds.xps import XPS_CPUS
 from napictl.server.advice import Misfit, Waiting
@@ -76,7 +79,7 @@ def derive(
                 plan.wanted = []
                 hold_off(plan, plan.subjects[key])
                 if isinstance(error, Misfit):  # or new workers might get no connections
-                    plan.overrides.append(_wanted(plan.subjects[key], STEERING.name, OFF))
+                    plan.imposed.append(_wanted(plan.subjects[key], STEERING.name, OFF))
         if part.layout and part.layout.way == "ports":
             dedicated |= {seat.source.napi.id for seat in part.layout.seats}
         elif part.layout and part.layout.way != "one-queue":
@@ -90,7 +93,7 @@ def hold_off(plan: Plan, app: Subject, is_meant: Callable[[int], bool] | None = 
     assert isinstance(app, App)
     meant = [e.holders[0] for e in app.epolls if is_meant is None or is_meant(e.holders[0].pid)]
     slots = map(epoll_slot, meant) if is_meant else [EVERY_SLOT]
-    plan.overrides += [_wanted(app, PREFER.name, "off", slot) for slot in slots]
+    plan.imposed += [_wanted(app, PREFER.name, "off", slot) for slot in slots]
 
 
 def _wanted(subject: Subject, setting: str, value: Value, slot: str = EVERY_SLOT) -> Wanted:
@@ -185,7 +188,7 @@ class _Deriver:
             assert worker
             ports = port_list.to_text(ports_of(self._host, server, worker))
             self._want(source.device, NTUPLE.name, "on")
-            self._want(source.device, PORTS.name, ports, queue_slot("rx", source.queues[0]))
+            self._want(source.device, PORTS.name, ports, Slot.queue("rx", source.queues[0]))
         for device in devices if layout.way in ("listeners", "server") else ():
             if (rss := read_rss(self._host, device.ifindex)) and (own := layout.queues_of(device)):
                 is_right = set(rss.table) == set(own)  # then its weights stay
@@ -251,7 +254,7 @@ class _Deriver:
 
 def waiting(part: Derived) -> Waiting | None:
     """Why some workers are left with plain deferral for now."""
-    if part.failure or not part.plan.overrides:
+    if part.failure or not part.plan.imposed:
         return None
     some = counted(part.early, "connection") if part.early else "connections"
     return Waiting(

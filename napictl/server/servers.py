@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from napictl.core.changes import grouped
 from napictl.core.model import App, Descriptor
-from napictl.core.sockets import Listener
+from napictl.core.sockets import HeldListener, Listener
 from napictl.host.base import Host
-from napictl.host.held import Held, held_listeners
+from napictl.host.held import held_listeners
 from napictl.host.live import LiveHost
 from napictl.server.arrivals import sampling
 from napictl.server.threads import read_threads, watched_sockets
@@ -35,7 +35,7 @@ class Worker(NamedTuple):
 
 class Server(NamedTuple):
     app: App
-    listeners: Sequence[Held]
+    listeners: Sequence[HeldListener]
     workers: Sequence[Worker]  # those that watch a listener, in an order that outlasts a reload
     others: Sequence[Worker]  # the other instances of their processes
     udp: Sequence[Listener]  # those that an instance watches
@@ -75,7 +75,7 @@ def read_server(host: Host, app: App) -> Server:
     return _server(host, app, listeners)
 
 
-def _server(host: Host, app: App, listeners: Sequence[Held]) -> Server:
+def _server(host: Host, app: App, listeners: Sequence[HeldListener]) -> Server:
     memory, epolls = _memory(host, app), [epoll.holders[0] for epoll in app.epolls]
     names = {process.pid: process.name for process in app.processes}
     serving = {epoll.pid for epoll, sockets in memory.watched.items() if sockets}
@@ -102,7 +102,7 @@ def await_threads(host: Host, app: App) -> Server:
         time.sleep(0.01)
 
 
-def _read_watched(host: Host, app: App, listeners: list[Held], memory: _Memory) -> None:
+def _read_watched(host: Host, app: App, listeners: list[HeldListener], memory: _Memory) -> None:
     epolls = [epoll.holders[0] for epoll in app.epolls]
     listening = {inode for held in listeners for inode in held.inodes}
     watched = {epoll: set(watched_sockets(host, epoll.pid, epoll.fd)) for epoll in epolls}
@@ -116,7 +116,7 @@ def _read_watched(host: Host, app: App, listeners: list[Held], memory: _Memory) 
     memory.conditions = (listeners, epolls) if is_up and listening <= everything else None
 
 
-def _without_leavers(workers: list[Worker], listeners: Sequence[Held]) -> list[Worker]:
+def _without_leavers(workers: list[Worker], listeners: Sequence[HeldListener]) -> list[Worker]:
     """During a reload, an old worker still watches the sockets that a new one has taken over."""
     if all(len(held.listener.inodes) == 1 for held in listeners):
         return workers

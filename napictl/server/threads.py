@@ -7,7 +7,7 @@ from napictl.core.cpuset import CpuSet, read_list
 from napictl.core.units import TICK_NS
 from napictl.host import procfs
 from napictl.host.base import Host
-from napictl.server.apps import status
+from napictl.host.procfs import status
 
 _EPOLL_WAITS = ("ep_poll", "do_epoll_wait")  # the first may be inlined into the second
 

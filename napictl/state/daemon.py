@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from napictl.core.changes import Wanted
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    parse_app_key,
+)
+from napictl.core.trips import Trip
 from napictl.state.folder import CannotStore, Folder
 
 LOCK_FILE = "daemon.lock"
@@ -22,14 +25,6 @@ class BackOff(NamedTuple):
     setting: str
 
 
-class Trip(NamedTuple):
-    """An app that the guard has taken suspension off."""
-
-    relief: Wanted  # it outranks the whole wanted state
-    cause: str
-    message: str
-
-
 class DaemonStatus(NamedTuple):
     pid: int
     summary: str
@@ -37,7 +32,7 @@ class DaemonStatus(NamedTuple):
     backoffs: tuple[BackOff, ...] = ()
     repairs: int = 0
     namespace: str = ""
-    cannot_guard: str | None = "the daemon is an older one; run 'systemctl restart napictl'"
+    cannot_guard: str | None = None
     trips: tuple[Trip, ...] = ()
     trip_count: int = 0
     may_steer: bool = False
@@ -48,12 +43,11 @@ def daemon_status(folder: Folder) -> DaemonStatus | None:
     if not folder.is_locked(LOCK_FILE):
         return None
     try:
-        stored = json.loads(folder.read(STATUS_FILE))
-        status = DaemonStatus(**{key: stored[key] for key in DaemonStatus._fields if key in stored})
+        status = DaemonStatus(**json.loads(folder.read(STATUS_FILE)))
         return status._replace(
             problems=tuple(status.problems),
             backoffs=tuple(BackOff(*backoff) for backoff in status.backoffs),
-            trips=tuple(Trip(Wanted(*relief), *rest) for relief, *rest in status.trips),
+            trips=tuple(Trip(parse_app_key(str(key)), *rest) for key, *rest in status.trips),
         )
     except (ValueError, KeyError, TypeError):
         return None
@@ -96,7 +90,8 @@ def _already_running(pid: int | None) -> Failure:
 
 
 def save_status(folder: Folder, status: DaemonStatus) -> bool:
-    return _save(folder, STATUS_FILE, status._asdict())
+    trips = [(str(key), *rest) for key, *rest in status.trips]
+    return _save(folder, STATUS_FILE, status._asdict() | {"trips": trips})
 
 
 def known_links(folder: Folder) -> set[str]:

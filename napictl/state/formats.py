@@ -6,9 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from napictl.core.changes import Address, Change, Wanted, old_values
+from napictl.core.keys import (
+    Slot,
+    SubjectKey,
+    parse_key,
+)
 from napictl.profile.model import ProfileFile, SavedFile
 from napictl.state.transaction import Transaction, lasting
-from napictl.state.wanted import State, merged
+from napictl.state.wanted import ALL_DEVICES, State, merged
 
 VERSION = 2
 Document = dict[str, Any]
@@ -17,17 +22,31 @@ _PLAIN_KEYS = ("id", "command", "time", "namespace")
 _V1_PROFILE_RANK, _V1_HOLD_RANK = 0, 1
 
 
+def _as_text(item: Wanted | Change) -> Document:
+    return item._asdict() | {"subject": str(item.subject), "slot": str(item.slot)}
+
+
+def _typed(document: Document) -> Document:
+    return document | {
+        "subject": parse_key(document["subject"]),
+        "slot": Slot.parse(document["slot"]),
+    }
+
+
 def wanted_to_list(wanted: Iterable[Wanted]) -> list[Document]:
-    return [{k: v for k, v in item._asdict().items() if k != "derived"} for item in wanted]
+    return [{k: v for k, v in _as_text(item).items() if k != "derived"} for item in wanted]
 
 
 def wanted_from_list(documents: list[Document]) -> tuple[Wanted, ...]:
-    return tuple(Wanted(**document) for document in documents)
+    return tuple(Wanted(**_typed(document)) for document in documents)
 
 
 def state_to_document(state: State) -> Document:
     return {
-        "profiles": state.profiles,
+        "profiles": {
+            name: {str(key or ""): file for key, file in versions.items()}
+            for name, versions in state.profiles.items()
+        },
         "overrides": wanted_to_list(state.overrides),
         "held": sorted(state.held),
         "transaction": state.transaction,
@@ -39,7 +58,10 @@ def state_from_document(document: Document) -> State:
         return State(overrides=_v1_overrides(document["wishes"]), transaction=sys.maxsize)
     return State(
         {
-            name: {key: file and ProfileFile(*file) for key, file in versions.items()}
+            name: {
+                parse_key(key) if key else ALL_DEVICES: file and ProfileFile(*file)
+                for key, file in versions.items()
+            }
             for name, versions in document["profiles"].items()
         },
         wanted_from_list(document["overrides"]),
@@ -56,12 +78,14 @@ def originals_from_document(document: Document) -> list[Wanted]:
 
 def transaction_to_document(transaction: Transaction) -> Document:
     return {
-        **{key: getattr(transaction, key) for key in (*_PLAIN_KEYS, "resets", "fixes")},
+        **{key: getattr(transaction, key) for key in _PLAIN_KEYS},
+        "resets": [str(key) for key in transaction.resets],
+        "fixes": [(str(key), setting) for key, setting in transaction.fixes],
         **({"files": transaction.files} if transaction.files else {}),
         "before": state_to_document(transaction.before),
         "profiles": sorted(transaction.profiles),
         "records": [
-            r._asdict()
+            _as_text(r)
             | {"address": {k: v for k, v in r.address._asdict().items() if v is not None}}
             for r in transaction.records
         ],
@@ -72,7 +96,7 @@ def transaction_from_document(document: Document, finished: bool) -> Transaction
     common: Document = {key: document[key] for key in _PLAIN_KEYS} | {"finished": finished}
     is_v1 = document["version"] == 1
     common["records"] = [
-        Change(address=Address(**record.pop("target" if is_v1 else "address")), **record)
+        Change(address=Address(**record.pop("target" if is_v1 else "address")), **_typed(record))
         for record in document["records"]
     ]
     if is_v1:
@@ -80,15 +104,17 @@ def transaction_from_document(document: Document, finished: bool) -> Transaction
         return _V1Transaction(
             **common,
             before=State(overrides=_v1_overrides(document["earlier"])),
-            replaced=frozenset((key, name, rank == _V1_HOLD_RANK) for key, name, rank in topics),
+            replaced=frozenset(
+                (parse_key(key), name, rank == _V1_HOLD_RANK) for key, name, rank in topics
+            ),
             applied_profiles=document["holds"],
         )
     return Transaction(
         **common,
         before=state_from_document(document["before"]),
         profiles=frozenset(document["profiles"]),
-        resets=tuple(document["resets"]),
-        fixes=tuple(map(tuple, document["fixes"])),
+        resets=tuple(map(parse_key, document["resets"])),
+        fixes=tuple((parse_key(key), setting) for key, setting in document["fixes"]),
         files=tuple(SavedFile(*file) for file in document.get("files", ())),
     )
 
@@ -97,7 +123,7 @@ def transaction_from_document(document: Document, finished: bool) -> Transaction
 class _V1Transaction(Transaction):
     """Its `before` has only the overrides that it replaced, and no profiles."""
 
-    replaced: frozenset[tuple[str, str, bool]] = frozenset()
+    replaced: frozenset[tuple[SubjectKey, str, bool]] = frozenset()
     applied_profiles: bool = False
 
     def taken_back(self, state: State) -> State:
@@ -110,7 +136,7 @@ class _V1Transaction(Transaction):
 
 
 def _v1_wanted(wish: Document) -> Wanted:
-    return Wanted(hold=wish.pop("rank") == _V1_HOLD_RANK, **wish)
+    return Wanted(hold=wish.pop("rank") == _V1_HOLD_RANK, **_typed(wish))
 
 
 def _v1_overrides(wishes: list[Document]) -> tuple[Wanted, ...]:

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from napictl.core.changes import Wanted, topic, writes_among
+from napictl.core.changes import Rounded, Topic, Wanted, topic, writes_among
 from napictl.core.errors import Failure
-from napictl.core.settings import Value
+from napictl.core.keys import (
+    parse_key,
+)
 from napictl.state import formats
 from napictl.state.folder import CannotStore, Folder
 from napictl.state.transaction import Deadline, Transaction
@@ -25,7 +27,6 @@ _OPEN, _FINISHED, _UNDONE = "open", "json", "undone"
 _ROUNDED = "rounded.json"
 
 T = TypeVar("T")
-Rounded = dict[tuple[str, str, Value], Value]  # by subject, setting and the value asked for
 
 
 class Damaged(Failure):
@@ -90,7 +91,7 @@ class Journal(Folder):
         stack = self.transactions(first) if first else []
         if stack and not stack[-1].finished and not locked_by_us and self.is_locked():
             stack.pop()  # it may be under way
-        found, fixed = [], set[tuple[str, ...]]()
+        found, fixed = [], set[Topic]()
         for transaction in reversed(stack):
             topics = set(map(topic, writes_among(transaction.records)))
             if transaction.finished:
@@ -141,8 +142,8 @@ class Journal(Folder):
     def save_deadline(self, deadline: Deadline | None) -> None:
         if deadline is None:
             self.remove(_DEADLINE)
-        else:  # as version 1, which the timer of an earlier release may still be reading
-            self._save(_DEADLINE, {**deadline._asdict(), "version": 1})
+        else:
+            self._save(_DEADLINE, deadline._asdict())
 
     def originals(self) -> list[Wanted]:
         """Each value from before napictl first changed it."""
@@ -155,14 +156,18 @@ class Journal(Folder):
         """Empty if it is damaged, which costs only one more write of each value."""
 
         def convert(document: formats.Document) -> Rounded:
-            return {(key, name, asked): got for key, name, asked, got in document["rounded"]}
+            return {
+                (parse_key(key), name, asked): got for key, name, asked, got in document["rounded"]
+            }
 
         with suppress(Failure):
             return self._load(_ROUNDED, convert) or {}
         return {}
 
     def save_rounded(self, rounded: Rounded) -> None:
-        self._save(_ROUNDED, {"rounded": [(*key, got) for key, got in rounded.items()]})
+        self._save(
+            _ROUNDED, {"rounded": [(str(key), *rest, got) for (key, *rest), got in rounded.items()]}
+        )
 
     def damaged_files(self) -> list[str]:
         names = []

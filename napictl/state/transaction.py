@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from napictl.core.changes import Change, Wanted, condensed, old_values
+from napictl.core.changes import Change, Topic, Wanted, condensed, old_values
+from napictl.core.keys import (
+    SubjectKey,
+)
 from napictl.core.units import SECOND
 from napictl.profile.model import SavedFile
 from napictl.registry import kind_of
@@ -21,8 +24,8 @@ class Transaction:
     before: State
     records: list[Change] = field(default_factory=list)
     profiles: frozenset[str] = frozenset()  # the names of those that it changed
-    resets: tuple[str, ...] = ()  # the subjects of a `reset`
-    fixes: tuple[tuple[str, ...], ...] = ()  # subjects and settings of unfinished ones, set anew
+    resets: tuple[SubjectKey, ...] = ()  # the subjects of a `reset`
+    fixes: tuple[Topic, ...] = ()  # subjects and settings of unfinished ones, set anew
     files: tuple[SavedFile, ...] = ()  # the profiles that it wrote
     finished: bool = False
 

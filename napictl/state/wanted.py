@@ -6,14 +6,19 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from napictl.core.changes import EVERY_SLOT, Wanted
+from napictl.core.changes import Wanted
+from napictl.core.keys import (
+    EVERY_SLOT,
+    Slot,
+    SubjectKey,
+)
 from napictl.profile.model import ProfileFile
 
-ALL_DEVICES = ""
+ALL_DEVICES = None
 
 # A profile's text for ALL_DEVICES, and for each device that `apply --device` gave another.
 # None means that the file is absent.
-Versions = Mapping[str, ProfileFile | None]
+Versions = Mapping[SubjectKey | None, ProfileFile | None]
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class State:
         )
 
     def applying(
-        self, namespace: str, files: Sequence[ProfileFile], devices: Collection[str] | None
+        self, namespace: str, files: Sequence[ProfileFile], devices: Collection[SubjectKey] | None
     ) -> Self:
         """With these files in force, held or not; if `devices` are given, for those alone."""
         if devices is None:
@@ -75,12 +80,12 @@ class State:
         held = frozenset(pair for pair in self.held if pair[0] != name)
         return replace(self, profiles={**self.profiles, name: {ALL_DEVICES: file}}, held=held)
 
-    def files_in_force(self, namespace: str) -> dict[str, tuple[ProfileFile, ...]]:
+    def files_in_force(self, namespace: str) -> dict[SubjectKey | None, tuple[ProfileFile, ...]]:
         """In reading order, for ALL_DEVICES and for each device that has its own."""
         own = [self.profiles[name] for name in self._names(namespace)]
         return {
             key: tuple(filter(None, (v.get(key, v.get(ALL_DEVICES)) for v in own)))
-            for key in sorted({ALL_DEVICES}.union(*own))
+            for key in dict.fromkeys([ALL_DEVICES, *(key for versions in own for key in versions)])
         }
 
     def changed_profiles(self, other: "State") -> frozenset[str]:
@@ -101,7 +106,7 @@ def _checksum(file: ProfileFile | None) -> int:
 
 def merged(wanted: Iterable[Wanted]) -> tuple[Wanted, ...]:
     """Without the values that later ones replace. The order decides an IRQ that devices share."""
-    topics: dict[tuple[bool, str, str], dict[str, tuple[bool, int, Wanted]]] = {}
+    topics: dict[tuple[bool, SubjectKey, str], dict[Slot, tuple[bool, int, Wanted]]] = {}
     for position, item in enumerate(wanted):
         slots = topics.setdefault((item.hold, item.subject, item.setting), {})
         if item.slot == EVERY_SLOT:

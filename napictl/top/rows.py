@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from napictl.core.commands import napictl
 from napictl.core.cpuset import CpuSet
 from napictl.core.model import Values
 from napictl.core.presets import matching_presets
 from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
-from napictl.render.hints import in_namespace
 from napictl.render.output import Line, printable
 from napictl.render.table import UNKNOWN, padded, runs, short_list
 from napictl.top.watch import Report
@@ -166,9 +166,6 @@ def remarks(report: Report) -> Iterator[str]:
         yield f"{printable(name)} is gone; waiting for it to return."
     for device, *_ in report.activity.devices:
         if idle := device.why_idle:
-            yield printable(
-                f"{device.name} {idle.reason}; {in_namespace(idle.hint, report.netns)}."
-            )
+            yield printable(f"{device.name} {idle.reason}; {idle.hint}.")
     if not report.missing and not report.activity.devices:
-        remark = "No device has a NAPI; 'napictl show IFACE' says why one has none."
-        yield in_namespace(remark, report.netns)
+        yield f"No device has a NAPI; '{napictl('show', 'IFACE')}' says why one has none."

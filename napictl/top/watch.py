@@ -22,7 +22,6 @@ class Report(NamedTuple):
     time: float  # of its end, in seconds since the epoch
     activity: Activity
     missing: tuple[str, ...]  # the given names that stand for no device at present
-    netns: str | None = None  # for the commands that remarks cite
 
 
 def _sleep_until(due: int) -> bool:
@@ -31,10 +30,9 @@ def _sleep_until(due: int) -> bool:
 
 
 class Watch:
-    def __init__(self, host: Host, names: Sequence[str], netns: str | None = None) -> None:
+    def __init__(self, host: Host, names: Sequence[str]) -> None:
         """Every name must exist now. Without any, it follows whichever devices have a NAPI."""
         self._host = host
-        self._netns = netns
         self._names = tuple(dict.fromkeys(names))
         self._missing: tuple[str, ...] = ()
         self._survey_due = 0
@@ -44,7 +42,7 @@ class Watch:
 
     def blank(self) -> Report:
         """The devices, before any time has passed: every rate is unknown."""
-        return Report(time.time(), between(self._sample, self._sample), self._missing, self._netns)
+        return Report(time.time(), between(self._sample, self._sample), self._missing)
 
     def read(self) -> Report:
         """What happened since the last call."""
@@ -54,7 +52,7 @@ class Watch:
         if None in self._sample.pollable.values():  # one was removed or renamed
             self._survey()
             self._sample = self._sampler.take()
-        return Report(time.time(), between(before, self._sample), self._missing, self._netns)
+        return Report(time.time(), between(before, self._sample), self._missing)
 
     def every(
         self, interval: int, wait_until: Callable[[int], bool] = _sleep_until

@@ -5,8 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from napictl.core.changes import Rule
+from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList
 from napictl.core.errors import BadInput, Failure
+from napictl.core.keys import (
+    AppKey,
+)
 from napictl.core.model import Device, Stack
 from napictl.core.plan import Job, Notice
 from napictl.core.polling import EPOLL_SETTINGS, GRO_FLUSH, NAPI_SETTINGS, PREFER, SUSPEND, USECS
@@ -14,9 +18,9 @@ from napictl.core.presets import Preset, parse_preset
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.commands import overriding, usable_devices
-from napictl.engine.compare import Proposal
 from napictl.engine.intents import PLACING
 from napictl.engine.profiles import app_values
+from napictl.engine.proposal import Proposal
 from napictl.state.wanted import State
 from napictl.tune.results import Candidate
 
@@ -31,7 +35,7 @@ class Setup(NamedTuple):
     devices: Sequence[Device]
     stacks: Sequence[Stack]
     queues: IdList | None
-    app: str | None  # its key
+    app: AppKey | None
     candidates: list[Candidate]
     notices: list[Notice]
     intent: Mapping[str, Value] = {}  # the app's steering and CPUs, which stay as they are
@@ -47,7 +51,7 @@ def set_up(
     survey: Survey,
     names: Sequence[str],
     queues: IdList | None,
-    app: str | None,
+    app: AppKey | None,
     presets: Sequence[Preset] | None,
     scale: int,
     state: State,
@@ -57,16 +61,18 @@ def set_up(
     notices = [Notice("warning", message) for message in skipped]
     if not app:
         notices += _without_app(presets)
-    wanted = app_values(state, survey.host.namespace).get(app or "", {})
+    wanted = app_values(state, survey.host.namespace).get(app, {}) if app else {}
     intent = {name: value for name, value in wanted.items() if name in PLACING}
     if app and not intent and not queues and sum(len(device.rx) for device in devices) > 1:
-        message = "suspension needs one queue for each worker; 'napictl enable' first sees to that"
+        message = (
+            f"suspension needs one queue for each worker; '{napictl('enable')}' first sees to that"
+        )
         notices.append(Notice("note", message))
     setup = Setup(devices, stacks, queues, app, [], notices, intent)
     defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not _polls(p)]
     for candidate in _candidates(presets or defaults, scale, bool(app)):
         try:
-            plan = setup.request(candidate, survey, State()).planner(survey)
+            plan = setup.request(candidate, survey, State()).plan(survey)
         except Failure as error:
             if presets or not setup.candidates:  # what stops base stops all
                 raise

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from napictl.core.commands import napictl
 from napictl.core.plan import Notice
 from napictl.core.polling import PREFER
 from napictl.tune.decision import LATENCIES, THROUGHPUT
@@ -62,7 +63,7 @@ def _unsound(results: Sequence[Result]) -> Iterator[Notice]:
             yield Notice(
                 "warning",
                 f"{label} busy-polled next to nothing: the load is light, "
-                "or 'napictl doctor' with the same --pid or --unit says why",
+                f"or '{napictl('doctor')}' with the same --pid or --unit says why",
             )
 
 

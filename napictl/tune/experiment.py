@@ -81,7 +81,7 @@ def run_experiment(
 def _measure(
     survey: Survey, setup: Setup, candidate: Candidate, method: Method, stop: signals.Pipe
 ) -> Run:
-    planner = setup.request(candidate, survey, State()).planner
+    planner = setup.request(candidate, survey, State()).plan
     keys = {device.key for device in setup.devices}
     sampler = Sampler(survey, [survey.device(k) for k in survey.links.values() if k.key in keys])
     with load.watchdog() as watchdog:
@@ -90,7 +90,7 @@ def _measure(
         output = load.run_load(method.argv, method.timeout_ns, stop, watchdog)
         activity = between(before, sampler.take())
     report = parse_output(output)
-    held = not planner(Survey(survey.host)).changes
+    held = not planner(survey.again()).changes
     return Run(report.source, activity.duration_ns / SECOND, figures_of(report, activity), held)
 
 

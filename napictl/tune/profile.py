@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napictl.core.errors import BadInput
+from napictl.core.keys import (
+    AppKey,
+    UnitKey,
+)
 from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
 from napictl.core.presets import parse_preset
 from napictl.core.settings import Setting
@@ -50,8 +54,8 @@ def _keys(choice: Candidate, settings: Sequence[Setting]) -> Keys:
     return {"preset": choice.preset, **scaled}
 
 
-def _app(key: str, keys: Keys) -> str:
-    if key.startswith("unit:"):
+def _app(key: AppKey, keys: Keys) -> str:
+    if isinstance(key, UnitKey):
         return toml_table("app", {**app_match(key), **keys})
     example = toml_table("app", {"unit": "NAME.service", **keys}).splitlines(keepends=True)
     advice = "A profile cannot name a PID. Give the program's unit, and remove these marks:\n"

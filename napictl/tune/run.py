@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
-from napictl.core import shell
+from napictl.core.commands import napictl
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    UnitKey,
+)
 from napictl.discover.survey import Survey
 from napictl.host.live import LiveHost
 from napictl.profile.store import store
@@ -52,6 +55,6 @@ def _save(output: Path, survey: Survey, setup: Setup, decision: Decision) -> Non
     except Failure as error:
         error.message += f"; the recommendation was {decision.choice.preset}"
         raise
-    say("note", f"wrote {output}; '{shell.napictl('apply', str(output))}' puts it in force")
-    if setup.app and not setup.app.startswith("unit:"):
+    say("note", f"wrote {output}; '{napictl('apply', str(output))}' puts it in force")
+    if setup.app and not isinstance(setup.app, UnitKey):
         say("warning", f"a profile cannot name a PID: fill in the program's unit in {output}")

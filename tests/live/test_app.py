@@ -11,8 +11,8 @@ import pytest
 from napictl.host import processes, sockets, syscalls
 from napictl.host.epoll import set_parameters
 from napictl.host.live import LiveHost
+from napictl.host.procfs import status
 from napictl.server import arrivals
-from napictl.server.apps import status
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.faults import before_each_write, count_writes, fail

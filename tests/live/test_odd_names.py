@@ -11,7 +11,6 @@ import pytest
 
 from napictl.discover.survey import Survey
 from napictl.host.live import LiveHost
-from napictl.render.hints import in_namespace
 from napictl.tune.profile import choice_text
 from napictl.tune.results import Candidate
 from tests.support.findings import findings
@@ -49,17 +48,6 @@ def test_hints_and_fixes_can_be_pasted(name):
     paste(fix)
     rename(name, "v0")
     assert all(defer and flush for defer, flush, _ in timings("v0"))
-
-
-def test_a_namespace_goes_before_the_end_of_the_options():
-    assert (
-        in_namespace(r"run 'napictl set --gro on -- -it\'s' first", "a b")
-        == r"run 'napictl set --gro on --netns a\ b -- -it\'s' first"
-    )
-    assert (
-        in_namespace("modprobe fou && ip fou add port 5555 gue", "blue")
-        == "modprobe fou && ip netns exec blue ip fou add port 5555 gue"
-    )
 
 
 @pytest.mark.parametrize("name", NAMES, ids=ascii)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from napictl.core.changes import Address, Change
+from napictl.core.keys import UnitKey
 from napictl.core.model import App, Descriptor, Epoll
 from napictl.discover.survey import Survey
 from napictl.doctor.examine import check
@@ -42,7 +43,7 @@ class Case:
     def findings(self):
         survey = Survey(RecordedHost.load(str(self.host.save(self.folder))))
         facts = replace(gather(survey, survey.receiving().devices, None, None), **self.facts)
-        return {finding.id: finding for finding in check(facts)}
+        return {f.id: f._replace(fix=f.fix and str(f.fix)) for f in check(facts)}
 
     def mend(self, finding_id):
         """Plan the fix, give the host its outcome, and see the finding go."""
@@ -66,7 +67,7 @@ class Case:
         """One for each queue, in order."""
         self.facts["arrivals"] = [
             Arrival(
-                App("unit:demo", "demo"),
+                App(UnitKey("demo"), "demo"),
                 Epoll((Descriptor(0, 1, 3 + queue),), values),
                 1,
                 Traffic(Counter([8193 + queue])),

@@ -2,13 +2,14 @@
 
 import pytest
 
+from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.server import guard as guard_module
 from napictl.server.guard import Guard
 from napictl.server.waits.starvation import Starvation
 from tests.support.memory import PID, UNIT
 
-KEY = f"unit:{UNIT}"
+KEY = UnitKey(UNIT)
 WANTED = {KEY: {"prefer-busy-poll": "on"}}
 
 
@@ -76,7 +77,7 @@ def test_an_app_that_opts_out_or_does_not_prefer_is_not_watched(scene, values):
 
 
 def test_of_several_suspects_only_the_likeliest_loses_its_suspension(scene):
-    scene.found = [starving("unit:a", 0.3, False), starving("unit:b", 0.9, False)]
-    scene.round(0, dict.fromkeys(["unit:a", "unit:b"], WANTED[KEY]))
+    scene.found = [starving(UnitKey("a"), 0.3, False), starving(UnitKey("b"), 0.9, False)]
+    scene.round(0, dict.fromkeys([UnitKey("a"), UnitKey("b")], WANTED[KEY]))
     scene.guard.poll(0)
-    assert [trip.relief.subject for trip in scene.guard.trips(0)] == ["unit:b"]
+    assert [trip.key for trip in scene.guard.trips(0)] == [UnitKey("b")]

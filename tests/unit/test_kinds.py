@@ -10,6 +10,7 @@ import pytest
 
 from napictl.core.changes import Rule, grouped
 from napictl.core.errors import Failure
+from napictl.core.keys import UnitKey
 from napictl.core.model import App
 from napictl.discover.survey import Survey
 from napictl.engine.commands import set_devices
@@ -71,9 +72,7 @@ def kind(request, write_profile):
 
 def places(host, kind):
     survey = Survey(host)
-    subject = (
-        survey.app(f"unit:{UNIT}") if kind.applies_to is App else survey.select(["eth1"])[0][0]
-    )
+    subject = survey.app(UnitKey(UNIT)) if kind.applies_to is App else survey.select(["eth1"])[0][0]
     return {setting.name: survey.places(subject, setting.name) for setting in kind.settings}
 
 
@@ -152,7 +151,7 @@ def test_a_snapshot_has_what_it_reads(host, kind):
 
 def test_a_setting_that_no_kind_claims_is_an_error(host):
     with pytest.raises(Failure, match="no setting rx-jumbo-ring"):
-        rehearse(host, set_devices(["eth0"], Rule({"rx-jumbo-ring": 512})), State())
+        rehearse(host, Journal(), set_devices(["eth0"], Rule({"rx-jumbo-ring": 512})), State())
 
 
 def test_the_example_in_contributing_is_a_whole_setting(tmp_path):
@@ -222,7 +221,7 @@ def test_a_queue_list_makes_no_value_for_a_queue_that_cannot_exist(host, tmp_pat
     block = '[[device.queue]]\nids = "0-65535"\npreset = "suspend20"\ncpus = "all"\n'
     (file := tmp_path / "wide.toml").write_text(section("eth0", block * 10))
     assert "eth0 has no RX queue 2-65535" in napictl("apply", file).err
-    slots = {item.slot for item in Journal().state().overrides}
+    slots = {str(item.slot) for item in Journal().state().overrides}
     assert slots == {"rx-0", "rx-1", "rx-2", "tx-0", "tx-1"}
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from napictl.core.changes import Rule
 from napictl.core.errors import Failure
+from napictl.core.keys import UnitKey
 from napictl.enable.run import refuse_resets
 from napictl.engine.commands import set_app
 from napictl.engine.commit import rehearse
@@ -250,6 +251,6 @@ def test_what_a_units_name_means(host, unit, pids):
 def test_a_flow_rule_that_takes_a_reset_is_refused_by_enable(host):
     host._symlinks[host.nics["eth0"].path.replace("net/eth0", "driver")] = "../../drivers/i40e"
     host.serve(WEB, 1, 6379, "redis-server")
-    plan = set_app(f"unit:{WEB}", Rule({"steer": "eth0"}))
+    plan = set_app(UnitKey(WEB), Rule({"steer": "eth0"}))
     with pytest.raises(Failure, match="ntuple would reset the NIC"):
-        refuse_resets(rehearse(host, plan, State()).plan)
+        refuse_resets(rehearse(host, Journal(), plan, State()).plan)

@@ -18,7 +18,7 @@ def test_a_version_1_journal():
     journal = Journal(V1 / "journal")
     assert journal.numbers() == [1, 2]
     newest = journal.transactions()[-1]
-    assert [(c.setting, c.slot, c.old, c.new) for c in writes_among(newest.records)] == [
+    assert [(c.setting, str(c.slot), c.old, c.new) for c in writes_among(newest.records)] == [
         ("defer-hard-irqs", "napi-0", 7, 9),
         ("defer-hard-irqs", "napi-1", 7, 9),
     ]

@@ -4,6 +4,7 @@ import json
 import tomllib
 
 from napictl.core.cpuset import parse_list
+from napictl.core.keys import UnitKey
 from napictl.core.presets import parse_preset
 from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
@@ -43,7 +44,7 @@ def test_a_named_preset_that_the_kernel_lacks_stops_everything(tmp_path):
 def test_the_profile_names_the_queues_and_the_unit(tmp_path):
     survey = Survey(RecordedHost.load(MLX5))
     setup = set_up(survey, [NIC], parse_list("0-1"), None, [parse_preset("suspend20")], 1, State())
-    setup = setup._replace(app="unit:memcached.service")
+    setup = setup._replace(app=UnitKey("memcached.service"))
     text = choice_text(survey, setup, setup.candidates[0], "cpu")
     assert tomllib.loads(text) == {
         "device": [{"match": {"name": NIC}, "queue": [{"ids": "0-1", "preset": "suspend20"}]}],

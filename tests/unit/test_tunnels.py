@@ -27,7 +27,10 @@ def tunnel_host(kind, entry=(), queues=4, peers=1, version=4, hashes=()):
 def findings(tmp_path):
     def find(host):
         found = tunnel_findings(Survey(RecordedHost.load(str(host.save(tmp_path)))), [])
-        return {finding.id.removeprefix("tunnel-"): finding.fix for finding in found}
+        return {
+            finding.id.removeprefix("tunnel-"): finding.fix and str(finding.fix)
+            for finding in found
+        }
 
     return find
 

@@ -5,12 +5,16 @@ from contextlib import suppress
 
 from napictl.core.changes import Address, Change, Place, Wanted, writes_among
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    ProcessKey,
+    Slot,
+)
 from napictl.core.model import App, Descriptor, Epoll, Subject, Values
 from napictl.core.plan import Plan
 from napictl.core.polling import BUDGET, EPOLL_SETTINGS, PREFER, USECS
 from napictl.core.settings import Value
 from napictl.host.base import Entry, Host
-from napictl.kinds.base import Kind
+from napictl.kinds.base import Kind, View
 
 ONLY_EPOLL = "only epoll can suspend IRQs; io_uring, poll and select cannot"
 _UNPRIVILEGED_BUDGET = 64
@@ -20,8 +24,8 @@ def values_in(entry: Entry) -> Values:
     return {s.name: s.from_kernel(entry.get(s.name)) for s in EPOLL_SETTINGS}
 
 
-def epoll_slot(holder: Descriptor) -> str:
-    return f"epoll-{holder.pid}-{holder.started}-{holder.fd}"
+def epoll_slot(holder: Descriptor) -> Slot:
+    return Slot.epoll(holder.pid, holder.started, holder.fd)
 
 
 def busy_polls(epoll: Epoll) -> bool:
@@ -35,7 +39,7 @@ class EpollValues(Kind):
     stage = 5  # a worker may poll only once it has its queue
     transient = True
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, App)
         for holders, values in subject.epolls:
             slots = tuple(map(epoll_slot, holders))
@@ -67,7 +71,7 @@ class EpollValues(Kind):
     def survivors(self, host: Host, records: list[Change]) -> str | None:
         """A child inherits its parent's instances. Nothing proves that it has, so only say so."""
         written = writes_among(records)
-        if not written or not written[0].subject.startswith("pid:"):
+        if not written or not isinstance(written[0].subject, ProcessKey):
             return None
         message = f"{written[0].name} has exited; a child that it forked keeps its epoll values"
         old = {record.setting: record.old for record in written}

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+from napictl.core.keys import (
+    AppKey,
+)
 from napictl.core.polling import PREFER
 from napictl.core.settings import Setting, Value
 from napictl.kinds.base import Intent
@@ -14,10 +17,10 @@ GUARD = Setting(
 )
 
 
-AppValues = Mapping[str, Mapping[str, Value]]  # what is wanted of each, by its key
+AppValues = Mapping[AppKey, Mapping[str, Value]]  # what is wanted of each, by its key
 
 
-def guarded_keys(wanted: AppValues) -> list[str]:
+def guarded_keys(wanted: AppValues) -> list[AppKey]:
     return [
         key
         for key, values in wanted.items()

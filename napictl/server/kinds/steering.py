@@ -4,18 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from napictl.core.changes import Address, Place
 from napictl.core.cpuset import HIGHEST_NAPI_ID, IdList, format_in_order
+from napictl.core.keys import (
+    Slot,
+)
 from napictl.core.model import App, Descriptor, Subject
 from napictl.core.settings import Setting, Value
 from napictl.core.sockets import Listener
 from napictl.host.base import Host
-from napictl.kinds.base import Kind
+from napictl.kinds.base import Kind, View
 
 STEERING = Setting("steering", syntax="list")
 OFF, _STALE = "off", "stale"
 
 
-def listener_slot(listener: Listener) -> str:
-    return f"listener-{listener.port}-{listener.inodes[0]}"
+def listener_slot(listener: Listener) -> Slot:
+    return Slot.listener(listener.port, listener.inodes[0])
 
 
 def steering_value(napis: Sequence[int]) -> str:
@@ -32,12 +35,10 @@ class Steering(Kind):
     kept_after_undo = False
     ignored = "the server changed its listeners meanwhile; run the command again"
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
-        from napictl.host.held import held_listeners
-
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, App)
-        for listener, (started, pid, fd), _ in held_listeners(host, subject):
-            napis, value = host.steering(listener), OFF
+        for listener, (started, pid, fd), _ in view.listeners(subject):
+            napis, value = view.host.steering(listener), OFF
             if napis is not None:  # a socket that comes or goes moves others in the group
                 is_whole = napis.keys() == set(listener.inodes)
                 value = steering_value([napis[i] for i in listener.inodes]) if is_whole else _STALE

@@ -8,17 +8,21 @@ from contextlib import suppress
 from napictl.core.changes import Address, Change, Place
 from napictl.core.cpuset import read_list
 from napictl.core.errors import Failure
+from napictl.core.keys import (
+    Slot,
+)
 from napictl.core.model import App, Subject
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import Kind
+from napictl.kinds.base import Kind, View
 
 WORKER_CPUS = Setting("worker-cpus", syntax="cpus")
+_NOT_KEPT = "its cpuset may lack that CPU, or the server pins its threads itself"
 ANY_ONE_CPU = "one"  # in an undo record: what a worker that starts later is given
 
 
-def thread_slot(thread: int) -> str:
-    return f"thread-{thread}"
+def thread_slot(thread: int) -> Slot:
+    return Slot.thread(thread)
 
 
 class WorkerCpus(Kind):
@@ -27,14 +31,14 @@ class WorkerCpus(Kind):
     group = "cpus"
     transient = True
     kept_after_undo = False
-    ignored = "its cpuset may lack that CPU, or the server pins its threads itself"
+    ignored = _NOT_KEPT
 
-    def read(self, host: Host, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
         """Every thread, as one that is busy can't be told for a worker."""
         assert isinstance(subject, App)
         for pid, started, _ in subject.processes:
-            for thread in sorted(map(int, host.listdir(f"/proc/{pid}/task"))):
-                status = host.read(f"/proc/{pid}/task/{thread}/status") or ""
+            for thread in sorted(map(int, view.host.listdir(f"/proc/{pid}/task"))):
+                status = view.host.read(f"/proc/{pid}/task/{thread}/status") or ""
                 if cpus := re.search(r"^Cpus_allowed_list:\s*(.*)", status, re.M):
                     address = Address(thread=thread, pid=pid, started=started)
                     yield Place(address, (thread_slot(thread),), cpus[1])
@@ -52,6 +56,6 @@ class WorkerCpus(Kind):
 
     def explain(self, error: OSError, change: Change, settings: str) -> Failure:
         failure = super().explain(error, change, settings)
-        hints = {errno.EINVAL: self.ignored, errno.EPERM: "that takes CAP_SYS_NICE"}
+        hints = {errno.EINVAL: _NOT_KEPT, errno.EPERM: "that takes CAP_SYS_NICE"}
         failure.hint = hints.get(error.errno or 0, failure.hint)
         return failure

@@ -1,0 +1,21 @@
+"""What the guard has done, as the daemon tells it to other commands."""
+
+from typing import NamedTuple
+
+from napictl.core.changes import Wanted
+from napictl.core.keys import EVERY_SLOT, AppKey
+from napictl.core.polling import PREFER
+
+
+class Trip(NamedTuple):
+    """An app that the guard has taken suspension off."""
+
+    key: AppKey
+    name: str
+    cause: str
+    message: str
+
+    @property
+    def hold(self) -> Wanted:
+        """The value that keeps suspension off. It outranks the whole wanted state."""
+        return Wanted(self.key, self.name, PREFER.name, EVERY_SLOT, "off", "guard", hold=True)
