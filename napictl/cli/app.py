@@ -41,27 +41,25 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
     """
     from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
-    from napictl.host.live import LiveHost
     from napictl.render.apps import app_document, app_lines
     from napictl.render.output import print_json, print_lines
     from napictl.server.apps import read_app, why_no_epoll
-    from napictl.server.arrivals import find_sources, sampling
+    from napictl.server.model import Observation
+    from napictl.server.sampling import find_napis, sample
 
     key = app_options.required_key(pid, unit)
     with open_host(netns) as host:
         app = read_app(host, key)
         if refusal := why_no_epoll(host, app):
             raise refusal
-        assert isinstance(host, LiveHost)
-        with sampling(host, [app]) as finish:
-            arrivals = finish()
-        sources, steering = find_sources(survey := Survey(host), arrivals), None
+        workers = sample(host, Observation.of([app])).workers
+        napis, steering = find_napis(survey := Survey(host), workers), None
         with suppress(Failure):  # without the right to read it back, it is unknown
             steering = survey.places(app, STEERING.name)
     if as_json:
-        print_json(app_document(app, arrivals, sources, steering))
+        print_json(app_document(app, workers, napis, steering))
     else:
-        print_lines(app_lines(app, arrivals, sources, steering))
+        print_lines(app_lines(app, workers, napis, steering))
 
 
 @command.command(

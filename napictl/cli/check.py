@@ -18,6 +18,7 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
     from napictl.profile.load import load_profile
     from napictl.render.output import Line, print_json, print_lines, say
     from napictl.server.units import why_unknown
+    from napictl.state.journal import Journal
 
     profile = load_profile(files)
     warnings = list(profile.warnings)
@@ -28,7 +29,7 @@ def command(files: tuple[str, ...], as_json: bool) -> None:
     for app in profile.apps:
         if unknown := why_unknown(LiveHost(), app.unit):
             warnings.append(f"{app.place}: {'; '.join(unknown)}")
-    if fix := drop_in_needed(profile):
+    if fix := drop_in_needed(Journal(), profile):
         warnings.append(f"{NEEDS_DROP_IN}; run '{fix}'")
     warnings = list(dict.fromkeys(warnings))
     for warning in warnings:

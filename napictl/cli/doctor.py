@@ -31,7 +31,7 @@ def command(
 
     key = app_options.app_key(pid, unit, snapshot)
     with open_host(netns, snapshot) as host:
-        findings = examine(survey_for_planning(host, Journal()), names, key)
+        findings = examine(survey_for_planning(host, Journal()), Journal(), names, key)
     if as_json:
         print_json({"findings": [finding_document(finding) for finding in findings]})
     else:

@@ -24,7 +24,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     """
     from napictl.cli.sources import open_host
     from napictl.engine.drift import read_drift
-    from napictl.engine.surveys import survey_for_planning
+    from napictl.engine.surveys import survey_from_records
     from napictl.monitor.counters import Sampler
     from napictl.render import output
     from napictl.render.metrics import exposition, families
@@ -32,7 +32,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     from napictl.state.journal import Journal
 
     with open_host(netns) as host:
-        survey = survey_for_planning(host, Journal())
+        survey = survey_from_records(host, Journal())
         sample = Sampler(survey, survey.receiving().devices).take()
         drift = read_drift(survey, Journal())
     blocks = (obstacle.error for obstacle in drift.plan.obstacles if not obstacle.pending)

@@ -49,40 +49,40 @@ def command(
     """
     from napictl.cli.sources import open_host
     from napictl.cli.transact import report, terms
-    from napictl.discover.survey import Survey
-    from napictl.enable import report as told
-    from napictl.enable.profile import next_steps
-    from napictl.enable.request import Options
-    from napictl.enable.run import Enabling
     from napictl.engine.commit import commit, rehearse
+    from napictl.engine.enable import Enabling
+    from napictl.engine.enable_profile import next_steps
+    from napictl.engine.surveys import survey_for_planning
     from napictl.host import signals
-    from napictl.host.live import LiveHost
+    from napictl.render.enable import enable_document, enable_lines, worker_rows
     from napictl.render.output import say
+    from napictl.server.enable import EnableOptions
     from napictl.state.journal import Journal
 
     if save:
         _require_savable(pid, revert_after, netns)
     key = app_options.required_key(pid, unit, children=True)
-    asked = Options(key, names, preset or parse_preset(_PRESET), cpus, queues, channels)
+    asked = EnableOptions(key, names, preset or parse_preset(_PRESET), cpus, queues, channels)
     with open_host(netns) as host:
-        assert isinstance(host, LiveHost)
-        state = Journal().state()
-        enabling = Enabling(host, state, asked, save, revert_after)
+        journal = Journal()
+        state = journal.state()
+        enabling = Enabling(survey_for_planning(host, journal), state, asked, save, revert_after)
+        trial = enabling.trial
         with signals.deferred() as arrived:
             if dry_run:
-                outcome = rehearse(host, Journal(), enabling.request, state)
+                outcome = rehearse(host, journal, enabling.request, state)
             else:
-                outcome = commit(host, Journal(), enabling.request, terms(revert_after), arrived)
-                if not enabling.proof.is_checked:  # all was already so
-                    enabling.verify()
-            for what, why, _ in enabling.proof.gaps:
+                outcome = commit(host, journal, enabling.request, terms(revert_after), arrived)
+                if not trial.is_checked:  # all was already so
+                    trial.check_after()
+            for what, why, _ in trial.gaps:
                 outcome.plan.warn(f"could not check {what}: {why}")
-            part = enabling.setup.derived(survey := Survey(host), state)
-            workers = told.rows(survey, part, enabling.proof, dry_run)
-            steps = [str(step) for step in next_steps(enabling.setup)] if save else []
-            more = told.document(part, workers, enabling.proof)
+            part = enabling.place(survey := outcome.survey.again())
+            workers = worker_rows(survey, part, trial, dry_run)
+            steps = [str(step) for step in next_steps(host, enabling.setup)] if save else []
+            more = enable_document(part, workers, trial)
             more |= {"app": enabling.setup.app.name, "saved": enabling.saved, "next_steps": steps}
-            lines = told.lines(part, workers, enabling.proof)
+            lines = enable_lines(part, workers, trial)
             report(outcome, dry_run, as_json, revert_after, more, lines)
             if save:
                 say("note", f"{'would write' if dry_run else 'wrote'} {enabling.saved}")

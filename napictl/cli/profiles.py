@@ -31,7 +31,7 @@ def diff_command(
         if files:
             plan = apply(profile, as_overrides=True)(survey, state).plan(survey)
         else:
-            plan = plan_drift(survey, state, profile, ())
+            plan = plan_drift(survey, Journal(), state, profile, ())
     plan.unless_blocked()
     print_plan(
         plan,

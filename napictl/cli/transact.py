@@ -49,7 +49,7 @@ def terms(revert_after: int | None) -> Terms:
 
 def _warned(outcome: Outcome, dry_run: bool) -> Outcome:
     with suppress(Exception):  # the change is made, so no fault in mere advice may say otherwise
-        for finding in harms_of(outcome.survey.host, outcome.changes, dry_run):
+        for finding in harms_of(outcome.survey.host, Journal(), outcome.changes, dry_run):
             outcome.plan.warn(f"{finding.id}: {finding.message}. Fix: {finding.fix}")
     return outcome
 

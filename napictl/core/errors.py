@@ -22,6 +22,10 @@ class BadInput(Failure):
     exit_code = 2
 
 
+class Unreadable(BadInput):
+    """A profile or its folder that we lack the permission to read, so it may well be valid."""
+
+
 class Interrupted(Failure):
     """A signal asked the process to stop."""
 

@@ -11,6 +11,7 @@ from napictl.core.keys import (
     AppKey,
     DeviceKey,
 )
+from napictl.core.polling import DEFER, GRO_FLUSH, PREFER, SUSPEND, USECS
 from napictl.core.settings import Value
 
 Values = Mapping[str, Value | None]
@@ -74,6 +75,20 @@ class Napi(NamedTuple):
     values: Values
     thread: int | None
     thread_cpus: CpuSet | None
+
+    @property
+    def defers(self) -> bool:
+        """True if its IRQ stays masked for a while after a poll."""
+        return bool(self.values.get(DEFER.name) and self.values.get(GRO_FLUSH.name))
+
+    @property
+    def suspend_timeout(self) -> int:
+        return int(self.values.get(SUSPEND.name) or 0)
+
+    @property
+    def suspends(self) -> bool:
+        """True if a program can suspend its IRQ, which only prolongs what deferral leaves."""
+        return self.defers and bool(self.suspend_timeout)
 
 
 class Queue(NamedTuple):
@@ -202,6 +217,15 @@ class Descriptor(NamedTuple):
 class Epoll(NamedTuple):
     holders: tuple[Descriptor, ...]  # several after a fork or a dup; the oldest process's first
     values: Values
+
+    @property
+    def prefers(self) -> bool:
+        """True if it prefers busy polling, which is the program's half of suspension."""
+        return self.values[PREFER.name] == "on"
+
+    @property
+    def busy_polls(self) -> bool:
+        return self.prefers or bool(self.values[USECS.name])
 
 
 class App(NamedTuple):

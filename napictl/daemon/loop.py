@@ -16,7 +16,7 @@ from napictl.daemon.profiles import Profiles
 from napictl.daemon.reconcile import Reconciler
 from napictl.daemon.reports import Entry, Log, Report, why_cannot_guard
 from napictl.daemon.schedule import Schedule
-from napictl.engine.drift import relieved
+from napictl.engine.drift import with_trips
 from napictl.engine.profiles import app_values
 from napictl.host import procfs, systemd
 from napictl.host.base import Events, Host, News
@@ -29,6 +29,7 @@ _JOURNAL_POLL_S = 1.0
 _LOCK_POLL_S = 0.05
 _LOCK_COMPLAINT_S = 10.0
 _RETRY_S = 0.5
+_TO_STEER = procfs.CAP_NET_RAW, procfs.CAP_SYS_PTRACE, procfs.CAP_SYS_ADMIN
 _START_PATIENCE_US = 60_000_000
 
 
@@ -59,9 +60,7 @@ class _Daemon:
         self._reconciler = Reconciler(host, journal, self, log, options.dry_run)
         self._guard = Guard(host)
         self._cannot_guard = why_cannot_guard(host)
-        self._may_steer = procfs.has_capabilities(
-            host, procfs.CAP_NET_RAW, procfs.CAP_SYS_PTRACE, procfs.CAP_SYS_ADMIN
-        )
+        self._may_steer = procfs.has_capabilities(host, *_TO_STEER)
         self._trips: list[Trip] = []
         self._schedule = Schedule(options.interval_s)
         self._beat_s = (systemd.watchdog_s() or math.inf) / 4
@@ -197,10 +196,11 @@ class _Daemon:
         self._guard.review(apps, commanded, now := time.monotonic())
         self._note_trips(self._guard.trips(now), report)
         self._schedule.at(self._guard.next_retry(now))
-        self._reconciler.run(relieved(state, self._trips), self._profiles.own, report)
+        survey = self._reconciler.run(with_trips(state, self._trips), self._profiles.own, report)
         if not self._cannot_guard:
+            changed = commanded or repairs != self._reconciler.repairs
             self._guard.watch(
-                apps, report.subjects, commanded or repairs != self._reconciler.repairs, now
+                apps, report.subjects, lambda: survey.receiving().devices, changed, now
             )
         elif guarded_keys(apps):
             report.problems.append(

@@ -25,10 +25,11 @@ from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
 from napictl.engine.profiles import StatePlanner
 from napictl.engine.restore import undo_records
-from napictl.engine.surveys import survey_for_planning
+from napictl.engine.surveys import record_observations, survey_for_planning
 from napictl.host.base import Host
 from napictl.profile.model import Profile
 from napictl.registry import KINDS, kind_of, setting_of
+from napictl.server.observe import Observer
 from napictl.state.daemon import BackOff, known_links, save_known_links
 from napictl.state.folder import CannotStore
 from napictl.state.journal import Journal
@@ -64,6 +65,7 @@ class Reconciler:
         self._loop = loop
         self._log = log
         self._dry_run = dry_run
+        self._observer = Observer(host)
         self._known_links = known_links(journal)
         self._appearances = Appearances(self._known_links)
         self._last = _Round(Report(), Originals(journal), -math.inf)
@@ -77,15 +79,20 @@ class Reconciler:
         self._echoes: dict[SubjectKey, float] = {}
         self._state_changed = True
 
-    def run(self, state: State, profile: Profile | None, report: Report) -> None:
-        """Needs the lock, unless it is a dry run."""
+    def run(self, state: State, profile: Profile | None, report: Report) -> Survey:
+        """Do one round, and return a survey of the host as it leaves it.
+
+        Needs the lock, unless it is a dry run. It surveys the host again only after a repair.
+        """
         current = _Round(report, Originals(self._journal), time.monotonic())
         self._overwrites.expire(current.began)
         report.subjects = {}
 
         def look() -> tuple[Survey, StatePlanner]:
-            survey = survey_for_planning(self._host, self._journal)
-            return survey, StatePlanner(survey, state, profile)
+            survey = survey_for_planning(self._host, self._journal, self._observer)
+            planner = StatePlanner(survey, state, profile)
+            planner.observe(survey)
+            return survey, planner
 
         survey, planner = look()
         groups = grouped(sorted(KINDS, key=lambda k: k.stage), lambda k: k.group)
@@ -108,6 +115,9 @@ class Reconciler:
         self.retries.keep_only(current.failed)
         self._echoes = {k: t for k, t in self._echoes.items() if t > current.began - SETTLING_S}
         self._last, self._state_changed = current, False
+        if not self._dry_run:
+            record_observations(survey, self._journal)
+        return survey if self.repairs == looked else survey.again()
 
     def _new_devices(self, survey: Survey, plans: Iterable[Plan]) -> set[SubjectKey]:
         """Those that may be reset in this round."""

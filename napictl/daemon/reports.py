@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from napictl.core.changes import Change
+from napictl.core.commands import chain, systemctl
 from napictl.core.cpuset import format_list, read_list
 from napictl.core.errors import Failure, NoAccess
 from napictl.core.keys import (
@@ -19,7 +20,7 @@ from napictl.core.units import counted
 from napictl.host import dropin, procfs, systemd
 from napictl.host.base import Host
 from napictl.registry import setting_of
-from napictl.server.waits.suspension import why_blind
+from napictl.server.measure import WaitWatch
 from napictl.state.daemon import BackOff
 
 
@@ -84,17 +85,17 @@ def why_cannot_guard(host: Host) -> str | None:
     if not procfs.has_capabilities(host, procfs.CAP_SYS_PTRACE):
         hint = _drop_in_hint() or "run it as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
         return f"the daemon may not reach into other processes; {hint}"
-    return (blind := why_blind(host)) and f"the daemon can't see suspension, as {blind}"
+    return (
+        blind := WaitWatch.why_impossible(host)
+    ) and f"the daemon can't see suspension, as {blind}"
 
 
 def _drop_in_hint() -> str | None:
-    """The shipped unit can't reach other processes, and "run it as root" would not help."""
-    if not (systemd.is_service() and dropin.drop_in_fix()):
+    """Return the step that gives the service its rights, for which "run it as root" is no help."""
+    if not (systemd.is_service() and not dropin.is_installed()):
         return None
-    return (
-        f"copy {dropin.shipped()} to {dropin.REACH_APPS}, "
-        "then run 'systemctl daemon-reload && systemctl restart napictl'"
-    )
+    restart = chain([systemctl("daemon-reload"), systemctl("restart", "napictl")])
+    return f"copy {dropin.shipped()} to {dropin.REACH_APPS}, then run '{restart}'"
 
 
 def described(changes: Sequence[Change]) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from napictl.core.changes import grouped
 from napictl.core.commands import (
-    chain,
     napictl,
-    selector,
     systemctl,
 )
 from napictl.core.keys import (
@@ -14,13 +12,14 @@ from napictl.core.keys import (
 )
 from napictl.core.model import Device
 from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND, THREADED
-from napictl.doctor.facts import Facts, suspend_timeout
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import plain_deferral
+from napictl.engine.compare import resets
 from napictl.kinds.irq import IRQBALANCE_FIX
 from napictl.nic.drivers import Event, KeptBy, Losses, lookup
 from napictl.profile.files import NAMING
 from napictl.registry import kind_of
+from napictl.server.advice import plain_deferral
 
 
 def profiles(facts: Facts) -> Iterator[Finding]:
@@ -42,6 +41,8 @@ def drift(facts: Facts) -> Iterator[Finding]:
     for key, changes in grouped(facts.drift, lambda change: change.subject).items():
         name, is_app = changes[0].name, isinstance(key, AppKey)
         settings = dict.fromkeys(change.setting for change in changes)
+        device = None if is_app else facts.survey.subject(key)
+        is_reset = device and any(resets(device, setting) for setting in settings)
         origins = dict.fromkeys(change.origin or "override" for change in changes)
         yield Finding(
             "drift",
@@ -49,7 +50,7 @@ def drift(facts: Facts) -> Iterator[Finding]:
             None if is_app else name,
             f"{f'{name} differs' if is_app else 'it differs'} from what was asked for "
             f"({', '.join(origins)}) in {', '.join(settings)}"
-            + ("; fixing that resets the NIC" * any(kind_of(s).resets for s in settings)),
+            + ("; fixing that resets the NIC" if is_reset else ""),
             napictl("apply", device=None if is_app else name),
         )
     for name, setting in facts.daemon.backoffs if facts.daemon else ():
@@ -65,24 +66,23 @@ def drift(facts: Facts) -> Iterator[Finding]:
 
 def guard(facts: Facts) -> Iterator[Finding]:
     for key, _, _, message in facts.daemon.trips if facts.daemon else ():
-        steps = plain_deferral(_suspended_for(facts, key), ()).commands
-        fix = chain([*steps, napictl("app set", **selector(key), preset="defer20")])
+        fix = plain_deferral((device.name for device in _suspended_for(facts, key)), [key])
         yield Finding("guard-tripped", "warning", None, message, fix)
 
 
 def _suspended_for(facts: Facts, key: AppKey) -> Iterator[Device]:
     """The devices whose suspend timeout serves this app and no other."""
     for device in facts.devices:
-        ids = {napi.id for napi in device.napis if suspend_timeout(napi)}
-        fed = [arrival for arrival in facts.arrivals if arrival.napis.keys() & ids]
-        if {a.app.key for a in fed if a.prefers or a.app.key == key} == {key}:
+        ids = {napi.id for napi in device.napis if napi.suspend_timeout}
+        fed = [worker for worker in facts.workers if worker.napis.keys() & ids]
+        if {w.key for w in fed if w.prefers or w.key == key} == {key}:
             yield device
 
 
 def competitors(facts: Facts) -> Iterator[Finding]:
-    irqbalance = [service for service in facts.services if service["name"] == "irqbalance"]
+    irqbalance = [service for service in facts.survey.services if service["name"] == "irqbalance"]
     unruly = any(not service.get("napictl-policy") for service in irqbalance)
-    tuned = any(service["name"] == "tuned" for service in facts.services)
+    tuned = any(service["name"] == "tuned" for service in facts.survey.services)
     for device in facts.devices:
         pinned = bool(facts.pinned & device.irqs.keys())
         if unruly and pinned:
@@ -93,7 +93,12 @@ def competitors(facts: Facts) -> Iterator[Finding]:
                 "irqbalance runs without napictl's policy script, and will move the pinned IRQs",
                 IRQBALANCE_FIX,
             )
-        elif irqbalance and device.irqs and not pinned and any(map(suspend_timeout, device.napis)):
+        elif (
+            irqbalance
+            and device.irqs
+            and not pinned
+            and any(n.suspend_timeout for n in device.napis)
+        ):
             yield Finding(
                 "irqbalance-competes",
                 "info",

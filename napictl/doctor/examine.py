@@ -1,6 +1,7 @@
 """Gather the facts, and run every check on them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from napictl.core.keys import (
     AppKey,
@@ -8,22 +9,21 @@ from napictl.core.keys import (
 from napictl.discover.survey import Survey
 from napictl.doctor import (
     drift,
-    enabling,
     harms,
+    link_files,
+    nic,
     placement,
     programs,
+    rps,
     rss,
     settings,
-    steering,
-    workers,
+    tunnels,
 )
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import SEVERITIES, Finding
 from napictl.doctor.gather import gather
-from napictl.doctor.link_files import link_file_findings
-from napictl.doctor.nic import nic_findings
-from napictl.doctor.tunnels import tunnel_findings
 from napictl.nic.tunnels import TUNNEL_KINDS
+from napictl.state.journal import Journal
 
 CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     settings.kernel_support,
@@ -34,13 +34,10 @@ CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     programs.missing_program_half,
     programs.missing_device_half,
     programs.polling_without_deferral,
-    programs.without_napi,
     programs.unknown_units,
     harms.harms,
     harms.verdict,
-    workers.without_connections,
-    workers.sharing_cpus,
-    steering.rps_and_rfs,
+    rps.rps_and_rfs,
     placement.distant_workers,
     placement.piled_queues,
     placement.isolated_cpus,
@@ -49,31 +46,35 @@ CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     drift.profiles,
     drift.drift,
     drift.guard,
-    enabling.steering,
+    programs.held_off,
     drift.competitors,
     drift.forgetful_drivers,
     drift.gaps,
+    nic.driver_settings,
+    rss.unused_queues,
+    link_files.competing_files,
+    tunnels.tunnel_findings,
 )
 
 
-def check(facts: Facts) -> list[Finding]:
-    return [finding for run in CHECKS for finding in run(facts)]
-
-
-def examine(survey: Survey, names: Sequence[str], app: AppKey | None) -> list[Finding]:
-    """The gravest first."""
+def examine(
+    survey: Survey, journal: Journal, names: Sequence[str], app: AppKey | None
+) -> list[Finding]:
+    """List the findings for the named devices and program, the gravest first."""
     resolved = [name for name in names if not _is_stranded(survey, name)]
     devices = survey.select(resolved).devices if resolved or not names else ()
-    facts = gather(survey, devices, resolved if names else None, app)
-    findings = [*check(facts), *nic_findings(survey, facts)]
-    findings += rss.unused_queues(survey, devices)
-    findings += link_file_findings(survey, devices)
-    findings += tunnel_findings(survey, names)
+    facts = gather(survey, journal, devices, resolved if names else None, app)
+    return check(replace(facts, names=names))
+
+
+def check(facts: Facts) -> list[Finding]:
+    """Run every check, and list the findings, the gravest first."""
+    findings = (finding for run in CHECKS for finding in run(facts))
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 def _is_stranded(survey: Survey, name: str) -> bool:
-    """Whether it stands on a tunnel that leads to no NIC, which is a finding, not a failure."""
+    """True if a link stands on a tunnel that leads to no NIC. That is a finding, no failure."""
     link = survey.link_named(name)
     if link is None:
         return False

@@ -3,55 +3,42 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
-from napictl.core.changes import Change
+from napictl.core.changes import Change, Wanted
 from napictl.core.commands import Chain, Command, Fix
 from napictl.core.errors import Failure
 from napictl.core.keys import (
     DeviceKey,
 )
-from napictl.core.model import App, Cpus, Device, Kernel, Napi
-from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
-from napictl.host.base import Entry
-from napictl.monitor.activity import Activity
-from napictl.server.arrivals import Arrival
-from napictl.server.waits.starvation import Starvation
+from napictl.core.model import App, Cpus, Device, Kernel
+from napictl.discover.survey import Survey
+from napictl.server.harm import Harm, assess
+from napictl.server.measure import Measurement
+from napictl.server.model import Gap, Observation, Worker
 from napictl.state.daemon import DaemonStatus
-
-
-class Gap(NamedTuple):
-    """Something that could not be checked."""
-
-    what: str
-    why: str
-    hint: Fix | None
 
 
 @dataclass(frozen=True)
 class Facts:
-    kernel: Kernel
-    cpus: Cpus
+    """What `gather` has found. Checks read anything else of the host through `survey`."""
+
+    survey: Survey
     devices: Sequence[Device]  # those under examination
+    names: Sequence[str] = ()  # as they were given
     other_devices: Sequence[Device] = ()  # the rest that receive
-    services: Sequence[Entry] = ()
     strays: Mapping[int, bool] = field(default_factory=dict)  # see IrqReader.strays
     busy_poll_sysctl: int = 0
-    rfs_queues: Mapping[DeviceKey, Sequence[int]] = field(default_factory=dict)  # by device key
+    rfs_queues: Mapping[DeviceKey, Sequence[int]] = field(default_factory=dict)
     recorded: bool = False  # a snapshot: no processes, profiles, journal or daemon
 
-    arrivals: Sequence[Arrival] = ()
-    arrivals_complete: bool = False  # whether none can have escaped us
+    measured: Measurement = field(default_factory=Measurement)
+    saw_every_worker: bool = False  # whether none can have escaped the sample
     app_named: bool = False
     app_fault: Failure | None = None  # why the named program has no epoll instance
     children: Sequence[int] = ()  # those of a named process without traffic that use epoll
-    enabling: Mapping[str, Command] = field(default_factory=dict)  # commands, by the program's name
-    spare_workers: Sequence[Arrival] = ()
+    enabling: Mapping[str, Command] = field(default_factory=dict)  # by the program's name
 
-    activity: Activity | None = None  # during the sample, if a program suspends IRQs
-    starved: Mapping[int, Starvation] | None = None  # by PID; None if nothing was watched
-    dry_run: bool = False  # the values are those that a command would set
-
+    wanted: Sequence[Wanted] = ()  # by the profiles, and then by the overrides
     pinned: frozenset[int] = frozenset()  # IRQs whose CPUs a profile or `pin` has chosen
     drift: Sequence[Change] = ()
     unmatched: Sequence[str] = ()
@@ -66,30 +53,28 @@ class Facts:
 
     gaps: Sequence[Gap] = ()
 
-    def polls(self, arrival: Arrival) -> bool:
-        return arrival.busy_polls or bool(self.busy_poll_sysctl)
+    @property
+    def kernel(self) -> Kernel:
+        return self.survey.kernel
+
+    @property
+    def cpus(self) -> Cpus:
+        return self.survey.cpus
+
+    @cached_property
+    def workers(self) -> list[Worker]:
+        """The workers of every server that was sampled."""
+        return [worker for server in self.measured.servers for worker in server.workers]
+
+    @cached_property
+    def harms(self) -> list[tuple[Observation, Harm]]:
+        """What the judge makes of each server."""
+        return [(server, harm) for server in self.measured.servers for harm in assess(server)]
+
+    def polls(self, worker: Worker) -> bool:
+        """True if a worker busy polls, of its own accord or by the sysctl."""
+        return worker.epoll.busy_polls or bool(self.busy_poll_sysctl)
 
     def with_gap(self, what: str, why: str, hint: Fix | None) -> "Facts":
+        """Add something that could not be checked."""
         return replace(self, gaps=[*self.gaps, Gap(what, why, hint)])
-
-    @cached_property
-    def suspending(self) -> frozenset[int]:
-        """The examined NAPIs that a program can suspend."""
-        return frozenset(n.id for device in self.devices for n in device.napis if suspends(n))
-
-    @cached_property
-    def napis(self) -> frozenset[int]:
-        """All in this namespace."""
-        return frozenset(n.id for d in (*self.devices, *self.other_devices) for n in d.napis)
-
-
-def defers(napi: Napi) -> bool:
-    return bool(napi.values.get(DEFER.name) and napi.values.get(GRO_FLUSH.name))
-
-
-def suspends(napi: Napi) -> bool:
-    return defers(napi) and bool(suspend_timeout(napi))
-
-
-def suspend_timeout(napi: Napi) -> int:
-    return int(napi.values.get(SUSPEND.name) or 0)

@@ -1,20 +1,15 @@
 """Spelling the commands that fix, and the places that findings name."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from napictl.core.commands import (
-    Chain,
     Command,
     Option,
-    chain,
     napictl,
-    selector,
 )
 from napictl.core.cpuset import format_list
 from napictl.core.model import Device, Napi
-from napictl.server.arrivals import Arrival
-
-SUSPEND_PRESET = "suspend20"
+from napictl.server.model import Worker
 
 
 def set_napis(device: Device, napis: Sequence[Napi], **options: Option) -> Command:
@@ -27,6 +22,7 @@ def set_napis(device: Device, napis: Sequence[Napi], **options: Option) -> Comma
 
 
 def place(device: Device, napis: Sequence[Napi]) -> str:
+    """Name these NAPIs of a device for a message, by their queues where they have any."""
     if len(napis) == len(device.napis):
         return "every queue"
     if queues := _queues(device, napis):
@@ -35,22 +31,12 @@ def place(device: Device, napis: Sequence[Napi]) -> str:
 
 
 def _queues(device: Device, napis: Sequence[Napi]) -> list[int]:
-    """The RX queues of these NAPIs; none unless each has one."""
+    """List the RX queues of these NAPIs; none unless each has one."""
     ids = {napi.id for napi in napis}
     queues = [queue for queue in device.rx.values() if queue.napi in ids]
     return [queue.id for queue in queues] if {queue.napi for queue in queues} == ids else []
 
 
-def names(arrivals: Iterable[Arrival]) -> str:
-    return ", ".join(dict.fromkeys(arrival.app.name for arrival in arrivals))
-
-
-def advice(arrivals: Sequence[Arrival], by_server: Mapping[str, str], otherwise: str) -> str:
-    """What suits this server, which its process's name tells."""
-    known = (by_server.get(p.name) for arrival in arrivals for p in arrival.app.processes)
-    return next(filter(None, known), otherwise)
-
-
-def plain_deferral(devices: Iterable[Device], arrivals: Iterable[Arrival]) -> Chain:
-    programs = (napictl("app set", **selector(a.app.key), preset="defer20") for a in arrivals)
-    return chain([*(napictl("set", d.name, preset="defer20") for d in devices), *programs])
+def names(workers: Iterable[Worker]) -> str:
+    """Name the programs of these workers for a message."""
+    return ", ".join(dict.fromkeys(worker.program for worker in workers))

@@ -2,16 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from napictl.core.model import Device
 from napictl.core.settings import Value
-from napictl.discover.survey import Survey
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding, Severity
-from napictl.engine.drift import read_drift
 from napictl.host.base import Host
-from napictl.host.live import LiveHost
-from napictl.state.journal import Journal
 
 # The keys of [Link], and our names for what they set.
 SETTINGS = {
@@ -36,11 +33,12 @@ _FOLDERS = [f"{top}/systemd/network" for top in ("/etc", "/run", "/usr/local/lib
 _SPELLINGS = {"on": ("1", "yes", "true"), "off": ("0", "no", "false"), "": ("disable",)}
 
 
-def link_file_findings(survey: Survey, devices: Sequence[Device]) -> Iterator[Finding]:
-    for device in devices:
-        if not (assigned := _assigned(survey.host, device)):
+def competing_files(facts: Facts) -> Iterator[Finding]:
+    """Report .link files that set what napictl sets; a warning if they ask for other values."""
+    for device in facts.devices:
+        if not (assigned := _assigned(facts.survey.host, device)):
             continue
-        wanted = _wanted(survey, device)
+        wanted = _wanted(facts, device)
         contested = [
             key
             for key, (_, text) in assigned.items()
@@ -58,12 +56,8 @@ def link_file_findings(survey: Survey, devices: Sequence[Device]) -> Iterator[Fi
         yield Finding("link-file-competes", severity, device.name, message, fix)
 
 
-def _wanted(survey: Survey, device: Device) -> set[tuple[str, Value]]:
-    if not isinstance(survey.host, LiveHost):  # a snapshot has no profiles
-        return set()
-    drift = read_drift(survey, Journal(), [device.name])
-    own = (w for w in (*drift.plan.wanted, *drift.state.overrides) if w.subject == device.key)
-    last = {(w.setting, w.slot): w.value for w in own}
+def _wanted(facts: Facts, device: Device) -> set[tuple[str, Value]]:
+    last = {(w.setting, w.slot): w.value for w in facts.wanted if w.subject == device.key}
     return {(setting, value) for (setting, _), value in last.items() if value is not None}
 
 

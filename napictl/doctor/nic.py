@@ -7,25 +7,26 @@ from napictl.core.model import Device
 from napictl.core.settings import Setting, Value
 from napictl.core.units import counted
 from napictl.discover.survey import Survey
-from napictl.doctor.facts import Facts, defers, suspend_timeout
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.kinds.channels import CHANNELS, most_channels
 from napictl.kinds.coalescing import TX_FRAMES
 from napictl.kinds.features import LRO
 from napictl.kinds.rings import RX_RING, Rings
-from napictl.server.kinds.epoll import busy_polls
 
 # Drivers choose among these for a packet that found no descriptor, and some fill in two.
 _OVERRUNS = ("rx_missed_errors", "rx_over_errors", "rx_fifo_errors")
 _SERIOUS_SHARE, _SERIOUS_COUNT = 0.01, 1000
 
 
-def nic_findings(survey: Survey, facts: Facts) -> Iterator[Finding]:
-    polling = bool(facts.busy_poll_sysctl) or any(busy_polls(a.epoll) for a in facts.arrivals)
+def driver_settings(facts: Facts) -> Iterator[Finding]:
+    """Report LRO that hides NAPI ids, TX interrupts that deferral misses, and full rings."""
+    survey = facts.survey
+    polling = bool(facts.busy_poll_sysctl) or any(w.epoll.busy_polls for w in facts.workers)
     for device in facts.devices:
         if device.driver == "vmxnet3" and _value(survey, device, LRO) == "on":
             yield _lro(device, polling)
-        deferring = device.driver == "virtio_net" and any(map(defers, device.napis))
+        deferring = device.driver == "virtio_net" and any(n.defers for n in device.napis)
         if deferring and _value(survey, device, TX_FRAMES):
             yield _tx_interrupts(device)
         yield from _overruns(survey, device)
@@ -37,7 +38,7 @@ def _value(survey: Survey, device: Device, setting: Setting) -> Value | None:
 
 def _lro(device: Device, polling: bool) -> Finding:
     """With LRO, vmxnet3_rq_rx_complete() bypasses GRO, which is what marks a packet's NAPI."""
-    matters = any(suspend_timeout(napi) or (polling and defers(napi)) for napi in device.napis)
+    matters = any(napi.suspend_timeout or (polling and napi.defers) for napi in device.napis)
     return Finding(
         "lro-hides-napi",
         "warning" if matters else "info",

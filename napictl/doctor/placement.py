@@ -9,7 +9,7 @@ from napictl.core.cpuset import CpuSet, format_cpus, format_list
 from napictl.core.errors import Failure
 from napictl.core.model import Device, Irq
 from napictl.core.plan import Plan
-from napictl.doctor.facts import Facts, suspend_timeout
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding, Severity
 from napictl.kinds.cpu_choice import pool_of
 
@@ -55,7 +55,7 @@ def piled_queues(facts: Facts) -> Iterator[Finding]:
             if count > fair and (count == len(irqs) or count > 2 * fair):
                 yield Finding(
                     "queues-on-one-cpu",
-                    "warning" if any(map(suspend_timeout, device.napis)) else "info",
+                    "warning" if any(n.suspend_timeout for n in device.napis) else "info",
                     device.name,
                     f"CPU {cpu} takes {count} of its {len(irqs)} RX interrupts, "
                     "which caps the packet rate at what one CPU can do",
@@ -140,9 +140,9 @@ def distant_workers(facts: Facts) -> Iterator[Finding]:
 
 def _queues_apart(device: Device, facts: Facts) -> Iterator[_Apart]:
     for queue in device.rx.values():
-        fed = [a for a in facts.arrivals if queue.napi in a.napis]
-        fed = [a for a in fed if facts.polls(a) or facts.app_named]
-        workers = frozenset(cpu for arrival in fed for cpu in arrival.cpus)
+        fed = [w for w in facts.workers if queue.napi in w.napis]
+        fed = [w for w in fed if facts.polls(w) or facts.app_named]
+        workers = frozenset(cpu for worker in fed for cpu in worker.cpus)
         irq = device.irqs.get(queue.irq or 0)
         if irq and workers and _destination(irq) and not _destination(irq) & workers:
             yield _Apart(irq, queue.id, workers, any(map(facts.polls, fed)))

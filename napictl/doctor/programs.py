@@ -3,47 +3,47 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from napictl.core.changes import grouped
 from napictl.core.commands import Chain, Fix, chain, napictl, selector
 from napictl.core.cpuset import format_list
 from napictl.core.model import NEWER_KERNEL, Device, Napi
 from napictl.core.polling import GRO_FLUSH, PREFER, SUSPEND, USECS
 from napictl.core.units import format_duration
-from napictl.doctor.facts import Facts, defers, suspend_timeout
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
-from napictl.doctor.fixes import SUSPEND_PRESET, names, place, plain_deferral, set_napis
-from napictl.doctor.harms import starved
+from napictl.doctor.fixes import names, place, set_napis
 from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
-from napictl.server.arrivals import Arrival
+from napictl.host.dropin import NEEDS_DROP_IN
+from napictl.server.advice import SUSPEND_PRESET, CannotSteer, EarlyConnections, plain_deferral
+from napictl.server.model import Worker
 
 
 def named_program(facts: Facts) -> Iterator[Finding]:
     if fault := facts.app_fault:
         yield Finding("app-without-epoll", "error", None, fault.message, fault.hint)
-    if not (facts.app_named and facts.arrivals):
+    if not (facts.app_named and facts.workers):
         return
-    if not any(arrival.napis for arrival in facts.arrivals):
-        if not (_unpollable(facts.arrivals) or starved(facts)):
-            yield from _without_traffic(facts.arrivals, facts.children)
-    elif not any(arrival.busy_polls for arrival in facts.arrivals):
-        fed = [device for device in facts.devices if _feeding(device.napis, facts.arrivals)]
-        suspending = any(suspend_timeout(napi) for device in fed for napi in device.napis)
-        enable = facts.enabling.get(facts.arrivals[0].app.name)
-        fit = enable or all(len(arrival.napis) < 2 for arrival in facts.arrivals)
+    if not any(worker.napis for worker in facts.workers):
+        if not (_without_napi_ids(facts) or any(harm.starvation for _, harm in facts.harms)):
+            yield from _without_traffic(facts.workers, facts.children)
+    elif not any(worker.epoll.busy_polls for worker in facts.workers):
+        fed = [device for device in facts.devices if _feeding(device.napis, facts.workers)]
+        suspending = any(napi.suspend_timeout for device in fed for napi in device.napis)
+        enable = facts.enabling.get(facts.workers[0].program)
+        fit = enable or all(len(worker.napis) < 2 for worker in facts.workers)
         if fed and fit and not suspending and SUSPEND.name in facts.kernel.per_napi:
             steps = [napictl("set", device.name, preset=SUSPEND_PRESET) for device in fed]
             yield Finding(
                 "suspension-off",
                 "info",
                 None,
-                f"neither {names(facts.arrivals)} nor its queues are set up for IRQ suspension",
-                enable or chain([*steps, *_make_prefer(facts, facts.arrivals).commands]),
+                f"neither {names(facts.workers)} nor its queues are set up for IRQ suspension",
+                enable or chain([*steps, *_make_prefer(facts, facts.workers).commands]),
             )
 
 
-def _without_traffic(arrivals: Sequence[Arrival], children: Sequence[int]) -> Iterator[Finding]:
-    samples = [arrival.traffic for arrival in arrivals if not arrival.obscured]
-    if len(samples) < len(arrivals):  # not-checked says why
+def _without_traffic(workers: Sequence[Worker], children: Sequence[int]) -> Iterator[Finding]:
+    samples = [worker.traffic for worker in workers if not worker.unsampled]
+    if len(samples) < len(workers):  # not-checked says why
         return
     fix = "run doctor again while clients send requests through a NIC, on lasting connections"
     if children:
@@ -59,33 +59,14 @@ def _without_traffic(arrivals: Sequence[Arrival], children: Sequence[int]) -> It
         "app-without-traffic",
         "info",
         None,
-        f"no NAPI is known to feed {names(arrivals)}, so its queues were not checked: {why}",
+        f"no NAPI is known to feed {names(workers)}, so its queues were not checked: {why}",
         fix,
     )
 
 
-def _unpollable(arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """The instances of the programs that remote clients reach, but never through a NAPI."""
-    lost = {a.app.name for a in arrivals if a.unpollable} - {
-        a.app.name for a in arrivals if a.napis
-    }
-    return [arrival for arrival in arrivals if arrival.app.name in lost]
-
-
-def without_napi(facts: Facts) -> Iterator[Finding]:
-    for name, group in grouped(_unpollable(facts.arrivals), lambda a: a.app.name).items():
-        preferring = [arrival for arrival in group if arrival.prefers]
-        if preferring or facts.app_named:
-            yield Finding(
-                "app-without-napi",
-                "warning" if preferring else "info",
-                None,
-                f"{name} cannot poll or suspend a NIC, as its packets arrive without a NAPI id. "
-                "They lose it on the veth of a bridged container, and in some tunnels. Suspension "
-                "takes the host's network, or a NIC or VF of its own; defer20 on the NIC "
-                "needs neither",
-                plain_deferral((), preferring) if preferring else None,
-            )
+def _without_napi_ids(facts: Facts) -> list[Worker]:
+    """List the workers of the programs that remote clients reach, but never through a NAPI."""
+    return [w for _, harm in facts.harms if harm.cause == "app-without-napi" for w in harm.workers]
 
 
 def unknown_units(facts: Facts) -> Iterator[Finding]:
@@ -95,14 +76,14 @@ def unknown_units(facts: Facts) -> Iterator[Finding]:
 
 
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
-    if not facts.arrivals_complete or (facts.app_named and _unpollable(facts.arrivals)):
+    if not facts.saw_every_worker or (facts.app_named and _without_napi_ids(facts)):
         return
     if facts.held_off or (facts.daemon and facts.daemon.trips):  # other findings say why it is off
         return
     blame = _blame_named if facts.app_named else _blame_any
     for device in facts.devices:
-        napis = [napi for napi in device.napis if suspend_timeout(napi)]
-        if napis and (blamed := blame(facts.arrivals, {napi.id for napi in napis})):
+        napis = [napi for napi in device.napis if napi.suspend_timeout]
+        if napis and (blamed := blame(facts.workers, {napi.id for napi in napis})):
             lack, culprits = blamed
             yield Finding(
                 "suspend-without-app",
@@ -114,24 +95,24 @@ def missing_program_half(facts: Facts) -> Iterator[Finding]:
                 if culprits
                 else f"name your server to '{napictl('app set')}'; if it is in a bridged "
                 f"container, it "
-                f"cannot suspend this device, so run '{plain_deferral([device], ())}'",
+                f"cannot suspend this device, so run '{plain_deferral([device.name], ())}'",
             )
 
 
-def _blame_named(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Arrival]] | None:
+def _blame_named(workers: Sequence[Worker], ids: set[int]) -> tuple[str, list[Worker]] | None:
     """Without traffic, any of its instances may turn out to be fed by these NAPIs."""
-    if any(arrival.napis for arrival in arrivals):
-        culprits = [a for a in arrivals if a.napis.keys() & ids and not a.prefers]
+    if any(worker.napis for worker in workers):
+        culprits = [w for w in workers if w.napis.keys() & ids and not w.prefers]
     else:
-        culprits = [] if any(arrival.prefers for arrival in arrivals) else list(arrivals)
+        culprits = [] if any(worker.prefers for worker in workers) else list(workers)
     return (f"{PREFER.name} is off in {names(culprits)}", culprits) if culprits else None
 
 
-def _blame_any(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Arrival]] | None:
+def _blame_any(workers: Sequence[Worker], ids: set[int]) -> tuple[str, list[Worker]] | None:
     """One preferring program is enough: sshd and its like need not."""
-    fed = [arrival for arrival in arrivals if arrival.napis.keys() & ids]
-    preferring = {a.app.name for a in arrivals if a.prefers and _may_be_fed(a, ids)}
-    if forgotten := [a for a in fed if a.app.name in preferring and not a.prefers]:
+    fed = [worker for worker in workers if worker.napis.keys() & ids]
+    preferring = {w.program for w in workers if w.prefers and _may_be_fed(w, ids)}
+    if forgotten := [w for w in fed if w.program in preferring and not w.prefers]:
         return f"{PREFER.name} is off in some workers of {names(forgotten)}", forgotten
     if preferring:
         return None
@@ -141,49 +122,51 @@ def _blame_any(arrivals: Sequence[Arrival], ids: set[int]) -> tuple[str, list[Ar
     return lack, []
 
 
-def _may_be_fed(arrival: Arrival, ids: set[int]) -> bool:
-    unseen = arrival.traffic.idle or arrival.traffic.untraced
-    return bool(arrival.napis.keys() & ids or not arrival.napis or unseen)
+def _may_be_fed(worker: Worker, ids: set[int]) -> bool:
+    unseen = worker.traffic.idle or worker.traffic.untraced
+    return bool(worker.napis.keys() & ids or not worker.napis or unseen)
 
 
-def _busiest(arrivals: Sequence[Arrival], ids: set[int]) -> list[Arrival]:
+def _busiest(workers: Sequence[Worker], ids: set[int]) -> list[Worker]:
     sockets: Counter[str] = Counter()
-    for arrival in arrivals:
-        sockets[arrival.app.name] += sum(count for n, count in arrival.napis.items() if n in ids)
-    return [a for name, _ in sockets.most_common(1) for a in arrivals if a.app.name == name]
+    for worker in workers:
+        sockets[worker.program] += sum(count for n, count in worker.napis.items() if n in ids)
+    return [w for name, _ in sockets.most_common(1) for w in workers if w.program == name]
 
 
-def _make_prefer(facts: Facts, arrivals: Iterable[Arrival]) -> Chain:
+def _make_prefer(facts: Facts, workers: Iterable[Worker]) -> Chain:
     return chain(
-        facts.enabling.get(a.app.name)
-        or napictl("app set", **selector(a.app.key), preset=SUSPEND_PRESET)
-        for a in arrivals
+        facts.enabling.get(w.program)
+        or napictl("app set", **selector(w.key), preset=SUSPEND_PRESET)
+        for w in workers
     )
 
 
 def missing_device_half(facts: Facts) -> Iterator[Finding]:
     """With no time to poll, preferring serves suspension alone."""
-    lost = _unpollable(facts.arrivals)
-    arrivals = [a for a in facts.arrivals if a.prefers and not _spins(a, facts) and a not in lost]
+    lost = _without_napi_ids(facts)
+    workers = [w for w in facts.workers if w.prefers and not _spins(w, facts) and w not in lost]
     for device in facts.devices:
-        if napis := _feeding((n for n in device.napis if not suspend_timeout(n)), arrivals):
-            if not any(map(suspend_timeout, device.napis)):  # the next client may use any queue
+        if napis := _feeding((n for n in device.napis if not n.suspend_timeout), workers):
+            if not any(
+                n.suspend_timeout for n in device.napis
+            ):  # the next client may use any queue
                 napis = list(device.napis)
-            fed = [a for a in arrivals if _feeding(napis, [a])]
+            fed = [w for w in workers if _feeding(napis, [w])]
             yield _no_timeout(facts, fed, device, napis)
     everywhere = [device for device in (*facts.devices, *facts.other_devices) if device.napis]
     if (
-        arrivals
-        and not any(arrival.napis for arrival in arrivals)
-        and not any(suspend_timeout(napi) for device in everywhere for napi in device.napis)
+        workers
+        and not any(worker.napis for worker in workers)
+        and not any(napi.suspend_timeout for device in everywhere for napi in device.napis)
     ):
         candidates = [device for device in facts.devices if device.napis]
         only = candidates[0] if len(candidates) == 1 else None
-        yield _no_timeout(facts, arrivals, only, only.napis if only else ())
+        yield _no_timeout(facts, workers, only, only.napis if only else ())
 
 
 def _no_timeout(
-    facts: Facts, arrivals: Sequence[Arrival], device: Device | None, napis: Sequence[Napi]
+    facts: Facts, workers: Sequence[Worker], device: Device | None, napis: Sequence[Napi]
 ) -> Finding:
     fix: Fix
     if SUSPEND.name not in facts.kernel.per_napi:
@@ -191,7 +174,7 @@ def _no_timeout(
     elif device is None:
         fix = f"run '{napictl('set', 'IFACE', preset=SUSPEND_PRESET)}' for the NIC of its clients"
     elif all(
-        defers(n) and int(n.values[GRO_FLUSH.name] or 0) < USUAL_SUSPEND_TIMEOUT for n in napis
+        n.defers and int(n.values[GRO_FLUSH.name] or 0) < USUAL_SUSPEND_TIMEOUT for n in napis
     ):
         fix = set_napis(device, napis, irq_suspend_timeout=format_duration(USUAL_SUSPEND_TIMEOUT))
     else:
@@ -200,30 +183,42 @@ def _no_timeout(
         "app-without-suspend",
         "warning",
         device.name if device else None,
-        f"the device's half is missing: {PREFER.name} is on in {names(arrivals)}, but "
+        f"the device's half is missing: {PREFER.name} is on in {names(workers)}, but "
         f"{SUSPEND.name} is 0 on {place(device, napis) if device else 'every device'}",
         fix,
     )
 
 
 def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
-    arrivals = [arrival for arrival in facts.arrivals if arrival.prefers and _spins(arrival, facts)]
+    workers = [worker for worker in facts.workers if worker.prefers and _spins(worker, facts)]
     for device in facts.devices:
-        bare = (napi for napi in device.napis if not defers(napi) and not suspend_timeout(napi))
-        if napis := _feeding(bare, arrivals):
+        bare = (napi for napi in device.napis if not napi.defers and not napi.suspend_timeout)
+        if napis := _feeding(bare, workers):
             yield Finding(
                 "app-without-deferral",
                 "warning",
                 device.name,
-                f"{names(a for a in arrivals if _feeding(napis, [a]))} prefers busy polling, but "
+                f"{names(w for w in workers if _feeding(napis, [w]))} prefers busy polling, but "
                 f"nothing defers IRQs on {place(device, napis)}, so they still interrupt it",
                 set_napis(device, napis, preset="napibusy"),
             )
 
 
-def _spins(arrival: Arrival, facts: Facts) -> bool:
-    return bool(arrival.epoll.values[USECS.name] or facts.busy_poll_sysctl)
+def _spins(worker: Worker, facts: Facts) -> bool:
+    return bool(worker.epoll.values[USECS.name] or facts.busy_poll_sysctl)
 
 
-def _feeding(napis: Iterable[Napi], arrivals: Sequence[Arrival]) -> list[Napi]:
-    return [napi for napi in napis if any(napi.id in arrival.napis for arrival in arrivals)]
+def _feeding(napis: Iterable[Napi], workers: Sequence[Worker]) -> list[Napi]:
+    return [napi for napi in napis if any(napi.id in worker.napis for worker in workers)]
+
+
+def held_off(facts: Facts) -> Iterator[Finding]:
+    """Report steered programs that are left with deferral, or that the daemon can't keep."""
+    for error in facts.held_off:
+        if isinstance(error, CannotSteer):
+            message = f"{error.message}, so it is left with plain deferral"
+            yield Finding("steering-impossible", "warning", None, message, error.hint)
+        elif isinstance(error, EarlyConnections):
+            yield Finding("steering-early-connections", "info", None, error.message, error.hint)
+    if facts.drop_in_fix:
+        yield Finding("drop-in-missing", "warning", None, NEEDS_DROP_IN, facts.drop_in_fix)

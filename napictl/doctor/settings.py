@@ -7,7 +7,7 @@ from napictl.core.commands import napictl
 from napictl.core.model import NEWER_KERNEL, Napi, Values
 from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
 from napictl.core.units import MS, format_duration
-from napictl.doctor.facts import Facts, suspend_timeout, suspends
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import place, set_napis
 from napictl.kinds.napi import Concern, concerns
@@ -70,8 +70,8 @@ def _remedy(concern: Concern, values: Values) -> tuple[tuple[str, str], ...]:
 
 def suspend_delay(facts: Facts) -> Iterator[Finding]:
     for device in facts.devices:
-        if napis := [napi for napi in device.napis if suspends(napi)]:
-            longest = format_duration(max(map(suspend_timeout, napis)))
+        if napis := [napi for napi in device.napis if napi.suspends]:
+            longest = format_duration(max(n.suspend_timeout for n in napis))
             yield Finding(
                 "suspend-delay",
                 "info",

@@ -8,21 +8,22 @@ from napictl.core.cpuset import CpuSet, format_list
 from napictl.core.errors import Failure
 from napictl.core.model import Link
 from napictl.discover.survey import Survey
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.nic.tunnels import IP_KINDS, TUNNEL_KINDS, VPN_KINDS, Tunnel, hashes_udp_ports
 
 _SUGGESTED_PORT = 5555
 
 
-class Port(NamedTuple):
+class _Nic(NamedTuple):
     name: str
     rx_queues: int
     hashes_udp_ports: Mapping[int, bool]  # by IP version, where known
 
 
-class Facts(NamedTuple):
+class _TunnelFacts(NamedTuple):
     tunnel: Tunnel
-    ports: Sequence[Port]  # those that see its headers, with no other tunnel in between
+    ports: Sequence[_Nic]  # those that see its headers, with no other tunnel in between
     wrapped: bool  # it reaches NICs only inside other tunnels
     dead_ends: Sequence[Failure]
     has_rps: bool
@@ -33,13 +34,14 @@ class Facts(NamedTuple):
         return self.tunnel.link.name
 
     @property
-    def spreading_ports(self) -> list[Port]:
+    def spreading_ports(self) -> list[_Nic]:
         return [port for port in self.ports if port.rx_queues > 1]
 
 
-def tunnel_findings(survey: Survey, names: Sequence[str]) -> list[Finding]:
-    """For the tunnels at or beneath the named links; without names, for all that are up."""
-    return [finding for link in _tunnels(survey, names) for finding in check(_gather(survey, link))]
+def tunnel_findings(facts: Facts) -> list[Finding]:
+    """Check the tunnels at or beneath the named links; without names, all that are up."""
+    links = _tunnels(facts.survey, facts.names)
+    return [finding for link in links for finding in _check(_gather(facts.survey, link))]
 
 
 def _tunnels(survey: Survey, names: Sequence[str]) -> list[Link]:
@@ -52,13 +54,13 @@ def _tunnels(survey: Survey, names: Sequence[str]) -> list[Link]:
     ]
 
 
-def _gather(survey: Survey, link: Link) -> Facts:
+def _gather(survey: Survey, link: Link) -> _TunnelFacts:
     paths, dead_ends, _ = survey.stacks.walk(link)
     direct = [p[-1] for p in paths if not any(lower.kind in TUNNEL_KINDS for lower in p[1:])]
-    return Facts(
+    return _TunnelFacts(
         tunnel=survey.stacks.tunnel(link),
         ports=[
-            Port(port.name, len(survey.device(port).rx), hashes_udp_ports(survey.host, port))
+            _Nic(port.name, len(survey.device(port).rx), hashes_udp_ports(survey.host, port))
             for port in direct
         ],
         wrapped=bool(paths) and not direct,
@@ -68,7 +70,7 @@ def _gather(survey: Survey, link: Link) -> Facts:
     )
 
 
-def check(facts: Facts) -> Iterator[Finding]:
+def _check(facts: _TunnelFacts) -> Iterator[Finding]:
     yield from _unresolved(facts)
     yield from _fixed_source_port(facts)
     yield from _without_udp(facts)
@@ -77,12 +79,12 @@ def check(facts: Facts) -> Iterator[Finding]:
     yield from _no_busy_poll(facts)
 
 
-def _unresolved(facts: Facts) -> Iterator[Finding]:
+def _unresolved(facts: _TunnelFacts) -> Iterator[Finding]:
     for error in facts.dead_ends:
         yield Finding("tunnel-unresolved", "info", facts.name, error.message, error.hint)
 
 
-def _fixed_source_port(facts: Facts) -> Iterator[Finding]:
+def _fixed_source_port(facts: _TunnelFacts) -> Iterator[Finding]:
     tunnel = facts.tunnel
     if tunnel.fixed_sport is None or facts.wrapped:
         return
@@ -99,7 +101,7 @@ def _fixed_source_port(facts: Facts) -> Iterator[Finding]:
     yield Finding("tunnel-fixed-source-port", "warning", facts.name, message, fix)
 
 
-def _without_udp(facts: Facts) -> Iterator[Finding]:
+def _without_udp(facts: _TunnelFacts) -> Iterator[Finding]:
     tunnel, link = facts.tunnel, facts.tunnel.link
     if link.kind not in IP_KINDS or tunnel.encap or not tunnel.recorded:
         return
@@ -116,7 +118,7 @@ def _without_udp(facts: Facts) -> Iterator[Finding]:
         yield Finding("tunnel-without-udp", "info", facts.name, message, fix)
 
 
-def _ports_not_hashed(facts: Facts) -> Iterator[Finding]:
+def _ports_not_hashed(facts: _TunnelFacts) -> Iterator[Finding]:
     """Info only, as several drivers start like this to keep fragments in order."""
     tunnel = facts.tunnel
     if not tunnel.encap and tunnel.link.kind not in ("vxlan", "geneve"):
@@ -133,7 +135,7 @@ def _ports_not_hashed(facts: Facts) -> Iterator[Finding]:
                 yield Finding("tunnel-udp-ports-not-hashed", "info", facts.name, message, fix)
 
 
-def _one_flow_per_peer(facts: Facts) -> Iterator[Finding]:
+def _one_flow_per_peer(facts: _TunnelFacts) -> Iterator[Finding]:
     if facts.tunnel.link.kind not in VPN_KINDS or facts.has_rps:
         return
     # Multipath lists a peer once for each hop, so the busiest route is the count that is sure.
@@ -148,7 +150,7 @@ def _one_flow_per_peer(facts: Facts) -> Iterator[Finding]:
         yield Finding("tunnel-one-flow-per-peer", "info", facts.name, message, fix)
 
 
-def _no_busy_poll(facts: Facts) -> Iterator[Finding]:
+def _no_busy_poll(facts: _TunnelFacts) -> Iterator[Finding]:
     if facts.tunnel.link.kind == "wireguard":
         message = (
             "WireGuard drops the NAPI id when it decrypts, so a socket inside it cannot busy-poll "
@@ -162,5 +164,5 @@ def _set_encap(link: Link, encap: str, dport: int | None) -> Command:
     return ip("link", "set", "dev", link.name, "type", str(link.kind), "encap", encap, *ports)
 
 
-def _names(ports: Sequence[Port]) -> str:
+def _names(ports: Sequence[_Nic]) -> str:
     return " or ".join(port.name for port in ports)

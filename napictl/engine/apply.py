@@ -66,7 +66,8 @@ def apply(
 
         lifted = set(before.overrides) - set(state.overrides)
         is_trial = not staged and all(item.hold and item.origin != "hold" for item in lifted)
-        return Proposal(planner, after, trial=frozenset(lifted if is_trial else ()))
+        trial = frozenset(lifted if is_trial else ())
+        return Proposal(planner, after, trial=trial, observe=plan_state.observe)
 
     return request
 

@@ -15,7 +15,13 @@ from napictl.core.model import NEWER_KERNEL, Device, Stack, Subject
 from napictl.core.plan import Job, Plan
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, advised, compare, resets, stays_idle, still_there
-from napictl.engine.intents import PLACING, AppValues, add_asked, intents_among
+from napictl.engine.intents import (
+    PLACING,
+    ValuesByApp,
+    add_for_command,
+    intents_among,
+    observe_intents,
+)
 from napictl.engine.matching import split_for_tunnel, tunnel_named
 from napictl.engine.proposal import Proposal, Request
 from napictl.engine.sharing import agree
@@ -59,47 +65,64 @@ def set_app(key: AppKey, rule: Rule) -> Request:
 def overriding(
     jobs: Sequence[Job], state: State, stacks: Sequence[Stack] = (), warnings: Iterable[str] = ()
 ) -> Proposal:
-    """An intent that the jobs state also ends the overrides of all that it stands for."""
+    """Propose the jobs' values as overrides.
+
+    An intent among them also ends the overrides of all that it stands for.
+    """
     stating = {s.key for rule, group in jobs if PLACING & rule.options.keys() for s in group}
 
-    def planner(survey: Survey) -> Plan:
+    def asked(survey: Survey) -> Plan:
         plan = Plan(stacks=list(stacks))
         for warning in warnings:
             plan.warn(warning)
         add_jobs(plan, survey, [(r, [still_there(survey, s) for s in group]) for r, group in jobs])
+        return plan
+
+    def observe(survey: Survey) -> None:
+        if stating or state.profiles or any(isinstance(w.subject, AppKey) for w in state.overrides):
+            plan = asked(survey)
+            if _apps(plan) or _reset_devices(plan):
+                observe_intents(survey, _intents(survey, state.overriding(plan.wanted)))
+
+    def planner(survey: Survey) -> Plan:
+        plan = asked(survey)
         plan.restored = _wiped_by_resets(survey, state, plan)
-        if apps := {key for key in plan.subjects if isinstance(key, AppKey)}:
-            add_asked(plan, survey, _intents(survey, state.overriding(plan.wanted)), apps, stating)
-        compare(plan, survey).unless_blocked(even_if_pending=True)
-        return advised(plan, survey)
+        if apps := _apps(plan):
+            intents = _intents(survey, state.overriding(plan.wanted))
+            add_for_command(plan, survey, intents, apps, stating)
+        return advised(compare(plan, survey).unless_blocked(even_if_pending=True), survey)
 
     def after(plan: Plan) -> State:
         slots = grouped((item for item in plan.wanted if item.derived), topic)
         return state.without(lambda item: _meets(item, slots[topic(item)])).overriding(plan.wanted)
 
-    return Proposal(planner, after)
+    return Proposal(planner, after, observe=observe)
+
+
+def _apps(plan: Plan) -> set[AppKey]:
+    return {key for key in plan.subjects if isinstance(key, AppKey)}
+
+
+def _reset_devices(plan: Plan) -> set[SubjectKey]:
+    return {w.subject for w in plan.wanted if resets(plan.subjects[w.subject], w.setting)}
 
 
 def _meets(item: Wanted, others: Sequence[Wanted]) -> bool:
     return any(EVERY_SLOT in (item.slot, other.slot) or item.slot == other.slot for other in others)
 
 
-def _intents(survey: Survey, state: State) -> AppValues:
+def _intents(survey: Survey, state: State) -> ValuesByApp:
     from napictl.engine.profiles import app_values
 
     return intents_among(app_values(state, survey.host.namespace))
 
 
 def _wiped_by_resets(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
-    """A NIC that is reset gets back all that is wanted of it, beneath the command's own values.
+    """List all that is wanted of the NICs that the plan resets, so that they get it back.
 
     So do the apps that are steered, as their NAPIs may be new.
     """
-
-    def is_reset(item: Wanted) -> bool:
-        return resets(plan.subjects[item.subject], item.setting)
-
-    if not (reset := {item.subject for item in filter(is_reset, plan.wanted)}):
+    if not (reset := _reset_devices(plan)):
         return []
     from napictl.engine.profiles import StatePlanner
 
@@ -107,7 +130,7 @@ def _wiped_by_resets(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
     state = state.without(lambda item: item.subject in plan.subjects and item.setting in PLACING)
     stored = StatePlanner(survey, state, only=reset | steered).wanted(survey)
     plan.subjects |= stored.subjects
-    return [w for w in stored.ranked() if not is_reset(w)]
+    return [w for w in stored.ranked() if not resets(plan.subjects[w.subject], w.setting)]
 
 
 def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Selection, list[str]]:

@@ -18,7 +18,7 @@ from napictl.engine.execute import Execution
 from napictl.engine.originals import Originals
 from napictl.engine.proposal import Proposal, Request
 from napictl.engine.restore import plan_restoration, saved_records
-from napictl.engine.surveys import survey_for_planning
+from napictl.engine.surveys import record_observations, survey_for_planning
 from napictl.engine.undo import end_deadline, publish_difference
 from napictl.host import signals
 from napictl.host.base import Host
@@ -69,7 +69,9 @@ def commit(
         if overdue:
             change.plan.warn(f"first reverted, as overdue: {overdue.transaction.command}")
         with signals.deferred(arrived):
-            return change.run(arrived)
+            outcome = change.run(arrived)
+            record_observations(outcome.survey, journal)
+            return outcome
 
 
 class _Commit:
@@ -146,7 +148,7 @@ class _Commit:
             execution.run(self._record, arrived.check)
             if self._stored != self._after():
                 self._record()
-            self._proposal.verify(execution.survey)
+            self._proposal.verify()
             arrived.check()
             for file in transaction.files:
                 store(file.path, file.new)

@@ -24,17 +24,23 @@ from napictl.state.transaction import Deadline
 from napictl.state.wanted import State
 
 
-def relieved(state: State, trips: Sequence[Trip]) -> State:
+def with_trips(state: State, trips: Sequence[Trip]) -> State:
+    """Add to a state the holds that keep suspension off the apps that the guard has tripped for."""
     return replace(state, overrides=(*state.overrides, *(trip.hold for trip in trips)))
 
 
-def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Sequence[str]) -> Plan:
-    daemon = daemon_status(Journal())
+def plan_drift(
+    survey: Survey, journal: Journal, state: State, folders: Profile | None, names: Sequence[str]
+) -> Plan:
+    """Plan what would bring the host back to the state, as far as the guard allows."""
+    daemon = daemon_status(journal)
     trips = daemon.trips if daemon and daemon.namespace == survey.host.namespace else ()
     only: set[SubjectKey] | None = (
         {device.key for device in survey.select(names).devices} if names else None
     )
-    plan = advised(StatePlanner(survey, relieved(state, trips), folders, only)(survey), survey)
+    planner = StatePlanner(survey, with_trips(state, trips), folders, only)
+    planner.observe(survey)
+    plan = advised(planner(survey), survey)
     for name in state.held_files():
         plan.note(f"{name} was taken back; '{napictl('apply')}' ends that")
     for trip in trips:
@@ -43,6 +49,8 @@ def plan_drift(survey: Survey, state: State, folders: Profile | None, names: Seq
 
 
 class Drift(NamedTuple):
+    """How the host differs from what is wanted, and what else the journal holds."""
+
     plan: Plan
     state: State
     deadline: Deadline | None
@@ -53,7 +61,10 @@ class Drift(NamedTuple):
 
 
 def read_drift(survey: Survey, journal: Journal, names: Sequence[str] = ()) -> Drift:
-    """A broken part is reported and takes no other with it: looking matters most then."""
+    """Compare the host with the profiles and the journal.
+
+    A broken part is reported and takes no other with it, as looking matters most then.
+    """
     folders, state, profile_error, journal_error = None, State(), None, None
     deadline, unfinished = None, []
     try:
@@ -66,14 +77,14 @@ def read_drift(survey: Survey, journal: Journal, names: Sequence[str] = ()) -> D
         unfinished = journal.unfinished_complaints()
     except Failure as error:
         journal_error = error
-    plan = plan_drift(survey, state, folders, names)
+    plan = plan_drift(survey, journal, state, folders, names)
     return Drift(plan, state, deadline, unfinished, profile_error, journal_error, folders)
 
 
-def drop_in_needed(profile: Profile) -> Chain | None:
-    """The command that gives the daemon the rights which this profile takes, if it lacks them."""
+def drop_in_needed(journal: Journal, profile: Profile) -> Chain | None:
+    """Return the commands that give the daemon the rights for this profile, if it lacks them."""
     if not any(PLACING & section.rule.options.keys() for section in profile.apps):
         return None
-    daemon = daemon_status(Journal())
+    daemon = daemon_status(journal)
     steps = [] if daemon and daemon.may_steer else drop_in_fix()
     return chain(steps) if steps else None

@@ -1,14 +1,12 @@
 """Adding to a plan what the apps' intents stand for. Most hosts have none, and load none of it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from napictl.core.changes import Wanted
-from napictl.core.keys import (
-    AppKey,
-    SubjectKey,
-)
+from napictl.core.errors import NoAccess
+from napictl.core.keys import AppKey, SubjectKey
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
@@ -16,32 +14,47 @@ from napictl.kinds.base import Intent
 from napictl.registry import KINDS, kind_of
 
 if TYPE_CHECKING:
-    from napictl.server.place import Derived
+    from napictl.server.place import AppPlan
 
-AppValues = Mapping[AppKey, Mapping[str, Value]]
+ValuesByApp = Mapping[AppKey, Mapping[str, Value]]
+# The settings that make up an intent.
 PLACING = {
     s.name for kind in KINDS if isinstance(kind, Intent) and kind.derives for s in kind.settings
 }
 
 
-def intents_among(apps: AppValues) -> AppValues:
+def intents_among(apps: ValuesByApp) -> ValuesByApp:
+    """Select the apps that have an intent."""
     return {key: values for key, values in apps.items() if PLACING & values.keys()}
 
 
-def add_asked(
-    plan: Plan, survey: Survey, intents: AppValues, apps: set[AppKey], stating: set[SubjectKey]
-) -> None:
-    """For a command on these apps. An intent that it is `stating` must be possible now.
+def observe_intents(survey: Survey, intents: ValuesByApp) -> None:
+    """Observe the apps, so that their intents can then be planned with this survey."""
+    if intents:
+        from napictl.server.place import observe_apps
 
-    Any other only keeps suspension off where that would do harm.
+        observe_apps(survey, intents)
+
+
+def add_for_command(
+    plan: Plan,
+    survey: Survey,
+    intents: ValuesByApp,
+    apps: set[AppKey],
+    stating: Collection[SubjectKey],
+) -> None:
+    """Add what follows from the intents of the apps that a command names.
+
+    An intent that it is `stating` must be possible now. Any other only keeps suspension off where
+    that would do harm.
     """
     if not apps & intents.keys():
         return
-    from napictl.server.place import derive, hold_off, waiting
+    from napictl.server.place import hold_off, place_apps
 
     last = dict(sorted(intents.items(), key=lambda pair: pair[0] in apps))  # others keep theirs
-    for part in (part for part in derive(survey, last, plan.wanted, ()) if part.key in apps):
-        app, wait = plan.subjects[part.key], waiting(part)
+    for part in (part for part in place_apps(survey, last, plan.wanted) if part.key in apps):
+        app, wait = plan.subjects[part.key], part.waiting
         message = wait and f"{wait.message}; {wait.hint}"
         if part.key in stating:
             if part.failure:
@@ -59,29 +72,29 @@ def add_asked(
 
 
 class KeptIntents:
-    """For the wanted state, where an intent that can't be met leaves its app with deferral."""
+    """The intents in the wanted state. One that can't be met leaves its app with deferral."""
 
     def __init__(
         self,
-        intents: AppValues,
+        intents: ValuesByApp,
         overrides: Sequence[Wanted],
         in_scope: Callable[[SubjectKey], bool],
     ) -> None:
         self._intents, self._overrides, self._in_scope = intents, overrides, in_scope
-        self._latest: tuple[Survey, list[Derived]] | None = None
+        self._latest: tuple[Survey, list[AppPlan]] | None = None
 
     def add(self, plan: Plan, survey: Survey, group: str | None) -> None:
-        """With a `group`, it is for the daemon, which plans and writes each on its own."""
-        from napictl.core.errors import NoAccess
-        from napictl.server.advice import Misfit
-        from napictl.server.place import derive, hold_off, waiting
+        """Add what follows from them. The daemon gives a `group`, as it writes each on its own."""
+        from napictl.server.advice import CannotSteer
+        from napictl.server.observe import Unobserved
+        from napictl.server.place import hold_off, place_apps
 
         def is_meant(item: Wanted) -> bool:
             return self._in_scope(item.subject) and group in (None, kind_of(item.setting).group)
 
         if not (group and self._latest and self._latest[0] is survey):
             asked = () if group else plan.wanted
-            self._latest = survey, derive(survey, self._intents, asked, self._overrides)
+            self._latest = survey, place_apps(survey, self._intents, asked, self._overrides)
         for part in self._latest[1]:
             own = replace(part.plan, imposed=[*part.plan.imposed])
             app = own.subjects.get(part.key)
@@ -91,8 +104,8 @@ class KeptIntents:
             if self._in_scope(part.key):
                 plan.saves |= own.saves
                 plan.subjects |= {part.key: app} if app else {}
-                if error := part.failure or waiting(part):
-                    is_lasting = group and isinstance(error, Misfit | NoAccess)
+                if (error := part.failure or part.waiting) and not isinstance(error, Unobserved):
+                    is_lasting = group and isinstance(error, CannotSteer | NoAccess)
                     plan.obstacles.append(Obstacle(part.key, error, pending=not is_lasting))
 
 
@@ -100,9 +113,9 @@ def _merge(plan: Plan, part: Plan, is_meant: Callable[[Wanted], bool], origin: s
     def marked(items: Iterable[Wanted]) -> list[Wanted]:
         return [item._replace(origin=origin) for item in items if is_meant(item)]
 
-    wanted, overrides = marked(part.wanted), marked(part.imposed)
-    plan.subjects |= {item.subject: part.subjects[item.subject] for item in (*wanted, *overrides)}
+    wanted, imposed = marked(part.wanted), marked(part.imposed)
+    plan.subjects |= {item.subject: part.subjects[item.subject] for item in (*wanted, *imposed)}
     plan.wanted += wanted
-    plan.imposed += overrides
+    plan.imposed += imposed
     for notice in part.notices if wanted else ():
         plan.say(notice)

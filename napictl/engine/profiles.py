@@ -16,7 +16,7 @@ from napictl.core.plan import Job, Obstacle, Plan
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
-from napictl.engine.intents import KeptIntents, intents_among
+from napictl.engine.intents import KeptIntents, intents_among, observe_intents
 from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named
 from napictl.engine.sharing import agree
 from napictl.nic.stacks import NoPorts
@@ -57,8 +57,8 @@ class StatePlanner:
         stored = {} if profile else state.files_in_force(survey.host.namespace)
         in_force = {key: parse_profile(files) for key, files in stored.items()}
         in_force.setdefault(ALL_DEVICES, profile or Profile())
-        intents = intents_among(app_values(state, survey.host.namespace, profile))
-        self._intents = KeptIntents(intents, self._overrides, self._in_scope) if intents else None
+        self._intents = intents_among(app_values(state, survey.host.namespace, profile))
+        self._kept = KeptIntents(self._intents, self._overrides, self._in_scope)
         self._matches = []
         for keys in grouped(in_force, lambda key: in_force[key].files).values():
             matches = _Matches(self._serving(set(keys), in_force))
@@ -86,6 +86,10 @@ class StatePlanner:
         overridden = any(kind_of(item.setting).group == group for item in self._overrides)
         return bool(self._intents) or overridden or any(options & r.options.keys() for r in rules)
 
+    def observe(self, survey: Survey) -> None:
+        """Observe the apps that have an intent. Call it once for each survey, before planning."""
+        observe_intents(survey, self._intents)
+
     def __call__(self, survey: Survey, group: str | None = None) -> Plan:
         return compare(self.wanted(survey, group), survey)
 
@@ -111,7 +115,7 @@ class StatePlanner:
         overrides = [w for w in self._overrides if group in (None, kind_of(w.setting).group)]
         _add_overrides(plan, survey, overrides)
         if self._intents:
-            self._intents.add(plan, survey, group)
+            self._kept.add(plan, survey, group)
         claims += [w for w in self._every_override if group in (None, kind_of(w.setting).group)]
         agree(plan, survey, claims)
         return plan
@@ -183,6 +187,7 @@ def app_values(
 def publish(journal: Journal, survey: Survey, state: State, only: set[SubjectKey] | None) -> None:
     """Tell other programs, as irqbalance, what the state wants."""
     planner = StatePlanner(survey, state, only=only, apps=False)
+    planner.observe(survey)
     for kind in (kind for kind in KINDS if kind.published):
         plan = planner.wanted(survey, kind.group)
         kind.publish(journal, survey, plan.ranked(), only)

@@ -22,7 +22,7 @@ class Proposal(NamedTuple):
     trial: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
     files: tuple[SavedFile, ...] = ()  # written last
     observe: Callable[[Survey], None] = lambda _: None  # runs before each call of the planner
-    verify: Callable[[Survey], None] = lambda _: None  # raises to have it all rolled back
+    verify: Callable[[], None] = lambda: None  # raises to have it all rolled back
 
     def plan(self, survey: Survey) -> Plan:
         """Observe the servers that the planner will ask about, and then plan."""

@@ -1,19 +1,51 @@
 """Surveys to plan by, which also know what earlier runs have learned about the host."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from napictl.core.changes import Change
+from napictl.core.errors import Failure
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.host.base import Host
+from napictl.state.folder import CannotStore
 from napictl.state.journal import Journal
 
+if TYPE_CHECKING:
+    from napictl.server.observe import Observer
+
 _MOST_ROUNDED = 4096
+_OBSERVED = "observed.json"
 
 
-def survey_for_planning(host: Host, journal: Journal) -> Survey:
+def survey_for_planning(host: Host, journal: Journal, observer: "Observer | None" = None) -> Survey:
     """Survey the host, knowing how its drivers round values."""
-    return Survey(host, {} if host.is_snapshot else journal.rounded())
+    return Survey(host, {} if host.is_snapshot else journal.rounded(), observer)
+
+
+def survey_from_records(host: Host, journal: Journal) -> Survey:
+    """Survey the host for a plan that disturbs no server, by what was last recorded of each."""
+    from napictl.server.observe import RecordedObserver
+    from napictl.server.record import from_json
+
+    try:
+        records = [from_json(stored) for stored in json.loads(journal.read(_OBSERVED))]
+    except (ValueError, TypeError, KeyError):  # then the servers count as unobserved
+        records = []
+    observer = RecordedObserver(host, {record.app.key: record for record in records})
+    return survey_for_planning(host, journal, observer)
+
+
+def record_observations(survey: Survey, journal: Journal) -> None:
+    """Store the servers that a survey has observed, for `survey_from_records`. Needs the lock."""
+    if observed := [each for each in survey.observations.values() if not isinstance(each, Failure)]:
+        from napictl.server.record import to_json
+
+        if (text := json.dumps(to_json(tuple(observed)))) != journal.read(_OBSERVED):
+            with suppress(CannotStore):
+                journal.replace(_OBSERVED, text)
 
 
 def remember_rounded(survey: Survey, journal: Journal, found: Mapping[Change, Value]) -> None:

@@ -99,6 +99,11 @@ def between(before: Sample, after: Sample) -> Activity:
     )
 
 
+def is_engaged(busy_polled_share: float | None) -> bool:
+    """True if programs poll enough of the packets for suspension to count as at work."""
+    return busy_polled_share is not None and busy_polled_share >= 0.01
+
+
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from napictl.core.model import Device
 from napictl.core.polling import THREADED
 from napictl.core.units import TICK_NS
-from napictl.discover.survey import Survey
 from napictl.host.base import Host
+from napictl.nic.survey import DeviceSurvey
 
 
 class CpuTimes(NamedTuple):
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
 class Sampler:
     """Reads the counters of some devices, with the queues and IRQs that the survey found."""
 
-    def __init__(self, survey: Survey, devices: Sequence[Device]) -> None:
+    def __init__(self, survey: DeviceSurvey, devices: Sequence[Device]) -> None:
         self.devices = tuple(devices)
         self._host = survey.host
         self._irqs = survey.irqs

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from napictl.core.errors import BadInput
+from napictl.core.errors import BadInput, Unreadable
 from napictl.profile.model import ProfileFile
 
 FOLDERS = ("/etc/napictl.d", "/run/napictl.d", "/usr/lib/napictl.d")
@@ -57,7 +57,12 @@ def _entries(folders: Sequence[str]) -> Iterator[tuple[str, str]]:
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise BadInput(f"cannot list {folder}: {error.strerror}", "check its mode") from None
+            raise _error(error, f"cannot list {folder}", "check its mode") from None
+
+
+def _error(cause: OSError, what: str, hint: str) -> BadInput:
+    error = Unreadable if isinstance(cause, PermissionError) else BadInput
+    return error(f"{what}: {cause.strerror}", hint)
 
 
 def _is_profile_name(name: str) -> bool:
@@ -69,7 +74,7 @@ def read_file(path: str) -> ProfileFile:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}", "check the path") from None
+        raise _error(error, f"cannot read {path}", "check the path") from None
     if len(data) > MAX_BYTES:
         raise BadInput(
             f"{path} is larger than {MAX_BYTES >> 20} MiB", "split it, if it is a profile"

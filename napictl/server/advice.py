@@ -1,59 +1,58 @@
-"""Why a server can't have a queue for each worker, and what in its configuration would do it."""
+"""What to tell an admin whose server can't have suspension as it is set up."""
 
-from napictl.core.commands import Command, napictl, selector
+from collections.abc import Iterable
+
+from napictl.core.commands import Chain, Command, chain, napictl, selector
 from napictl.core.errors import Failure
+from napictl.core.keys import AppKey
 from napictl.core.model import App
-from napictl.server.servers import Server
+from napictl.server.model import Observation
 
-SAFE_PRESET = "defer20"
-
-# By the name of its process: the line for a listener each, and that for the number of workers.
-_LINES = {
-    "nginx": ("listen {port} reuseport;", "worker_processes {count};"),
-    "haproxy": ("bind :{port} shards by-thread", "nbthread {count}"),
-    "memcached": ("-t {count} -N {count}", "-t {count} -N {count}"),
-    "gunicorn": ("--reuse-port --worker-class gthread", "--workers {count}"),
-    "envoy": ("enable_reuse_port: true", "--concurrency {count}"),
-}
+DEFERRAL_PRESET, SUSPEND_PRESET = "defer20", "suspend20"
 
 
-class Misfit(Failure):
-    """It lasts until the server or the NIC is set up otherwise."""
+class CannotSteer(Failure):
+    """The workers can't have a queue each until the server or the NIC is set up otherwise."""
 
 
-class Waiting(Failure):
-    """It ends with the connections that are open."""
+class EarlyConnections(Failure):
+    """Some workers keep plain deferral until the connections from before the steering close."""
 
 
-def deferring(app: App) -> Command:
-    return napictl("enable", **selector(app.key), preset=SAFE_PRESET)
+def plain_deferral(devices: Iterable[str], apps: Iterable[AppKey]) -> Chain:
+    """Make the commands that take both halves of suspension off, and leave deferral."""
+    nics = (napictl("set", name, preset=DEFERRAL_PRESET) for name in devices)
+    servers = (napictl("app set", **selector(key), preset=DEFERRAL_PRESET) for key in apps)
+    return chain([*nics, *servers])
 
 
-def deferral(app: App) -> str:
-    return f"run '{deferring(app)}', which is safe for it as it is"
+def enable_deferral(app: App) -> Command:
+    """Make the `enable` command that gives an app's NICs deferral alone."""
+    return napictl("enable", **selector(app.key), preset=DEFERRAL_PRESET)
 
 
-def has_listener_for_each(server: Server) -> bool:
-    """Or would have, with more workers."""
-    grouped = any(held.listener.inodes[1:] for held in server.listeners)
-    return grouped or (server.name in _LINES and server.name != "memcached")
+def or_deferral(app: App, *fixes: str) -> str:
+    """Join fixes into a hint whose last resort is deferral."""
+    return "; or ".join([*fixes, f"run '{enable_deferral(app)}', which is safe for it as it is"])
 
 
-def _configure(server: Server, which: int, otherwise: str, **fields: int) -> str:
-    if lines := _LINES.get(server.name or ""):
-        line = lines[which].format(**fields)
-        return f'put "{line}" in the configuration of {server.name}, and restart it'
-    return otherwise.format(**fields)
+def cannot_steer(server: Observation, why: str, *fixes: str) -> CannotSteer:
+    """Make the error, with a hint that offers these fixes and then deferral."""
+    return CannotSteer(why, or_deferral(server.app, *fixes))
 
 
-def own_listeners(server: Server, port: int, count: int) -> str:
-    otherwise = "give each of {count} workers a listener of its own, with SO_REUSEPORT"
-    return _configure(server, 0, otherwise, port=port, count=count)
+def give_listeners(server: Observation, port: int, count: int) -> str:
+    """Return the step that gives each of `count` workers a listener of its own."""
+    otherwise = f"give each of {count} workers a listener of its own, with SO_REUSEPORT"
+    return _configure(server, server.type.listener_line, port=port, count=count) or otherwise
 
 
-def worker_count(server: Server, count: int) -> str:
-    return _configure(server, 1, "run it with {count} workers", count=count)
+def give_workers(server: Observation, count: int) -> str:
+    """Return the step that gives the server `count` workers."""
+    otherwise = f"run it with {count} workers"
+    return _configure(server, server.type.workers_line, count=count) or otherwise
 
 
-def misfit(server: Server, why: str, *fixes: str) -> Misfit:
-    return Misfit(why, "; or ".join([*fixes, deferral(server.app)]))
+def _configure(server: Observation, line: str | None, **fields: int) -> str | None:
+    where = f"in the configuration of {server.type.process}"
+    return line and f'put "{line.format(**fields)}" {where}, and restart it'

@@ -1,19 +1,21 @@
-"""An app's processes and epoll instances. The daemon asks often, so nothing here sees sockets."""
+"""Reading an app's processes and epoll instances. It lists no sockets, as the daemon asks often."""
 
+import math
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from napictl.core.changes import grouped
+from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
-from napictl.core.errors import Failure, suggest
+from napictl.core.errors import Failure, NoSupport, suggest
 from napictl.core.keys import (
     AppKey,
     ProcessKey,
     UnitKey,
 )
 from napictl.core.model import App, Descriptor, Epoll, Process
-from napictl.core.polling import PREFER
 from napictl.host import procfs
 from napictl.host.base import Entry, Host
 from napictl.host.procfs import status
@@ -52,7 +54,7 @@ def _descendants(host: Host, pid: int) -> Iterator[int]:
 
 
 def read_process(host: Host, pid: int) -> App | None:
-    """The process that has this PID now."""
+    """Read the process that has this PID now as an app; None if there is none."""
     for entry in host.processes([pid]) or []:
         process = Process(pid, entry["started"], entry["name"])
         return _app(ProcessKey(pid, process.started), str(process), [entry])
@@ -74,21 +76,35 @@ def _app(key: AppKey, name: str, entries: list[Entry]) -> App:
     )
 
 
-def prefers(epoll: Epoll) -> bool:
-    return epoll.values[PREFER.name] == "on"
-
-
 def all_pids(host: Host) -> list[int]:
-    """Every process that /proc shows, but our own."""
+    """List every process that /proc shows, but for napictl's own."""
     return sorted({int(name) for name in host.listdir("/proc") if name.isdigit()} - {os.getpid()})
 
 
-def pids_in_namespace(host: Host) -> Iterator[int]:
-    return filter(host.contains, all_pids(host))
+def scan_processes(
+    host: Host, first: Iterable[int] = (), budget_s: float = math.inf
+) -> tuple[list[App], list[Failure]]:
+    """Read each process of the network namespace as an app, and list why others can't be read.
+
+    Those in `first` are always read, and the rest until `budget_s` of CPU time is used.
+    """
+    apps: list[App] = []
+    refusals = []
+    here, named = set(filter(host.contains, all_pids(host))), set(first)
+    give_up = time.thread_time() + budget_s
+    for pid in [*sorted(named & here), *sorted(here - named)]:
+        if pid in named or time.thread_time() < give_up:
+            try:
+                apps += filter(None, [read_process(host, pid)])
+            except NoSupport:
+                raise
+            except Failure as error:
+                refusals.append(error)
+    return apps, refusals
 
 
 def as_program(host: Host, app: App) -> App:
-    """One process under the name that its siblings share: its unit's, or else its own."""
+    """Rename a single process to what its siblings share: its unit, or else its own name."""
     [process] = app.processes
     unit = service_of(host, process.pid)
     return app._replace(key=UnitKey(unit) if unit else app.key, name=unit or process.name)
@@ -108,6 +124,7 @@ def key_of_pid(host: Host, pid: int) -> ProcessKey:
 
 
 def why_no_epoll(host: Host, app: App) -> Failure | None:
+    """Return why an app has no epoll instance, with the next step; None if it has one."""
     if app.epolls:
         return None
     if not app.processes and (own := "/" not in app.name and among_users(host, app.name)):
@@ -121,7 +138,8 @@ def why_no_epoll(host: Host, app: App) -> Failure | None:
     if workers := children_with_epolls(host, app):
         return Failure(
             f"{message}, but its children have: PID {format_list(workers)}",
-            "name its unit with --unit, or each of them with --pid; 'napictl enable' takes them in",
+            "name its unit with --unit, or each of them with --pid; "
+            f"'{napictl('enable')}' takes them in",
         )
     if "anon_inode:[io_uring]" in _descriptors(host, app.processes):
         return Failure(
@@ -132,6 +150,7 @@ def why_no_epoll(host: Host, app: App) -> Failure | None:
 
 
 def children_with_epolls(host: Host, app: App) -> list[int]:
+    """List the children of an app's processes that have an epoll instance."""
     parents = {str(process.pid) for process in app.processes}
     children = [pid for pid in all_pids(host) if status(host, pid, "PPid") in parents]
     with suppress(Failure):

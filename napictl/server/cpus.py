@@ -1,7 +1,6 @@
 """One CPU for each worker and its queue."""
 
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,14 +9,15 @@ from napictl.core.cpuset import CpuSet, format_list, read_list
 from napictl.core.model import App, Device
 from napictl.core.plan import Plan
 from napictl.core.units import counted
-from napictl.discover.survey import Survey
+from napictl.host import procfs
 from napictl.host.base import Host
+from napictl.kinds.base import View
 from napictl.kinds.cpu_choice import parse_cpus, pool_of
-from napictl.server.advice import Misfit
+from napictl.server.advice import CannotSteer
 from napictl.server.kinds.worker_cpus import WORKER_CPUS
 
 
-class Station(NamedTuple):
+class CpuRequest(NamedTuple):
     """A worker, and the vector that its CPU should be near."""
 
     device: Device
@@ -27,20 +27,23 @@ class Station(NamedTuple):
 
 def assign_cpus(
     plan: Plan,
-    survey: Survey,
+    survey: View,
     app: App,
     choice: str,
-    stations: Sequence[Station],
+    requests: Sequence[CpuRequest],
     busy: Counter[int],
 ) -> list[int]:
-    """`busy` counts other apps' workers on each CPU, and gets these added."""
+    """Choose a CPU for each request, as `--cpus` says.
+
+    `busy` counts the other apps' workers on each CPU, and gets these added.
+    """
     cpus, parsed = survey.cpus, parse_cpus(choice)
     masks = {
         place.address.thread: read_list(place.value) or frozenset()
         for place in survey.places(app, WORKER_CPUS.name)
     }
-    pools = [pool_of(plan, parsed, device, irq, cpus) for device, irq, _ in stations]
-    own = [masks.get(station.thread, frozenset()) for station in stations]
+    pools = [pool_of(plan, parsed, device, irq, cpus) for device, irq, _ in requests]
+    own = [masks.get(request.thread, frozenset()) for request in requests]
     spare: list[int] = []
     if parsed != "local":
         _require_in_cpuset(survey.host, app, set().union(*pools))
@@ -70,20 +73,20 @@ def assign_cpus(
 def _require_in_cpuset(host: Host, app: App, cpus: set[int]) -> None:
     for process in app.processes:
         if (allowed := _cpuset(host, process.pid)) and cpus - allowed:
-            raise Misfit(
+            raise CannotSteer(
                 f"the cpuset of {app.name} lacks CPU {format_list(cpus - allowed)}",
                 f"choose among {format_list(allowed)}, or widen its AllowedCPUs=",
             )
 
 
 def _cpuset(host: Host, pid: int) -> CpuSet | None:
-    """That of the nearest cgroup that has one."""
-    cgroups = host.read(f"/proc/{pid}/cgroup") or ""
-    for pattern, file in (
-        (r"^\d+:cpuset:(/.*)", "/sys/fs/cgroup/cpuset{}/cpuset.effective_cpus"),
-        (r"^0::(/.*)", "/sys/fs/cgroup{}/cpuset.cpus.effective"),
+    """Return the CPUs of a process's nearest cgroup that has a cpuset."""
+    paths = dict(procfs.cgroups(host, pid))
+    for controllers, file in (
+        (("cpuset",), "/sys/fs/cgroup/cpuset{}/cpuset.effective_cpus"),
+        ((), "/sys/fs/cgroup{}/cpuset.cpus.effective"),
     ):
-        for path in re.findall(pattern, cgroups, re.M):
+        if path := paths.get(controllers):
             while not (cpus := read_list(host.read(file.format(path)))) and path != "/":
                 path = posixpath.dirname(path)
             return cpus

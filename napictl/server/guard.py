@@ -5,19 +5,22 @@ suspension. Times are seconds on the monotonic clock.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from napictl.core.errors import Failure
-from napictl.core.model import App, Epoll, Subject
-from napictl.core.polling import PREFER
+from napictl.core.keys import AppKey, SubjectKey
+from napictl.core.model import App, Device, Subject
 from napictl.core.trips import Trip
-from napictl.discover.survey import Survey
 from napictl.host.base import Host
-from napictl.server.kinds.guard import AppValues, guarded_keys
-from napictl.server.waits.detector import Detector
-from napictl.server.waits.starvation import Starvation
-from napictl.server.waits.suspension import Program
+from napictl.nic.survey import DeviceSurvey
+from napictl.server.apps import read_app
+from napictl.server.harm import assess
+from napictl.server.kinds.guard import guarded_keys
+from napictl.server.measure import WaitWatch, surroundings
+from napictl.server.model import Observation, Starvation
+from napictl.server.place import AppValues
+from napictl.server.sampling import sampling
 
 __all__ = ["Guard", "guarded_keys"]
 
@@ -25,7 +28,6 @@ POLL_S = 1.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 30, 3600
 _FORGIVEN_AFTER_S = 600  # of suspension without harm, the pause is short again
 _DEVICES_STALE_S = 60
-
 _CAUSES = {
     "never-polls": "events from elsewhere, such as loopback clients, kept it from polling",
     "spins": "it does not poll, as it waits with a timeout of 0 or other events keep it busy",
@@ -35,6 +37,8 @@ _CAUSES = {
 
 @dataclass
 class _Pause:
+    """A time for which one app is without suspension."""
+
     trip: Trip
     length_s: int
     until: float
@@ -43,85 +47,111 @@ class _Pause:
 
 
 class Guard:
+    """The daemon calls `review` before each round, `watch` after it, and `poll` in between."""
+
     def __init__(self, host: Host) -> None:
-        self.count = 0
+        self.count = 0  # of trips
         self._host = host
-        self._pauses: dict[str, _Pause] = {}  # also past ones, until they are forgiven
-        self._programs: dict[str, Program] = {}
-        self._detector: Detector | None = None
+        self._pauses: dict[AppKey, _Pause] = {}  # also past ones, until they are forgiven
+        self._watched: dict[AppKey, frozenset[int]] = {}  # the PIDs of each
+        self._waits: WaitWatch | None = None
         self._made = self._polled = -math.inf
 
     def trips(self, now: float) -> list[Trip]:
+        """List the apps that must be without suspension now."""
         return [pause.trip for pause in self._pauses.values() if now < pause.until]
 
     def next_retry(self, now: float) -> float:
+        """Return when the next pause ends."""
         return min((p.until for p in self._pauses.values() if now < p.until), default=math.inf)
 
     def next_poll(self) -> float:
-        return self._polled + POLL_S if self._programs else math.inf
+        """Return when `poll` is due."""
+        return self._polled + POLL_S if self._watched else math.inf
 
-    def review(self, wanted: AppValues, commanded: bool, now: float) -> None:
-        """Before a round: end the pauses that a restart or a command has overtaken."""
+    def review(self, wanted: Mapping[AppKey, AppValues], commanded: bool, now: float) -> None:
+        """End the pauses of apps that have restarted, or that a command has turned on again."""
         for key, pause in list(self._pauses.items()):
             if key not in guarded_keys(wanted) or now > pause.until + _FORGIVEN_AFTER_S:
                 del self._pauses[key]
             elif now < pause.until and self._is_overtaken(key, pause, commanded):
                 pause.until = now
 
-    def _is_overtaken(self, key: str, pause: _Pause, commanded: bool) -> bool:
+    def _is_overtaken(self, key: AppKey, pause: _Pause, commanded: bool) -> bool:
         try:
-            epolls = [e for e in Survey(self._host).app(key).epolls if _pids([e]) & pause.pids]
+            app = read_app(self._host, key)
         except Failure:
             return False
-        on_again = pause.begun and any(epoll.values[PREFER.name] == "on" for epoll in epolls)
-        return not epolls or (commanded and on_again)
+        epolls = [e for e in app.epolls if any(h.pid in pause.pids for h in e.holders)]
+        return not epolls or (commanded and pause.begun and any(e.prefers for e in epolls))
 
     def watch(
-        self, wanted: AppValues, subjects: Mapping[str, Subject], changed: bool, now: float
+        self,
+        wanted: Mapping[AppKey, AppValues],
+        subjects: Mapping[SubjectKey, Subject],
+        devices: Callable[[], Sequence[Device]],
+        changed: bool,
+        now: float,
     ) -> None:
-        """After a round: the apps to watch from now on. `changed` if it may have set a device."""
+        """Choose the apps to watch from now on.
+
+        `devices` lists those that receive, as the round left them. `changed` says that it or a
+        command may have set one.
+        """
         for pause in self._pauses.values():
             pause.begun = True
         paused = {trip.key for trip in self.trips(now)}
         apps = (subjects.get(key) for key in guarded_keys(wanted) if key not in paused)
-        programs = {
-            app.key: Program(app.key, app.name, tuple(sorted(_pids(app.epolls))))
-            for app in apps
-            if isinstance(app, App) and app.epolls
-        }
-        if changed or programs != self._programs or now > self._made + _DEVICES_STALE_S:
-            self._programs, self._detector = programs, None
+        watched = {app.key: _pids(app) for app in apps if isinstance(app, App) and app.epolls}
+        if changed or watched != self._watched or now > self._made + _DEVICES_STALE_S:
+            programs = {str(key): pids for key, pids in watched.items()}
+            self._waits = WaitWatch(self._host, programs, devices()) if watched else None
+            self._watched, self._made = watched, now
 
     def poll(self, now: float) -> bool:
-        """Returns whether it has tripped, so that a round is due."""
+        """Look for starved queues, and trip for their culprits. True if a round is due for that."""
         self._polled = now
-        if self._detector is None:
-            devices = Survey(self._host).receiving().devices
-            self._detector = Detector(self._host, list(self._programs.values()), devices)
-            self._made = now
-        found = self._detector.poll()
+        suspects = {s.program: s for s in self._waits.poll()} if self._waits else {}
+        guilty = self._judge({k: suspects[str(k)] for k in self._watched if str(k) in suspects})
         # Of several that fit the same evidence, one at a time, as the others may be healthy.
-        culprits = [s for s in found if s.certain] or sorted(found, key=lambda s: -s.share)[:1]
-        for starvation in culprits:
-            self._trip(starvation, now)
-        return bool(culprits)
+        likeliest = sorted(guilty, key=lambda pair: -pair[1].share)[:1]
+        for app, starvation in [pair for pair in guilty if pair[1].certain] or likeliest:
+            self._trip(app, starvation, now)
+        return bool(guilty)
 
-    def _trip(self, starvation: Starvation, now: float) -> None:
-        key, name, pids = self._programs.pop(starvation.program)
-        last = self._pauses.get(key)
+    def _judge(self, suspects: Mapping[AppKey, Starvation]) -> list[tuple[App, Starvation]]:
+        """Sample the suspects' packets, and list those to which the judge puts down a harm."""
+        if not suspects:
+            return []
+        survey = DeviceSurvey(self._host)
+        around = surroundings(survey, survey.receiving().devices)
+        servers = [
+            Observation.of([read_app(self._host, key)])._replace(surroundings=around, starvation=s)
+            for key, s in suspects.items()
+        ]
+        with sampling(self._host, servers) as finish:
+            sampled = finish()
+        return [
+            (server.app, server.starvation)
+            for server in sampled
+            if server.starvation and any(harm.starvation for harm in assess(server))
+        ]
+
+    def _trip(self, app: App, starvation: Starvation, now: float) -> None:
+        last = self._pauses.get(app.key)
         length_s = min(last.length_s * 2, LONGEST_PAUSE_S) if last else FIRST_PAUSE_S
         place = starvation.device or "a NIC"
         if starvation.queue is not None:
             place = f"RX queue {starvation.queue} of {place}"
         message = (
-            f"the guard has taken IRQ suspension off {name}, leaving plain deferral, because it "
-            f"starved {place}: {_CAUSES[starvation.cause]}; it tries again after {length_s}s"
+            f"the guard has taken IRQ suspension off {app.name}, leaving plain deferral, because "
+            f"it starved {place}: {_CAUSES[starvation.cause]}; it tries again after {length_s}s"
         )
-        trip = Trip(key, name, starvation.cause, message)
-        self._pauses[key] = _Pause(trip, length_s, now + length_s, frozenset(pids))
-        self._detector = None
+        trip = Trip(app.key, app.name, starvation.cause, message)
+        self._pauses[app.key] = _Pause(trip, length_s, now + length_s, self._watched.pop(app.key))
+        self._made = -math.inf  # so that the next round makes a watch without it
         self.count += 1
 
 
-def _pids(epolls: Iterable[Epoll]) -> set[int]:
-    return {holder.pid for epoll in epolls for holder in epoll.holders}
+def _pids(app: App) -> frozenset[int]:
+    return frozenset(holder.pid for epoll in app.epolls for holder in epoll.holders)

@@ -1,21 +1,28 @@
 """One queue for each worker, in the way that the server and the NIC allow."""
 
-import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList, format_list
 from napictl.core.errors import Failure
+from napictl.core.keys import SubjectKey
 from napictl.core.model import Device
 from napictl.core.units import counted
+from napictl.host import procfs
 from napictl.host.base import Host
 from napictl.kinds.ntuple import flow_rules, takes_rules
 from napictl.kinds.port_list import Port
 from napictl.kinds.rss import read_rss
-from napictl.server import advice
-from napictl.server.advice import misfit
-from napictl.server.arrivals import Source
-from napictl.server.servers import Server, Worker, feeders
+from napictl.server.advice import (
+    DEFERRAL_PRESET,
+    CannotSteer,
+    cannot_steer,
+    give_listeners,
+    give_workers,
+    or_deferral,
+)
+from napictl.server.model import Observation, RxNapi, Worker
 
 Way = Literal[
     "listeners",  # a reuseport program gives each NAPI's connections to one listener
@@ -25,67 +32,70 @@ Way = Literal[
 ]
 
 
-class Seat(NamedTuple):
-    source: Source
+class Assignment(NamedTuple):
+    """A NAPI, and the worker that is to poll it."""
+
+    rx: RxNapi
     worker: Worker | None  # None until traffic shows which one the server has chosen
 
 
 class Layout(NamedTuple):
+    """Which worker polls which NAPI, and the way in which their connections get there."""
+
     way: Way
-    seats: list[Seat]
+    assignments: list[Assignment]
     mixed: bool = False  # whether several NAPIs were seen to feed one worker
 
+    @property
+    def napis(self) -> set[int]:
+        return {rx.napi.id for rx, _ in self.assignments}
+
     def queues_of(self, device: Device) -> list[int]:
-        own = (seat.source for seat in self.seats if seat.source.device.key == device.key)
-        return sorted({queue for source in own for queue in source.queues})
+        """List the device's RX queues that have a worker."""
+        own = (rx for rx, _ in self.assignments if rx.device.key == device.key)
+        return sorted({queue for rx in own for queue in rx.queues})
 
 
-class Offer(NamedTuple):
-    """What a server may have."""
+class QueuePool(NamedTuple):
+    """The queues among which a server's workers may be laid out."""
 
-    devices: Sequence[Device]
-    queues: IdList | None = None
+    devices: Sequence[Device] = ()
+    queues: IdList | None = None  # only these of each device
     taken: Mapping[int, str] = {}  # NAPIs that another app spreads over, with its name
     dedicated: Container[int] = ()  # NAPIs that are about to be another app's alone
-    fixed_rss: frozenset[str] = frozenset()  # the keys of devices whose table is not ours to set
+    fixed_rss: frozenset[SubjectKey] = frozenset()  # the devices whose table an override sets
 
 
-def arrange(host: Host, server: Server, offer: Offer) -> Layout:
-    """Raises Misfit, or a plain Failure for what may pass, as while the server starts."""
+def arrange(host: Host, server: Observation, pool: QueuePool) -> Layout:
+    """Give each worker a NAPI from the pool.
+
+    Raises CannotSteer, or a plain Failure for what may pass, as while the server starts.
+    """
     require_workers(server)
-    everything = [source for device in offer.devices for source in _sources(device)]
+    everything = [rx for device in pool.devices for rx in _rx_napis(device)]
     if len(everything) == 1:
-        return Layout("one-queue", [Seat(everything[0], worker) for worker in serving(server)])
+        return Layout("one-queue", [Assignment(everything[0], worker) for worker in server.serving])
     for listener in server.udp:
         why = f"{server.app.name} serves {listener}, and a UDP socket polls the NAPI of its first "
-        raise misfit(server, why + "packet for ever", "use one queue, with --channels 1")
-    free = _free(host, server, offer, everything)
-    if server.name == "memcached":
-        return _by_the_server(host, server, offer, free)
-    sockets = [inode for worker in server.workers for inode in worker.sockets]
+        raise cannot_steer(server, why + "packet for ever", "use one queue, with --channels 1")
+    free = _free(host, server, pool, everything)
+    if server.type.napi_option:
+        return _by_the_server(host, server, pool, free)
+    sockets = [inode for worker in server.acceptors for inode in worker.listeners]
     alone = all(len(held.listener.inodes) == 1 for held in server.listeners)
     if alone and len(sockets) == len(set(sockets)):
-        if all(_takes_rules(host, device) for device in offer.devices):
-            return _by_ports(host, server, offer, free)
-        if server.workers[1:] or not (offer.queues or advice.has_listener_for_each(server)):
-            raise misfit(
+        if all(_takes_rules(host, device) for device in pool.devices):
+            return _by_ports(host, server, pool, free)
+        if server.acceptors[1:] or not (pool.queues or server.type.listener_line):
+            raise cannot_steer(
                 server,
                 f"one epoll instance of {server.app.name} serves all {len(everything)} queues, "
-                f"and {_names(offer.devices)} has no flow rules to dedicate one to it",
+                f"and {_names(pool.devices)} has no flow rules to dedicate one to it",
                 "use one queue, with --channels 1, which resets the NIC",
             )
     _require_own_listeners(server, len(free))
-    sources = _spread(host, server, offer, free, len(server.workers))
-    return Layout("listeners", list(map(Seat, sources, server.workers)))
-
-
-def serving(server: Server) -> Sequence[Worker]:
-    """memcached's listening thread only hands connections to the others."""
-    return server.others if server.name == "memcached" else server.workers
-
-
-def rx_irq(source: Source) -> int | None:
-    return source.device.rx[source.queues[0]].irq if source.queues else None
+    napis = _spread(host, server, pool, free, len(server.acceptors))
+    return Layout("listeners", list(map(Assignment, napis, server.acceptors)))
 
 
 def _names(devices: Sequence[Device]) -> str:
@@ -96,44 +106,47 @@ def _takes_rules(host: Host, device: Device) -> bool:
     return bool(read_rss(host, device.ifindex)) and takes_rules(host, device)
 
 
-def require_workers(server: Server) -> None:
+def require_workers(server: Observation) -> None:
+    """Raise unless the server has reachable listeners to itself, and a worker watches each."""
     name = server.app.name
     if not server.listeners and not server.udp:
         raise Failure(
             f"{name} listens on no address that a remote client can reach",
             "bind it to an address of the NIC, or wait until it has started",
         )
-    watched = {inode for worker in server.workers for inode in worker.sockets}
+    watched = {inode for worker in server.acceptors for inode in worker.listeners}
     for listener, _, own in server.listeners:
         if strangers := len(listener.inodes) - len(own):
             why = f"{name} shares {listener} with {counted(strangers, 'listener')} of others"
-            raise misfit(server, why, "name them all, as with --unit 'NAME@*'")
+            raise cannot_steer(server, why, "name them all, as with --unit 'NAME@*'")
         if not own <= watched:
             why = f"no epoll instance of {name} watches its listener on {listener}"
-            raise Failure(why, f"wait until it has started; or {advice.deferral(server.app)}")
+            raise Failure(why, or_deferral(server.app, "wait until it has started"))
 
 
-def _sources(device: Device) -> list[Source]:
-    """Its NAPIs that receive, in the order of their queues."""
+def _rx_napis(device: Device) -> list[RxNapi]:
+    """List a device's NAPIs that receive, in the order of their queues."""
     if idle := device.why_idle:
         raise Failure(f"{device.name} {idle.reason}", idle.hint)
     napis = {napi.id: napi for napi in device.napis}
     linked = dict.fromkeys(queue.napi or 0 for queue in device.rx.values())
     if linked.keys() <= napis.keys():
-        return [Source(device, napis[napi]) for napi in linked]
+        return [RxNapi(device, napis[napi]) for napi in linked]
     if len(napis) == len(device.rx):
-        return [Source(device, napi) for napi in device.napis]
-    raise advice.Misfit(
+        return [RxNapi(device, napi) for napi in device.napis]
+    raise CannotSteer(
         f"{device.name}: its driver doesn't tell which of its NAPIs receive",
-        f"use --preset {advice.SAFE_PRESET}",
+        f"use --preset {DEFERRAL_PRESET}",
     )
 
 
-def ports_of(host: Host, server: Server, worker: Worker) -> set[Port]:
-    """Without IPv6 where the host has no global address, as some drivers have no rules for it."""
-    scopes = (line.split()[3] for line in (host.read("/proc/net/if_inet6") or "").splitlines())
-    six = ["tcp6"] if "00" in scopes else []
-    own = (e.listener for e in server.listeners if worker.sockets.intersection(e.inodes))
+def ports_of(host: Host, server: Observation, worker: Worker) -> set[Port]:
+    """List the ports of a worker's listeners, for flow rules.
+
+    IPv6 is left out where the host has no global address, as some drivers have no rules for it.
+    """
+    six = ["tcp6"] if any(is_global for _, is_global in procfs.ipv6_addresses(host)) else []
+    own = (e.listener for e in server.listeners if worker.listeners.intersection(e.inodes))
     return {
         Port(flow, listener.port)
         for listener in own
@@ -142,120 +155,125 @@ def ports_of(host: Host, server: Server, worker: Worker) -> set[Port]:
 
 
 def _dedicated(host: Host, device: Device) -> dict[int, int]:
-    """The queue of each port that napictl has a flow rule for."""
+    """Map each port for which napictl has a flow rule to its queue."""
     rules = (rule for rule in flow_rules(host, device.ifindex) if rule["own"])
     return {rule["port"]: rule["queue"] for rule in rules}
 
 
-def _free(host: Host, server: Server, offer: Offer, sources: list[Source]) -> list[Source]:
-    """Those of --queues that aren't dedicated to another server's ports."""
+def _free(host: Host, server: Observation, pool: QueuePool, napis: list[RxNapi]) -> list[RxNapi]:
+    """Select the NAPIs of the pool's queues that aren't dedicated to another server's ports."""
     own, free = {held.listener.port for held in server.listeners}, []
-    for device in offer.devices:
+    for device in pool.devices:
         foreign = {queue for port, queue in _dedicated(host, device).items() if port not in own}
-        usable = [s for s in sources if s.device is device and foreign.isdisjoint(s.queues)]
-        if offer.queues:
-            named = set(offer.queues.expand(max(device.rx)))
+        usable = [s for s in napis if s.device is device and foreign.isdisjoint(s.queues)]
+        if pool.queues:
+            named = set(pool.queues.expand(max(device.rx)))
             if absent := format_list(named - device.rx.keys()):
                 why = f"{device.name} has no RX queue {absent}"
-                raise advice.Misfit(why, f"it has {format_list(device.rx)}")
+                raise CannotSteer(why, f"it has {format_list(device.rx)}")
             if named != device.rx.keys():
-                _require_rss(host, server, offer, device, len(named))
-                usable = [source for source in usable if named.intersection(source.queues)]
-        free += [source for source in usable if source.napi.id not in offer.dedicated]
+                _require_rss(host, server, pool, device, len(named))
+                usable = [rx for rx in usable if named.intersection(rx.queues)]
+        free += [rx for rx in usable if rx.napi.id not in pool.dedicated]
     return free
 
 
-def _require_rss(host: Host, server: Server, offer: Offer, device: Device, count: int) -> None:
+def _require_rss(
+    host: Host, server: Observation, pool: QueuePool, device: Device, count: int
+) -> None:
+    """Raise unless the device's RSS table can be narrowed to `count` queues."""
     linked = all(queue.napi for queue in device.rx.values())
-    if device.key in offer.fixed_rss:
-        why, fix = "an override sets its RSS table", "run 'napictl enable' again"
+    if device.key in pool.fixed_rss:
+        why, fix = "an override sets its RSS table", f"run '{napictl('enable')}' again"
     elif not (linked and read_rss(host, device.ifindex)):
         why, fix = "it has no RSS table to narrow", f"add --channels {count}, which resets the NIC"
     else:
         return
-    total = len(_sources(device))
-    raise misfit(
+    total = len(_rx_napis(device))
+    raise cannot_steer(
         server,
         f"{server.app.name} is to use {count} of the {total} queues of {device.name}, and {why}",
-        *([] if offer.queues else [advice.worker_count(server, total)]),
+        *([] if pool.queues else [give_workers(server, total)]),
         fix,
     )
 
 
-def _require_own_listeners(server: Server, queues: int) -> None:
+def _require_own_listeners(server: Observation, queues: int) -> None:
     for listener, _, own in server.listeners:
-        shares = [len(worker.sockets & own) for worker in server.workers]
+        shares = [len(worker.listeners & own) for worker in server.acceptors]
         if shares != [1] * len(own):
-            raise misfit(
+            raise cannot_steer(
                 server,
                 f"the workers of {server.app.name} don't each have a listener on {listener}",
-                advice.own_listeners(server, listener.port, queues),
+                give_listeners(server, listener.port, queues),
             )
         if listener.device and own:
-            raise misfit(server, f"{listener} is bound to a device", "bind it to an address")
+            raise cannot_steer(server, f"{listener} is bound to a device", "bind it to an address")
 
 
-def _spread(host: Host, server: Server, offer: Offer, free: list[Source], n: int) -> list[Source]:
-    """`n` sources, to which RSS can be narrowed."""
-    names = _names(offer.devices)
-    for other in filter(None, (offer.taken.get(source.napi.id) for source in free)):
-        raise misfit(server, f"{other} already has the queues of {names}")
+def _spread(
+    host: Host, server: Observation, pool: QueuePool, free: list[RxNapi], n: int
+) -> list[RxNapi]:
+    """Choose `n` of the free NAPIs, which RSS uses already or can be narrowed to."""
+    names = _names(pool.devices)
+    for other in filter(None, (pool.taken.get(rx.napi.id) for rx in free)):
+        raise cannot_steer(server, f"{other} already has the queues of {names}")
     if n > len(free):
-        raise misfit(
+        raise cannot_steer(
             server,
             f"{server.app.name} has {n} workers for {counted(len(free), 'queue')} of {names}, "
             f"so {n - len(free)} would get no connection",
-            advice.worker_count(server, len(free)),
-            f"add --channels {-(-n // len(offer.devices))}, which resets the NIC",
+            give_workers(server, len(free)),
+            f"add --channels {-(-n // len(pool.devices))}, which resets the NIC",
         )
-    pools = [[source for source in free if source.device is device] for device in offer.devices]
-    in_turn = sorted((i, port) for port, pool in enumerate(pools) for i in range(len(pool)))[:n]
+    groups = [[rx for rx in free if rx.device is device] for device in pool.devices]
+    in_turn = sorted((i, port) for port, group in enumerate(groups) for i in range(len(group)))[:n]
     chosen = []
-    for port, (device, pool) in enumerate(zip(offer.devices, pools, strict=True)):
+    for port, (device, group) in enumerate(zip(pool.devices, groups, strict=True)):
         if not (count := sum(own == port for _, own in in_turn)):
             why = f"{server.app.name} has no worker for {device.name}"
-            raise misfit(server, why, advice.worker_count(server, len(free)))
+            raise cannot_steer(server, why, give_workers(server, len(free)))
         rss = read_rss(host, device.ifindex)
         spread_over = {*rss.table} if rss else device.rx.keys()
-        in_use = [s for s in pool if not s.queues or not spread_over.isdisjoint(s.queues)]
+        in_use = [s for s in group if not s.queues or not spread_over.isdisjoint(s.queues)]
         if len(in_use) != count:
-            _require_rss(host, server, offer, device, count)
-        chosen += in_use if len(in_use) == count else pool[:count]
+            _require_rss(host, server, pool, device, count)
+        chosen += in_use if len(in_use) == count else group[:count]
     return chosen
 
 
-def _by_ports(host: Host, server: Server, offer: Offer, free: list[Source]) -> Layout:
-    device, *more = offer.devices
+def _by_ports(host: Host, server: Observation, pool: QueuePool, free: list[RxNapi]) -> Layout:
+    """Dedicate a queue to each worker's ports. A worker keeps the queue that it has."""
+    device, *more = pool.devices
     if more:
-        raise misfit(server, f"its connections arrive on each of {_names(offer.devices)}")
-    present, seats = _dedicated(host, device), {}
+        raise cannot_steer(server, f"its connections arrive on each of {_names(pool.devices)}")
+    present, assigned = _dedicated(host, device), {}
     # The last ones, as most NICs send what they can't hash to queue 0.
-    spare = [source for source in free if source.queues and source.napi.id not in offer.taken]
-    for worker in server.workers:
+    spare = [rx for rx in free if rx.queues and rx.napi.id not in pool.taken]
+    for worker in server.acceptors:
         queues = {present.get(port.port) for port in ports_of(host, server, worker)}
-        for source in [source for source in spare if queues.intersection(source.queues)][:1]:
-            seats[worker] = spare.pop(spare.index(source))
-    waiting = [worker for worker in server.workers if worker not in seats]
-    if len(waiting) > len(spare) or not (offer.queues or free[len(server.workers) :]):
-        why = f"{device.name} has too few free queues to dedicate {len(server.workers)}"
-        raise misfit(server, why, "add channels with --channels, which resets the NIC")
-    seats |= zip(waiting, spare[len(spare) - len(waiting) :], strict=True)
-    return Layout("ports", [Seat(seats[worker], worker) for worker in server.workers])
+        for rx in [rx for rx in spare if queues.intersection(rx.queues)][:1]:
+            assigned[worker] = spare.pop(spare.index(rx))
+    waiting = [worker for worker in server.acceptors if worker not in assigned]
+    if len(waiting) > len(spare) or not (pool.queues or free[len(server.acceptors) :]):
+        why = f"{device.name} has too few free queues to dedicate {len(server.acceptors)}"
+        raise cannot_steer(server, why, "add channels with --channels, which resets the NIC")
+    assigned |= zip(waiting, spare[len(spare) - len(waiting) :], strict=True)
+    return Layout("ports", [Assignment(assigned[worker], worker) for worker in server.acceptors])
 
 
-def _by_the_server(host: Host, server: Server, offer: Offer, free: list[Source]) -> Layout:
-    """memcached -N gives NAPIs to its threads as they first appear."""
-    [acceptor, *more], threads = server.workers, server.others
-    arguments = host.read(f"/proc/{acceptor.epoll.pid}/cmdline") or ""
-    napis = re.findall(r"\0(?:-[A-Za-z]*N|--napi[-_]ids)[\0= ]*([0-9]+)", arguments)[-1:]
-    if more:
-        raise misfit(server, f"{server.app.name} is several servers", "name one")
-    if napis != [str(len(threads))]:
-        given = f"-N {napis[0]}" if napis else "no -N"
-        why = f"memcached has {counted(len(threads), 'thread')} and {given}"
-        raise misfit(server, why, advice.worker_count(server, len(free)))
-    sources = _spread(host, server, offer, free, len(threads))
-    seen = feeders(host, server, {source.napi.id for source in sources})
-    workers = {seen.get(worker.epoll): worker for worker in threads}
-    seats = [Seat(source, workers.get(frozenset([source.napi.id]))) for source in sources]
-    return Layout("server", seats, mixed=any(len(napis) > 1 for napis in seen.values()))
+def _by_the_server(host: Host, server: Observation, pool: QueuePool, free: list[RxNapi]) -> Layout:
+    """Lay out a server that gives NAPIs to its threads itself, as they first appear."""
+    assert server.type.napi_option
+    threads, option = server.serving, server.type.napi_option[1]
+    if server.acceptors[1:]:
+        raise cannot_steer(server, f"{server.app.name} is several servers", "name one")
+    if server.napi_option != len(threads):
+        given = f"no {option}" if server.napi_option is None else f"{option} {server.napi_option}"
+        why = f"{server.type.process} has {counted(len(threads), 'thread')} and {given}"
+        raise cannot_steer(server, why, give_workers(server, len(free)))
+    napis = _spread(host, server, pool, free, len(threads))
+    ids = frozenset(rx.napi.id for rx in napis)
+    workers = {ids.intersection(worker.napis): worker for worker in threads}
+    assignments = [Assignment(rx, workers.get(frozenset([rx.napi.id]))) for rx in napis]
+    return Layout("server", assignments, mixed=any(len(seen) > 1 for seen in workers))

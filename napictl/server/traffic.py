@@ -1,6 +1,5 @@
 """Joining sampled flows to the sockets that got them."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -8,28 +7,11 @@ from socket import IPPROTO_TCP
 
 from napictl.core.sockets import Endpoint, Flow
 from napictl.host.base import Host
+from napictl.server.model import Traffic
 
 
 @dataclass
-class Traffic:
-    """What one epoll instance got. The counters go by NAPI id, NO_NAPI or LOOPBACK."""
-
-    connections: Counter[int] = field(default_factory=Counter)  # and unconnected UDP sockets
-    outgoing: Counter[int] = field(default_factory=Counter)  # those on no port that is served
-    packets: Counter[int] = field(default_factory=Counter)
-    sampled: int = 0  # sockets that got a packet
-    idle: int = 0  # connections that got none
-    untraced: int = 0  # flows to its ports that may have been another instance's
-    listens: bool = False
-
-    @property
-    def napis(self) -> dict[int, int]:
-        """The connections by real NAPI."""
-        return {napi: count for napi, count in sorted(self.connections.items()) if napi > 0}
-
-
-@dataclass
-class _Port:
+class _Bound:
     """The listeners or unconnected UDP sockets at one address: several with SO_REUSEPORT."""
 
     protocol: int
@@ -43,20 +25,21 @@ class Endpoints:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._ports: dict[tuple[int, Endpoint], _Port] = {}
+        self._ports: dict[tuple[int, Endpoint], _Bound] = {}
         self._connections: dict[tuple[int, Endpoint, Endpoint], list[Flow]] = {}
-        self._inodes: dict[int, _Port | list[Flow]] = {}
+        self._inodes: dict[int, _Bound | list[Flow]] = {}
         for protocol, inode, local, _ in host.sockets(connected=False):
-            port = self._ports.setdefault((protocol, local), _Port(protocol))
+            port = self._ports.setdefault((protocol, local), _Bound(protocol))
             self._inodes[inode] = port
             port.sockets += 1
 
     def add_connections(self) -> None:
+        """List the connections that are open now."""
         for protocol, inode, local, remote in self._host.sockets(connected=True):
             self._inodes[inode] = self._connections[protocol, local, remote] = []
 
-    def _port_of(self, flow: Flow) -> _Port | None:
-        """In the order of the kernel's own search."""
+    def _port_of(self, flow: Flow) -> _Bound | None:
+        """Find the sockets at a flow's destination, in the order of the kernel's own search."""
         address, number = flow.local
         for bound in (address, bytes(len(address)), bytes(16)):
             if port := self._ports.get((flow.protocol, (bound, number))):
@@ -64,6 +47,7 @@ class Endpoints:
         return None
 
     def deliver(self, flows: Iterable[Flow]) -> None:
+        """Give each sampled flow to its connection, or else to the sockets at its port."""
         ours = cache(self._host.is_local)  # the rest is being forwarded
         for flow in flows:
             connection = self._connections.get((flow.protocol, flow.local, flow.remote))
@@ -75,9 +59,9 @@ class Endpoints:
                     port.flows.append(flow)
 
     def tally(self, traffic: Traffic, inodes: Iterable[int], alone: bool) -> None:
-        """Add these sockets of an instance, which is `alone` if its process has no other."""
+        """Add what these sockets got to an instance, which is `alone` in its process or not."""
         for found in map(self._inodes.get, inodes):
-            if isinstance(found, _Port):
+            if isinstance(found, _Bound):
                 traffic.listens = True
                 _add_port(traffic, found, alone)
             elif found:
@@ -88,10 +72,11 @@ class Endpoints:
                 traffic.idle += 1
 
 
-def _add_port(traffic: Traffic, port: _Port, alone: bool) -> None:
-    """A flow may have gone to another socket, or a connection been handed to another thread.
+def _add_port(traffic: Traffic, port: _Bound, alone: bool) -> None:
+    """Add the flows to a port that belong to no known connection, or count them as untraced.
 
-    Whoever got it was fed by the same NAPI, though, if the port's traffic all came from one.
+    A flow may have gone to another socket, or a connection been handed to another thread.
+    Whoever got it was fed by the same NAPI, though, if all of the port's traffic came from one.
     """
     tcp, napis = port.protocol == IPPROTO_TCP, [flow.napi for flow in port.flows]
     if len(port.napis) > 1 and (port.sockets > 1 or (tcp and not alone)):

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from napictl.core.errors import suggest
+from napictl.host import procfs
 from napictl.host.base import Host
 
 _ROOTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
@@ -22,11 +23,12 @@ _TYPES = (".service", ".scope", ".slice")
 
 
 def running_units(host: Host) -> list[str]:
+    """List the names of the units that have a cgroup."""
     return sorted({name for root in _ROOTS for name, _ in _units_in(host, root)})
 
 
 def unit_pids(host: Host, unit: str) -> list[int]:
-    """With those in the cgroups beneath it. None at all if it is stopped or unknown."""
+    """List a unit's processes, those in cgroups beneath it too; none if it isn't running."""
     for root in _ROOTS:
         if folders := _folders(host, root, unit):
             pids = {pid for folder in folders for pid in _members(host, folder)}
@@ -47,14 +49,17 @@ def _folders(host: Host, root: str, unit: str) -> list[str]:
 
 
 def among_users(host: Host, unit: str) -> str | None:
-    """The full name of a user's unit of this name. It never stands in for the system's."""
+    """Return the full name of a user's unit of this name, which never stands in for it."""
     folders = (path for root in _ROOTS for path in _folders(host, root, f"user@*.service/{unit}"))
     managers = (re.findall(r"/(user@\d+\.service)/", path)[0] for path in folders)
     return next((f"{manager}/{unit}" for manager in managers), None)
 
 
 def why_unknown(host: Host, unit: str) -> tuple[str, str] | None:
-    """Tells a misspelt service from a stopped one. Scopes and slices need no file."""
+    """Return a message and a hint if systemd has no such service, as when it is misspelt.
+
+    None for one that is merely stopped, and for scopes and slices, which need no file.
+    """
     if not re.fullmatch(r"[^/*?[]+\.service", unit) or host.mode(_BOOTED) is None:
         return None
     files = {unit, re.sub(r"@.*", "@.service", unit)}
@@ -69,24 +74,28 @@ def why_unknown(host: Host, unit: str) -> tuple[str, str] | None:
 
 @lru_cache(maxsize=16)  # the daemon asks at every round
 def _nearest(unit: str, known: frozenset[str]) -> str:
-    """Without the suffix, which would make any two names alike."""
+    """Make a hint with the nearest name. It leaves out the suffix, which all names share."""
     stems = (name.removesuffix(".service") for name in known if name.endswith(".service"))
     otherwise = "install it, or find its name with 'systemctl list-unit-files'"
     return suggest(unit.removesuffix(".service"), stems, otherwise)
 
 
 def service_of(host: Host, pid: int) -> str | None:
-    """The system service that a process belongs to."""
-    pattern = r"^\d+:(?:name=systemd)?:(?:/[^/\n]+\.slice)*/_?([^/\n]+\.service)(?:/|$)"
-    found = re.search(pattern, host.read(f"/proc/{pid}/cgroup") or "", re.M)
-    # user@ holds a user's every program. In a container, the path may be the host's.
-    if found and not found[1].startswith("user@") and pid in unit_pids(host, found[1]):
-        return found[1]
+    """Return the system service that a process belongs to, if any."""
+    for controllers, path in procfs.cgroups(host, pid):
+        found = re.match(r"(?:/[^/]+\.slice)*/_?([^/]+\.service)(?:/|$)", path)
+        if found and controllers in ((), ("name=systemd",)):
+            # user@ holds a user's every program. In a container, the path may be the host's.
+            is_real = not found[1].startswith("user@") and pid in unit_pids(host, found[1])
+            return found[1] if is_real else None
     return None
 
 
 def _units_in(host: Host, folder: str) -> Iterator[tuple[str, str]]:
-    """Only slices are entered: a unit inside another is a user's or a container's namesake."""
+    """Yield the name and folder of each unit in a cgroup, and in the slices beneath it.
+
+    A unit inside another unit is a user's or a container's namesake, and is left out.
+    """
     for entry in host.listdir(folder):
         if entry.endswith(_TYPES):
             # systemd escapes a name that could clash with one of the kernel's files.
@@ -96,7 +105,7 @@ def _units_in(host: Host, folder: str) -> Iterator[tuple[str, str]]:
 
 
 def _real_name(host: Host, unit: str) -> str:
-    """An alias, such as sshd.service, is a link to the unit's file, or to its template."""
+    """Resolve an alias, such as sshd.service, which links to a unit's file or template."""
     instance = unit.partition("@")[2].rpartition(".")[0]
     for file in dict.fromkeys((unit, unit.replace(f"@{instance}.", "@."))):
         for path in (f"{folder}/{file}" for folder in _UNIT_FOLDERS):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from napictl.core.errors import Failure
 from napictl.core.model import Device
 from napictl.core.units import SECOND
-from napictl.discover.survey import Survey
 from napictl.host.base import Host
 from napictl.monitor.activity import Activity, between
 from napictl.monitor.counters import Sampler
+from napictl.nic.survey import DeviceSurvey
 
 # Nothing announces a new NAPI, setting or affinity, and a survey of many queues costs far more
 # than their counters. So surveys get one part in this many of a CPU, within a limit of age.
@@ -36,7 +36,7 @@ class Watch:
         self._names = tuple(dict.fromkeys(names))
         self._missing: tuple[str, ...] = ()
         self._survey_due = 0
-        survey = Survey(host)
+        survey = DeviceSurvey(host)
         self._sampler = Sampler(survey, survey.select(names).devices)
         self._sample = self._sampler.take()
 
@@ -66,7 +66,7 @@ class Watch:
 
     def _survey(self) -> None:
         started = time.process_time_ns()
-        survey = Survey(self._host)
+        survey = DeviceSurvey(self._host)
         found = {name: _devices_called(survey, name) for name in self._names}
         named = {device.key: device for devices in found.values() for device in devices}
         self._missing = tuple(name for name, devices in found.items() if not devices)
@@ -75,7 +75,7 @@ class Watch:
         self._survey_due = time.monotonic_ns() + min(cost * _SURVEY_SHARE, _OLDEST_SURVEY)
 
 
-def _devices_called(survey: Survey, name: str) -> tuple[Device, ...]:
+def _devices_called(survey: DeviceSurvey, name: str) -> tuple[Device, ...]:
     try:
         return survey.select([name]).devices
     except Failure:

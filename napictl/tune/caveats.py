@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from napictl.core.commands import napictl
 from napictl.core.plan import Notice
 from napictl.core.polling import PREFER
+from napictl.monitor.activity import is_engaged
 from napictl.tune.decision import LATENCIES, THROUGHPUT
 from napictl.tune.results import Result, Run, measured
 
 # An idle link still sees some packets.
 _IDLE_PACKETS, _IDLE_PACKETS_PER_SECOND = 100, 10
-_LEAST_POLLING = 0.001
 _SHORTEST_RUN_S = 1.0  # the kernel counts idle time in steps of 10 ms
 _FOR_LATENCY = {
     "memcaslap": "add -S 1s to memcaslap",
@@ -59,7 +59,7 @@ def _unsound(results: Sequence[Result]) -> Iterator[Notice]:
     for result in results:
         label, share = result.candidate.label, result.summary("busy_polled_share")
         polls = result.candidate.values.get(PREFER.name) == "on"
-        if polls and share and share.highest < _LEAST_POLLING:
+        if polls and share and not is_engaged(share.highest):
             yield Notice(
                 "warning",
                 f"{label} busy-polled next to nothing: the load is light, "

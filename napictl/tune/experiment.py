@@ -13,7 +13,7 @@ from napictl.engine.commit import Outcome, Terms, commit
 from napictl.engine.deadline import revert
 from napictl.engine.undo import take_back
 from napictl.host import signals
-from napictl.host.live import LiveHost
+from napictl.host.base import Host
 from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
 from napictl.state.journal import Journal
@@ -56,7 +56,7 @@ def schedule(candidates: Sequence[Candidate], method: Method) -> list[Step]:
 
 
 def run_experiment(
-    host: LiveHost, setup: Setup, method: Method, announce: Callable[[Step], None]
+    host: Host, setup: Setup, method: Method, announce: Callable[[Step], None]
 ) -> list[Result]:
     """However this ends, the starting state is back, or the error says what is not."""
     journal = Journal()
@@ -96,7 +96,7 @@ def _measure(
 
 @contextmanager
 def _applied(
-    host: LiveHost, journal: Journal, setup: Setup, candidate: Candidate, timeout_ns: int
+    host: Host, journal: Journal, setup: Setup, candidate: Candidate, timeout_ns: int
 ) -> Iterator[Outcome]:
     """A candidate in force for one run, as a transaction that is always taken back.
 

@@ -8,7 +8,6 @@ from napictl.core.keys import (
     UnitKey,
 )
 from napictl.discover.survey import Survey
-from napictl.host.live import LiveHost
 from napictl.profile.store import store
 from napictl.render.output import print_json, print_lines, say
 from napictl.tune import profile, report
@@ -24,7 +23,7 @@ def tune(
 ) -> None:
     for notice in setup.notices:
         say(*notice)
-    if dry_run or not isinstance(survey.host, LiveHost):
+    if dry_run:
         if as_json:
             print_json(report.dry_run_document(setup, method))
         else:

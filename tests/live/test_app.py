@@ -12,7 +12,7 @@ from napictl.host import processes, sockets, syscalls
 from napictl.host.epoll import set_parameters
 from napictl.host.live import LiveHost
 from napictl.host.procfs import status
-from napictl.server import arrivals
+from napictl.server import sampling
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.faults import before_each_write, count_writes, fail
@@ -281,7 +281,7 @@ def test_without_socket_diag_nothing_is_taken_for_idle(puppet, client, monkeypat
 
 
 def test_a_huge_process_is_spared_the_listing_but_can_be_set(puppet, client, monkeypatch):
-    monkeypatch.setattr(arrivals, "_MOST_DESCRIPTORS", 10)
+    monkeypatch.setattr(sampling, "_MOST_DESCRIPTORS", 10)
     fd = puppet.serve(client, 10)
     [shown] = epolls("--pid", puppet.pid)
     assert (shown["sockets"], shown["napis"]) == (None, None)

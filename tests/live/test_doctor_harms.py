@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from napictl.doctor import aftermath, measure
+from napictl.doctor import aftermath
+from napictl.server import measure
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import harms, servers
 from tests.support.daemons import running_daemon
@@ -27,7 +28,7 @@ ROWS = {
     "timeout_zero": ("epoll-zero-timeout", "remove 'busy-polling'"),
     "loopback_clients": ("epoll-local-clients", "loopback clients keep memcached"),
     "several_queues": ("epoll-several-napis", "Redis has one epoll instance"),
-    "proxy": ("proxy-several-napis", "nginx's upstream"),
+    "proxy": ("proxy-several-napis", "nginx is a proxy"),
 }
 
 

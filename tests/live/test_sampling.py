@@ -13,7 +13,8 @@ from napictl.host import packets
 from napictl.host.live import LiveHost
 from napictl.host.packets import Sampler
 from napictl.server.apps import read_process
-from napictl.server.arrivals import sampling
+from napictl.server.model import Observation
+from napictl.server.sampling import sampling
 from napictl.server.threads import usage
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
@@ -30,11 +31,15 @@ four_queues = pytest.mark.parametrize("client", [4], indirect=True)
 UDP = "keep(socket.socket({}, socket.SOCK_DGRAM))"
 
 
+def observation(host, server):
+    return Observation.of([read_process(host, server.pid)])
+
+
 def sample(server, meanwhile=lambda: None):
     """The traffic of each of its instances."""
-    with LiveHost() as host, sampling(host, [read_process(host, server.pid)], seconds=1) as finish:
+    with LiveHost() as host, sampling(host, [observation(host, server)], seconds=1) as finish:
         meanwhile()
-        return [arrival.traffic for arrival in finish()]
+        return [worker.traffic for worker in finish()[0].workers]
 
 
 def add_ipv6():
@@ -204,8 +209,8 @@ def test_a_worker_that_was_blocked_at_first_is_among_the_busy_threads(puppet, bu
     os.sched_setaffinity(puppet.pid, {cpus[-1]})  # it runs too, to release the lock
     with LiveHost() as host:
         eventually(lambda: all("futex" in host.read(f"/proc/{t}/wchan") for t in (idle, worker)))
-        with sampling(host, [read_process(host, puppet.pid)]) as finish:
+        with sampling(host, [observation(host, puppet)]) as finish:
             puppet("lock.release()")
-            eventually(lambda: usage(host, f"/proc/{puppet.pid}/task/{worker}").user_ns)
-            [arrival] = finish()
-    assert arrival.busy_cpus == set(cpus)
+            eventually(lambda: usage(host, puppet.pid, worker).user_ns)
+            [sampled] = finish()[0].workers
+    assert sampled.busy_cpus == set(cpus)

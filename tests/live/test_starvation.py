@@ -8,7 +8,7 @@ import pytest
 from napictl.discover.survey import Survey
 from napictl.host.live import LiveHost
 from napictl.server.waits.detector import Detector
-from napictl.server.waits.suspension import Program, Sampler, why_blind
+from napictl.server.waits.suspension import Program, TimerSampler, why_blind
 from tests.support import harms
 from tests.support.running import eventually, napictl
 
@@ -92,8 +92,8 @@ def test_a_server_that_is_busy_with_its_own_work_is_left_alone(load, cost, backg
 def test_without_deferral_there_is_nothing_to_watch():
     with harms.timeout_zero() as server:
         server.suspend()
-        with watching(server, kind=Sampler) as sampler:
+        with watching(server, kind=TimerSampler) as sampler:
             assert sampler.timeouts_ns == {20_000_000}
         napictl("set", "v0", "--defer-hard-irqs", "0")
-        with watching(server, kind=Sampler) as sampler:
+        with watching(server, kind=TimerSampler) as sampler:
             assert not sampler.timeouts_ns

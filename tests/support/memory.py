@@ -209,6 +209,7 @@ class Clock:
     def __init__(self, monkeypatch):
         self.now_ns = 10**12
         monkeypatch.setattr(time, "monotonic_ns", lambda: self.now_ns)
+        monkeypatch.setattr(time, "monotonic", lambda: self.now_ns / 1e9)
         monkeypatch.setattr(time, "sleep", self.advance)
 
     def advance(self, seconds):

@@ -77,4 +77,5 @@ class ServerHost(MemoryHost):
         self.put(f"/proc/{thread}/task/{thread}/status", f"Cpus_allowed_list:\t{format_list(cpus)}")
 
     def set_epoll(self, pid, started, fd, numbers):
-        self.processes([pid])[0]["epolls"][0] |= numbers
+        [epoll] = (each for each in self.processes([pid])[0]["epolls"] if each["fd"] == fd)
+        epoll |= numbers

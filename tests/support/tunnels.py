@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from tempfile import NamedTemporaryFile
 
 from napictl.discover.survey import Survey
+from napictl.doctor.facts import Facts
 from napictl.doctor.tunnels import tunnel_findings
 from napictl.host import netns as host_netns
 from napictl.host.live import LiveHost
@@ -65,9 +66,9 @@ def refusal(name):
 def findings(*names):
     """The tunnel findings by id."""
     with LiveHost() as host:
-        live = tunnel_findings(Survey(host), names)
+        live = tunnel_findings(Facts(Survey(host), (), names))
     with snapshot() as path:
-        assert tunnel_findings(Survey(RecordedHost.load(path)), names) == live
+        assert tunnel_findings(Facts(Survey(RecordedHost.load(path)), (), names)) == live
     return {finding.id: finding for finding in live}
 
 

@@ -4,11 +4,12 @@ import re
 import shlex
 from collections import Counter
 from dataclasses import replace
+from typing import get_args
 
 import pytest
 
 from napictl.core.changes import Address, Change
-from napictl.core.keys import UnitKey
+from napictl.core.keys import Slot, UnitKey
 from napictl.core.model import App, Descriptor, Epoll
 from napictl.discover.survey import Survey
 from napictl.doctor.examine import check
@@ -17,10 +18,11 @@ from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
 from napictl.monitor.activity import Activity, DeviceActivity
 from napictl.render.findings import finding_lines
-from napictl.server.arrivals import Arrival
-from napictl.server.traffic import Traffic
-from napictl.server.waits.starvation import Starvation
+from napictl.server.harm import Cause
+from napictl.server.measure import Measurement, surroundings
+from napictl.server.model import Observation, Starvation, Traffic, Worker
 from napictl.state.daemon import BackOff, DaemonStatus
+from napictl.state.journal import Journal
 from tests.support.findings import faults, findings
 from tests.support.hosts import SyntheticHost
 from tests.support.running import HOSTS, ROOT, napictl
@@ -29,11 +31,15 @@ PREFERRING = {"prefer-busy-poll": "on", "busy-poll-usecs": 0, "busy-poll-budget"
 SUSPEND20 = {"defer-hard-irqs": 100, "gro-flush-timeout": 20_000, "irq-suspend-timeout": 20_000_000}
 
 
+DEMO = App(UnitKey("demo"), "demo")
+
+
 class Case:
     """A host with one NIC whose IRQs are spread, and facts that a snapshot can't hold."""
 
     def __init__(self, folder, suspending=False, driver="ice", **host):
         self.folder, self.host, self.facts = folder, SyntheticHost(**host), {"recorded": False}
+        self.sampled = self.activity = self.starved = None
         self.irqs = self.host.nic("eth0", node=0, driver=driver)
         for cpu, irq in enumerate(self.irqs):
             self.host.route(irq, str(cpu))
@@ -42,7 +48,12 @@ class Case:
 
     def findings(self):
         survey = Survey(RecordedHost.load(str(self.host.save(self.folder))))
-        facts = replace(gather(survey, survey.receiving().devices, None, None), **self.facts)
+        devices = survey.receiving().devices
+        facts = replace(gather(survey, Journal(self.folder), devices, None, None), **self.facts)
+        if self.sampled:
+            around = surroundings(survey, devices)
+            server = Observation(DEMO, self.sampled, surroundings=around, starvation=self.starved)
+            facts = replace(facts, measured=Measurement([server], self.activity, saw_waits=True))
         return {f.id: f._replace(fix=f.fix and str(f.fix)) for f in check(facts)}
 
     def mend(self, finding_id):
@@ -65,18 +76,17 @@ class Case:
 
     def workers(self, *cpus, values=PREFERRING):
         """One for each queue, in order."""
-        self.facts["arrivals"] = [
-            Arrival(
-                App(UnitKey("demo"), "demo"),
+        self.sampled = tuple(
+            Worker(
                 Epoll((Descriptor(0, 1, 3 + queue),), values),
-                1,
-                Traffic(Counter([8193 + queue])),
-                None,
-                (),
-                frozenset(allowed),
+                "demo",
+                DEMO.key,
+                DEMO.name,
+                traffic=Traffic(Counter([8193 + queue])),
+                cpus=frozenset(allowed),
             )
             for queue, allowed in enumerate(cpus)
-        ]
+        )
 
 
 @pytest.mark.parametrize("snapshot", sorted(HOSTS.glob("*.json")), ids=lambda path: path.stem)
@@ -195,7 +205,7 @@ def test_workers_that_outnumber_their_cpus(tmp_path, cpus, severity):
 def test_a_thread_that_only_accepts_may_share_a_worker_s_cpu(tmp_path):
     case = Case(tmp_path, True)
     case.workers({0}, {0})
-    case.facts["arrivals"][0].traffic.listens = True
+    case.sampled[0].traffic.listens = True
     assert "workers-share-cpu" not in case.findings()
 
 
@@ -204,7 +214,7 @@ def test_the_verdict_gives_the_interrupt_rate_of_a_nic(tmp_path):
     case.workers({0})
     [device] = Survey(RecordedHost.load(str(case.host.save(tmp_path)))).receiving().devices
     nic = DeviceActivity(device, packets=1000, interrupts=70, other_interrupts=10, queues=())
-    case.facts |= {"activity": Activity(500_000_000, (nic,), {}, 0, 0, 970, 1000), "starved": {}}
+    case.activity = Activity(500_000_000, (nic,), {}, 0, 0, 970, 1000)
     figures = "97% busy-polled, 120 interrupts/s, no queue goes unpolled"
     assert case.findings()["suspension-working"].message.endswith(figures)
 
@@ -242,7 +252,9 @@ def test_tuned_is_a_fault_once_a_pin_has_moved(tmp_path):
     case.facts["pinned"] = frozenset(case.irqs)
     assert case.findings()["tuned-competes"].severity == "info"
     [device] = Survey(RecordedHost.load(str(case.host.save(tmp_path)))).receiving().devices
-    case.facts["drift"] = [Change(device.key, "eth0", "irq-cpus", "rx-0", Address(), "0", "1")]
+    case.facts["drift"] = [
+        Change(device.key, "eth0", "irq-cpus", Slot.queue("rx", 0), Address(), "0", "1")
+    ]
     assert case.findings()["tuned-competes"].severity == "warning"
 
 
@@ -281,7 +293,10 @@ def test_the_docs_list_exactly_the_findings_that_exist():
     text = "".join(path.read_text() for path in sources)
     first_arguments = re.findall(r"(?<!class )\b(?:Finding|Concern)\(\s*([^,]+),", text)
     ids = {name for argument in first_arguments for name in re.findall('"(.+?)"', argument)}
-    assert [argument for argument in first_arguments if '"' not in argument] == ["concern.id"] * 2
+    assert sorted(argument for argument in first_arguments if '"' not in argument) == sorted(
+        ["concern.id"] * 2 + ["harm.cause"]
+    )
+    ids |= set(get_args(Cause))
     rows = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/doctor.md").read_text(), re.M)
     assert set(rows) == ids
     manual = (ROOT / "man/napictl.8").read_text().partition(".Sh FINDINGS")[2].partition(".Sh ")[0]
@@ -301,7 +316,7 @@ def test_a_worker_that_polls_another_queue_is_not_said_to_spin(
 ):
     case = Case(tmp_path, True)
     case.workers({0})
-    case.facts["arrivals"][0].traffic.connections.update(range(8193, 8193 + queues))
+    case.sampled[0].traffic.connections.update(range(8193, 8193 + queues))
     seen = Starvation("demo", "spins", 0.3, 0, 1.0, 9000, busy_polled, 0, "eth0", None, True)
-    case.facts["starved"] = {case.facts["arrivals"][0].pid: seen}
+    case.starved = seen
     assert {found for found in case.findings() if found.startswith("epoll-")} == causes

@@ -1,4 +1,4 @@
-"""The guard's pauses, with a detector that says what it is told to."""
+"""The guard's pauses and its choice of a culprit, with a watch that says what it is told to."""
 
 import pytest
 
@@ -6,29 +6,38 @@ from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.server import guard as guard_module
 from napictl.server.guard import Guard
-from napictl.server.waits.starvation import Starvation
-from tests.support.memory import PID, UNIT
+from napictl.server.model import Starvation
+from tests.support.running import napictl
 
-KEY = UnitKey(UNIT)
-WANTED = {KEY: {"prefer-busy-poll": "on"}}
+WEB, OTHER = UnitKey("web.service"), UnitKey("other.service")
+ON = {"prefer-busy-poll": "on"}
 
 
-def starving(key=KEY, share=1.0, certain=True):
-    return Starvation(key, "spins", share, 0, 1.0, 0, 0, 0, "eth0", 1, certain)
+def starving(key=WEB, share=1.0, certain=True, cause="spins", device="eth0"):
+    return Starvation(str(key), cause, share, 0, 1.0, 0, 0, 0, device, 1, certain)
 
 
 class Scene:
     def __init__(self, host):
         self.host, self.guard, self.found = host, Guard(host), [starving()]
 
+    def start(self, key=WEB, port=80):
+        self.host.serve(key.name, 1, port)
+        self.prefer(key, 1)
+
+    def prefer(self, key, number):
+        [pid] = self.host._units[key.name]
+        self.host.set_epoll(pid, pid, 3, {"prefer-busy-poll": number})
+
     def poll(self):
         return self.found
 
-    def round(self, now, wanted=WANTED, commanded=False):
+    def round(self, now, wanted=None, commanded=False):
         """Returns whether suspension is off afterwards."""
+        wanted = wanted or {WEB: ON}
         self.guard.review(wanted, commanded, now)
-        apps = {key: Survey(self.host).app(KEY)._replace(key=key) for key in wanted}
-        self.guard.watch(wanted, apps, False, now)
+        apps = {key: Survey(self.host).app(key) for key in wanted}
+        self.guard.watch(wanted, apps, list, False, now)
         return bool(self.guard.trips(now))
 
     def trip(self, now):
@@ -38,9 +47,11 @@ class Scene:
 
 
 @pytest.fixture
-def scene(host, monkeypatch):
-    scene = Scene(host)
-    monkeypatch.setattr(guard_module, "Detector", lambda *arguments: scene)
+def scene(busy_host, monkeypatch):
+    napictl("set", "eth0", "--preset", "suspend20")
+    scene = Scene(busy_host)
+    scene.start()
+    monkeypatch.setattr(guard_module, "WaitWatch", lambda *arguments: scene)
     return scene
 
 
@@ -56,15 +67,15 @@ def test_the_pause_doubles_up_to_an_hour_and_is_forgiven_after_ten_good_minutes(
 
 def test_a_restart_ends_the_pause_but_not_its_growth(scene):
     scene.trip(0)
-    scene.host._processes[0]["pid"] = PID + 1
-    scene.host.write(f"/sys/fs/cgroup/system.slice/{UNIT}/cgroup.procs", str(PID + 1))
+    scene.start()
     assert scene.trip(1) == 60
 
 
 def test_only_a_command_that_turns_it_on_again_ends_the_pause(scene):
     scene.trip(0)
+    scene.prefer(WEB, 0)
     assert scene.round(1, commanded=True)
-    scene.host.set_epoll(PID, 1, 3, {"prefer-busy-poll": 1})
+    scene.prefer(WEB, 1)
     assert scene.round(2)
     assert not scene.round(3, commanded=True)
 
@@ -72,12 +83,29 @@ def test_only_a_command_that_turns_it_on_again_ends_the_pause(scene):
 @pytest.mark.parametrize("values", [{"guard": "off"}, {"prefer-busy-poll": "off"}])
 def test_an_app_that_opts_out_or_does_not_prefer_is_not_watched(scene, values):
     scene.trip(0)
-    assert not scene.round(1, {KEY: WANTED[KEY] | values})
+    assert not scene.round(1, {WEB: ON | values})
     assert scene.guard.next_poll() == float("inf")
 
 
 def test_of_several_suspects_only_the_likeliest_loses_its_suspension(scene):
-    scene.found = [starving(UnitKey("a"), 0.3, False), starving(UnitKey("b"), 0.9, False)]
-    scene.round(0, dict.fromkeys([UnitKey("a"), UnitKey("b")], WANTED[KEY]))
+    scene.start(OTHER, 8080)
+    scene.found = [starving(WEB, 0.3, False), starving(OTHER, 0.9, False)]
+    scene.round(0, {WEB: ON, OTHER: ON})
     scene.guard.poll(0)
-    assert [trip.key for trip in scene.guard.trips(0)] == [UnitKey("b")]
+    assert [trip.key for trip in scene.guard.trips(0)] == [OTHER]
+
+
+@pytest.mark.parametrize(
+    ("seen", "queues", "trips"),
+    [
+        (starving(cause="abandons"), 2, True),
+        (starving(cause="abandons"), 1, False),
+        (starving(device="eth0"), 1, True),
+        (starving(device="eth1"), 1, False),
+    ],
+)
+def test_it_spares_a_server_whose_packets_contradict_the_suspicion(scene, seen, queues, trips):
+    scene.host.load(WEB.name, clients=queues)
+    scene.found = [seen]
+    scene.round(0)
+    assert (scene.guard.poll(0), bool(scene.guard.trips(0))) == (trips, trips)

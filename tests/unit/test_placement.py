@@ -2,16 +2,9 @@
 
 import pytest
 
-from napictl.core.changes import Rule
-from napictl.core.errors import Failure
-from napictl.core.keys import UnitKey
-from napictl.enable.run import refuse_resets
-from napictl.engine.commands import set_app
-from napictl.engine.commit import rehearse
 from napictl.kinds.irq import read_pins
 from napictl.server.units import unit_pids
 from napictl.state.journal import Journal
-from napictl.state.wanted import State
 from tests.support import memory
 from tests.support.memory_server import ServerHost
 from tests.support.rounds import Rounds
@@ -246,11 +239,3 @@ def test_what_a_units_name_means(host, unit, pids):
     assert unit_pids(host, unit) == pids
     refusal = napictl("app", "set", "--unit", "web", "--preset", "base", expect=1).err
     assert "name it as user@1000.service/web.service" in refusal
-
-
-def test_a_flow_rule_that_takes_a_reset_is_refused_by_enable(host):
-    host._symlinks[host.nics["eth0"].path.replace("net/eth0", "driver")] = "../../drivers/i40e"
-    host.serve(WEB, 1, 6379, "redis-server")
-    plan = set_app(UnitKey(WEB), Rule({"steer": "eth0"}))
-    with pytest.raises(Failure, match="ntuple would reset the NIC"):
-        refuse_resets(rehearse(host, Journal(), plan, State()).plan)

@@ -10,17 +10,17 @@ from napictl.server.threads import Usage
 from napictl.server.waits.detector import Detector
 from napictl.server.waits.starvation import judge, suspicious
 from napictl.server.waits.suspension import (
+    PacketSource,
     Program,
-    Sample,
-    Sampler,
-    Source,
-    Thread,
+    ThreadSample,
     Timer,
+    TimerSample,
+    TimerSampler,
     why_blind,
 )
 
 TIMEOUTS = {20 * MS}
-QUEUES = [Source("eth0", queue, 1) for queue in range(4)]
+QUEUES = [PacketSource("eth0", queue, 1) for queue in range(4)]
 RX0, RX1 = QUEUES[:2]
 
 
@@ -35,7 +35,7 @@ def look(*parts, sources=(RX0,), step=4):
             packets |= part.get("packets", {})
             polled += part.get("polled", 0)
         stalled = frozenset(a for a, t in timers.items() if t.expires_ns < (now + 18) * MS)
-        samples.append(Sample(now * MS, timers, threads, stalled, packets, polled))
+        samples.append(TimerSample(now * MS, timers, threads, stalled, packets, polled))
     return samples
 
 
@@ -48,7 +48,9 @@ def started(at, cpu=0, timeout=20):
 
 
 def running(program, ms, system=0.5, cpu=0, sleeps=0):
-    return Thread(program, sleeps, Usage(int(ms * (1 - system) * MS), int(ms * system * MS), cpu))
+    return ThreadSample(
+        program, sleeps, Usage(int(ms * (1 - system) * MS), int(ms * system * MS), cpu)
+    )
 
 
 def unpolled(now):
@@ -95,7 +97,7 @@ def dozing(in_epoll=True):
     """A worker that wakes often, but is seldom seen awake."""
 
     def part(now):
-        asleep = Thread("bad", now, None, in_epoll)
+        asleep = ThreadSample("bad", now, None, in_epoll)
         return {"threads": {1: asleep if now % 40 else running("bad", now / 10, sleeps=now)}}
 
     return part
@@ -258,7 +260,7 @@ DEVICES = [
 
 
 def test_only_a_napi_timer_beyond_deferral_is_a_suspension():
-    sample = Sampler(Files({"/proc/timer_list": TIMER_LIST}), PROGRAMS, DEVICES).take()
+    sample = TimerSampler(Files({"/proc/timer_list": TIMER_LIST}), PROGRAMS, DEVICES).take()
     assert sample.timers == {"0000000073a0f901": Timer(25_000_000_000, 3)}
 
 
@@ -268,7 +270,7 @@ def test_queues_are_counted_apart_though_the_driver_has_napis_for_sending():
     rx = {q: Queue("rx", q, q + 1, None, None, None) for q in (0, 1)}
     napis = [Napi(number, None, VALUES, None, None) for number in range(1, 5)]
     device = SimpleNamespace(name="eth0", ifindex=2, rx=rx, napis=napis)
-    assert Sampler(host, PROGRAMS, [device]).take().packets == {RX0: 7, RX1: 7}
+    assert TimerSampler(host, PROGRAMS, [device]).take().packets == {RX0: 7, RX1: 7}
 
 
 def test_it_says_why_it_cannot_see():

@@ -8,6 +8,7 @@ import pytest
 from napictl.state import journal
 from tests.support.daemons import section
 from tests.support.faults import Killed, before_each_write, fail, kill
+from tests.support.memory import Clock
 from tests.support.rounds import Rounds
 from tests.support.running import napictl
 
@@ -96,3 +97,14 @@ def test_a_nic_that_is_reset_gets_back_what_is_wanted_of_it(write_profile):
     napictl("set", "eth1", "--defer-hard-irqs", "5")
     napictl("set", "eth1", "--channels", "3")
     assert drifting() == set()
+
+
+@pytest.mark.parametrize(("first", "second", "left"), [(60, 600, 50), (600, 20, 20)])
+def test_a_command_that_joins_can_hasten_the_revert_but_never_put_it_off(
+    host, monkeypatch, first, second, left
+):
+    clock = Clock(monkeypatch)
+    napictl(*SET, "--revert-after", first)
+    clock.advance(10)
+    report = napictl("set", "eth1", "--preset", "defer20", "--revert-after", second, "--json").json
+    assert report["pending_revert"] == {"transaction": 1, "remaining_ns": left * 10**9}

@@ -3,6 +3,7 @@
 import pytest
 
 from napictl.discover.survey import Survey
+from napictl.doctor.facts import Facts
 from napictl.doctor.tunnels import tunnel_findings
 from napictl.host.recorded import RecordedHost
 from tests.support.hosts import SyntheticHost
@@ -26,7 +27,7 @@ def tunnel_host(kind, entry=(), queues=4, peers=1, version=4, hashes=()):
 @pytest.fixture
 def findings(tmp_path):
     def find(host):
-        found = tunnel_findings(Survey(RecordedHost.load(str(host.save(tmp_path)))), [])
+        found = tunnel_findings(Facts(Survey(RecordedHost.load(str(host.save(tmp_path)))), ()))
         return {
             finding.id.removeprefix("tunnel-"): finding.fix and str(finding.fix)
             for finding in found

@@ -197,6 +197,11 @@ def test_the_daemon_serves_a_renamed_nic_and_a_late_one():
 @after_a_boot_with_the_daemon
 def test_the_daemon_steers_from_its_sandbox():
     assert (set(flows.table(RENAMED.name)), flows.udp_ports(RENAMED.name)) == ({1}, set())
+
+
+@after_a_boot_with_the_daemon
+@pytest.mark.kernels("series")
+def test_the_daemon_makes_flow_rules_from_its_sandbox():
     before = set(os.listdir("/sys/class/net"))
     knobs.add_netdevsim(1, ports=1, queues=2)
     try:

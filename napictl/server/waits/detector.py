@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from napictl.core.model import Device
 from napictl.core.units import MS, SECOND
 from napictl.host.base import Host
+from napictl.server.model import Starvation
 from napictl.server.threads import usage
-from napictl.server.waits.starvation import Starvation, judge, patience_ns, suspicious
-from napictl.server.waits.suspension import Program, Sample, Sampler
+from napictl.server.waits.starvation import judge, patience_ns, suspicious
+from napictl.server.waits.suspension import Program, TimerSample, TimerSampler
 
 _LOOK = 250 * MS
 _STEP = 3 * MS
@@ -22,8 +23,8 @@ class Detector:
 
     def __init__(self, host: Host, programs: Sequence[Program], devices: Sequence[Device]) -> None:
         self._host = host
-        self._sampler = Sampler(host, programs, devices)
-        self._folders = [f"/proc/{pid}" for program in programs for pid in program.pids]
+        self._sampler = TimerSampler(host, programs, devices)
+        self._pids = [pid for program in programs for pid in program.pids]
         self._cpu_time: tuple[int, int] | None = None  # when it was read, and how much
         self._suspects: deque[set[str]] = deque(maxlen=_MEMORY)  # of the last looks
 
@@ -47,7 +48,7 @@ class Detector:
         return [starvation for starvation in found if starvation.program in earlier]
 
     def _is_busy(self) -> bool:
-        usages = (usage(self._host, folder) for folder in self._folders)
+        usages = (usage(self._host, pid) for pid in self._pids)
         now, used = time.monotonic_ns(), sum(u.user_ns + u.system_ns for u in usages if u)
         before, self._cpu_time = self._cpu_time, (now, used)
         # The sum falls when a process ends.
@@ -55,7 +56,7 @@ class Detector:
 
     def _look(self) -> list[Starvation]:
         timeouts = self._sampler.timeouts_ns
-        if not timeouts or not self._folders:
+        if not timeouts or not self._pids:
             return []
         start = time.monotonic_ns()
         glance = min(patience_ns(timeouts) + 20 * MS, _LOOK)
@@ -64,7 +65,7 @@ class Detector:
             return []
         return judge(samples + self._sample_until(start + _LOOK, _STEP), timeouts)
 
-    def _sample_until(self, end: int, step: int) -> list[Sample]:
+    def _sample_until(self, end: int, step: int) -> list[TimerSample]:
         samples = []
         while True:
             spent = time.thread_time_ns()

@@ -7,36 +7,17 @@ Each cause below is one way of breaking that rule.
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from napictl.core.units import MS
+from napictl.server.model import Starvation, StarvationCause
 from napictl.server.threads import Usage
-from napictl.server.waits.suspension import Sample, Source, Timer
-
-Cause = Literal[
-    "never-polls",  # events from elsewhere keep restarting the timer
-    "spins",  # only the timer delivers packets, as when it waits with a timeout of 0
-    "abandons",  # it moves on to another queue, and leaves this one to the timer
-]
+from napictl.server.waits.suspension import PacketSource, Timer, TimerSample
 
 _LONGEST_WAIT = 150 * MS  # a queue that waits longer is starved whatever its timeout
 # The share of the time for which a queue must be starved. Preemption alone can bring about an
 # episode of the first two kinds, but not of the third, of which fewer are seen.
-_SHARES: dict[Cause, float] = {"never-polls": 0.2, "spins": 0.2, "abandons": 0.1}
-
-
-class Starvation(NamedTuple):
-    program: str  # the key
-    cause: Cause
-    share: float  # of the time, for which a queue was seen starved
-    longest_gap_ns: int  # for which one was seen suspended and unpolled
-    busy: float  # its busiest thread's share of a CPU
-    packets: int  # received by the queues that can be suspended
-    busy_polled: int  # in the whole network namespace
-    sampled_ns: int
-    device: str | None  # None if several could be meant
-    queue: int | None
-    certain: bool  # False if another program fits the same evidence
+_SHARES: dict[StarvationCause, float] = {"never-polls": 0.2, "spins": 0.2, "abandons": 0.1}
 
 
 class _Episode(NamedTuple):
@@ -45,15 +26,15 @@ class _Episode(NamedTuple):
     length_ns: int
     gap_ns: int
     programs: frozenset[str]  # the suspects
-    sources: frozenset[Source]  # the queues that it may have been
+    sources: frozenset[PacketSource]  # the queues that it may have been
 
 
-def judge(samples: Sequence[Sample], timeouts_ns: Collection[int]) -> list[Starvation]:
+def judge(samples: Sequence[TimerSample], timeouts_ns: Collection[int]) -> list[Starvation]:
     """At most one for each program. `timeouts_ns` are the queues' suspend timeouts."""
     samples = _without_foreign_timers(samples, timeouts_ns)
     first, last = samples[0], samples[-1]
     sampled = last.time_ns - first.time_ns
-    causes: dict[Cause, list[_Episode]] = {
+    causes: dict[StarvationCause, list[_Episode]] = {
         "never-polls": _narrowed(list(_never_polls(samples, timeouts_ns))),
         "spins": _narrowed(list(_spins(samples, timeouts_ns))),
         "abandons": _narrowed(list(_abandons(samples))),
@@ -85,7 +66,7 @@ def judge(samples: Sequence[Sample], timeouts_ns: Collection[int]) -> list[Starv
     return list(found.values())
 
 
-def suspicious(samples: Sequence[Sample], timeouts_ns: Collection[int]) -> bool:
+def suspicious(samples: Sequence[TimerSample], timeouts_ns: Collection[int]) -> bool:
     """Whether a few samples give a reason to take more."""
     if any(sample.stalled for sample in samples):
         return True
@@ -111,7 +92,9 @@ def _narrowed(episodes: Sequence[_Episode]) -> list[_Episode]:
     return narrowed
 
 
-def _without_foreign_timers(samples: Sequence[Sample], timeouts: Collection[int]) -> list[Sample]:
+def _without_foreign_timers(
+    samples: Sequence[TimerSample], timeouts: Collection[int]
+) -> list[TimerSample]:
     """Drops those that run for another timeout, or were started while all our threads slept."""
     longest: Counter[str] = Counter()
     for sample in samples:
@@ -129,7 +112,7 @@ def _without_foreign_timers(samples: Sequence[Sample], timeouts: Collection[int]
     ]
 
 
-def _never_polls(samples: Sequence[Sample], timeouts: Collection[int]) -> Iterator[_Episode]:
+def _never_polls(samples: Sequence[TimerSample], timeouts: Collection[int]) -> Iterator[_Episode]:
     start, gap, patience = 0, 0, patience_ns(timeouts)
     for end, sample in enumerate(samples):
         if (length := sample.time_ns - samples[start].time_ns) < patience:
@@ -146,7 +129,7 @@ def _never_polls(samples: Sequence[Sample], timeouts: Collection[int]) -> Iterat
             start, gap = start + 1, 0
 
 
-def _held_on(span: Sequence[Sample], timeout: int) -> set[int]:
+def _held_on(span: Sequence[TimerSample], timeout: int) -> set[int]:
     """The CPUs of the timers that never ran out."""
     held = set(span[0].timers)
     for a, b in pairwise(span):
@@ -157,7 +140,7 @@ def _held_on(span: Sequence[Sample], timeout: int) -> set[int]:
     return {sample.timers[address].cpu for sample in span for address in held}
 
 
-def _unserved(before: Sample, span: Sequence[Sample]) -> frozenset[Source]:
+def _unserved(before: TimerSample, span: Sequence[TimerSample]) -> frozenset[PacketSource]:
     """The quiet queues, if more NAPIs were kept suspended than can have been polled."""
     received, quiet = _received(before, span[-1]), _quiet(before, span[-1])
     polled = span[-1].busy_polled - before.busy_polled
@@ -171,7 +154,7 @@ def _unserved(before: Sample, span: Sequence[Sample]) -> frozenset[Source]:
     return silent if min(len(kept), len(_ran(span))) > served else frozenset()
 
 
-def _spins(samples: Sequence[Sample], timeouts: Collection[int]) -> Iterator[_Episode]:
+def _spins(samples: Sequence[TimerSample], timeouts: Collection[int]) -> Iterator[_Episode]:
     """A worker that takes the packets as soon as the timer delivers them was waiting for them."""
     for address in {address for sample in samples for address in sample.stalled}:
         stalls = _stalls(samples, address)
@@ -189,13 +172,15 @@ def _spins(samples: Sequence[Sample], timeouts: Collection[int]) -> Iterator[_Ep
                     yield _Episode(timeout, timeout, programs, waited)
 
 
-def _stalls(samples: Sequence[Sample], address: str) -> list[list[Sample]]:
+def _stalls(samples: Sequence[TimerSample], address: str) -> list[list[TimerSample]]:
     """The runs of samples in which a timer stays as it is."""
     groups = groupby(samples, lambda sample: sample.timers.get(address))
     return [list(group) for timer, group in groups if timer]
 
 
-def _spun(tid: int, stalls: Sequence[Sequence[Sample]], samples: Sequence[Sample]) -> bool:
+def _spun(
+    tid: int, stalls: Sequence[Sequence[TimerSample]], samples: Sequence[TimerSample]
+) -> bool:
     """Tells spinning from computing, which makes no system calls, and from being preempted."""
     user, system = _used(tid, samples)
     if not system or system < (user + system) / 10:
@@ -208,7 +193,7 @@ def _spun(tid: int, stalls: Sequence[Sequence[Sample]], samples: Sequence[Sample
     return ran >= max(2, len(pairs) / 5)
 
 
-def _abandons(samples: Sequence[Sample]) -> Iterator[_Episode]:
+def _abandons(samples: Sequence[TimerSample]) -> Iterator[_Episode]:
     """More NAPIs stay suspended than there are threads that may come back to them.
 
     A thread goes to sleep in epoll only after resuming the one NAPI that it remembers.
@@ -229,54 +214,56 @@ def _abandons(samples: Sequence[Sample]) -> Iterator[_Episode]:
             yield _Episode(b.time_ns - a.time_ns, b.time_ns - min(since.values()), programs, quiet)
 
 
-def _in_epoll(sample: Sample) -> set[int]:
+def _in_epoll(sample: TimerSample) -> set[int]:
     return {tid for tid, thread in sample.threads.items() if thread.in_epoll}
 
 
-def _ran(span: Sequence[Sample]) -> set[int]:
+def _ran(span: Sequence[TimerSample]) -> set[int]:
     sleeps = {tid: thread.sleeps for tid, thread in span[0].threads.items()}
     threads = (item for sample in span for item in sample.threads.items())
     return {tid for tid, thread in threads if thread.usage or thread.sleeps != sleeps.get(tid)}
 
 
-def _started(a: Sample, b: Sample) -> set[str]:
+def _started(a: TimerSample, b: TimerSample) -> set[str]:
     return {address for address, timer in b.timers.items() if a.timers.get(address) != timer}
 
 
-def _received(a: Sample, b: Sample) -> dict[Source, int]:
+def _received(a: TimerSample, b: TimerSample) -> dict[PacketSource, int]:
     return {source: n - a.packets.get(source, n) for source, n in b.packets.items()}
 
 
-def _quiet(a: Sample, b: Sample) -> frozenset[Source]:
+def _quiet(a: TimerSample, b: TimerSample) -> frozenset[PacketSource]:
     """Those in which a NAPI may have received nothing."""
     return frozenset(s for s, count in _received(a, b).items() if not count or s.napis > 1)
 
 
-def _awake(span: Sequence[Sample]) -> set[int]:
+def _awake(span: Sequence[TimerSample]) -> set[int]:
     """The threads that never slept."""
     first, last = span[0].threads, span[-1].threads
     both = (tid for tid in first.keys() & last.keys() if first[tid].usage and last[tid].usage)
     return {tid for tid in both if first[tid].sleeps == last[tid].sleeps}
 
 
-def _mostly_awake(span: Sequence[Sample]) -> set[int]:
+def _mostly_awake(span: Sequence[TimerSample]) -> set[int]:
     """A worker also sleeps on locks, which resumes nothing."""
     seen = Counter(tid for sample in span for tid, t in sample.threads.items() if t.usage)
     return {tid for tid, count in seen.items() if count > len(span) / 2}
 
 
-def _programs_on(cpus: set[int], span: Sequence[Sample], tids: Collection[int]) -> frozenset[str]:
+def _programs_on(
+    cpus: set[int], span: Sequence[TimerSample], tids: Collection[int]
+) -> frozenset[str]:
     threads = (t for sample in span for tid, t in sample.threads.items() if tid in tids)
     return frozenset(t.program for t in threads if t.usage and t.usage.cpu in cpus)
 
 
-def _used(tid: int, span: Sequence[Sample]) -> tuple[int, int]:
+def _used(tid: int, span: Sequence[TimerSample]) -> tuple[int, int]:
     """User and system time."""
     seen = [u for s in span if tid in s.threads and (u := s.threads[tid].usage)] or [Usage(0, 0, 0)]
     return seen[-1].user_ns - seen[0].user_ns, seen[-1].system_ns - seen[0].system_ns
 
 
-def _busiest(samples: Sequence[Sample], program: str) -> float:
+def _busiest(samples: Sequence[TimerSample], program: str) -> float:
     tids = {tid for s in samples for tid, thread in s.threads.items() if thread.program == program}
     most = max(sum(_used(tid, samples)) for tid in tids)
     return min(most / (samples[-1].time_ns - samples[0].time_ns), 1)

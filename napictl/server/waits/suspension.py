@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from napictl.core.model import Device, Napi
-from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND
+from napictl.core.model import Device
+from napictl.core.polling import GRO_FLUSH, SUSPEND
 from napictl.host.base import Host
 from napictl.monitor.counters import packets_by_name, read_busy_polled, read_queue_packets
 from napictl.server.threads import Usage, usage
@@ -30,7 +30,7 @@ class Program(NamedTuple):
     pids: tuple[int, ...]  # those that hold an epoll instance which prefers busy polling
 
 
-class Source(NamedTuple):
+class PacketSource(NamedTuple):
     """What one packet counter covers: an RX queue, or a device whose driver counts no finer."""
 
     device: str
@@ -43,7 +43,7 @@ class Timer(NamedTuple):
     cpu: int  # where it was last started
 
 
-class Thread(NamedTuple):
+class ThreadSample(NamedTuple):
     program: str  # the key
     sleeps: int  # voluntary context switches
     usage: Usage | None  # None while it sleeps
@@ -51,14 +51,14 @@ class Thread(NamedTuple):
     preemptions: int = 0
 
 
-class Sample(NamedTuple):
+class TimerSample(NamedTuple):
     """The parts are read in this order."""
 
     time_ns: int
     timers: Mapping[str, Timer]  # of suspended NAPIs, by hashed address
-    threads: Mapping[int, Thread]  # by TID
+    threads: Mapping[int, ThreadSample]  # by TID
     stalled: frozenset[str]  # the timers that stayed as they were while the threads were read
-    packets: Mapping[Source, int]
+    packets: Mapping[PacketSource, int]
     busy_polled: int  # in the whole network namespace
 
 
@@ -72,21 +72,16 @@ def why_blind(host: Host) -> str | None:
     return None
 
 
-def _can_suspend(napi: Napi) -> bool:
-    """Suspension only prolongs the masking that deferral leaves."""
-    return all(napi.values.get(setting.name) for setting in (DEFER, GRO_FLUSH, SUSPEND))
-
-
-class Sampler:
+class TimerSampler:
     def __init__(self, host: Host, programs: Sequence[Program], devices: Sequence[Device]) -> None:
         self._host = host
         self._programs = programs
-        self._devices = [device for device in devices if any(map(_can_suspend, device.napis))]
-        values = [n.values for device in self._devices for n in device.napis if _can_suspend(n)]
+        self._devices = [device for device in devices if any(n.suspends for n in device.napis)]
+        values = [n.values for device in self._devices for n in device.napis if n.suspends]
         self.timeouts_ns = frozenset(int(v[SUSPEND.name] or 0) for v in values)
         self._deferral_ns = max((int(v[GRO_FLUSH.name] or 0) for v in values), default=0)
 
-    def take(self) -> Sample:
+    def take(self) -> TimerSample:
         now, timers = self._timers()
         # A healthy worker's timer has nearly all of its time left, which saves the dearer reads.
         fresh = now + max(self.timeouts_ns) * 9 // 10
@@ -94,7 +89,7 @@ class Sampler:
         threads = dict(self._threads(aging))
         again = self._timers()[1] if aging else {}
         stalled = frozenset(address for address, _ in timers.items() & again.items())
-        return Sample(
+        return TimerSample(
             now, timers, threads, stalled, self._packets(), read_busy_polled(self._host) or 0
         )
 
@@ -111,35 +106,40 @@ class Sampler:
             if int(expires) > now + self._deferral_ns
         }
 
-    def _threads(self, with_wchan: bool) -> Iterator[tuple[int, Thread]]:
+    def _threads(self, with_wchan: bool) -> Iterator[tuple[int, ThreadSample]]:
         for program in self._programs:
             for pid in program.pids:
                 for tid in self._host.listdir(f"/proc/{pid}/task"):
-                    if thread := self._thread(program, f"/proc/{pid}/task/{tid}", with_wchan):
+                    if thread := self._thread(program, pid, int(tid), with_wchan):
                         yield int(tid), thread
 
-    def _thread(self, program: Program, folder: str, with_wchan: bool) -> Thread | None:
+    def _thread(
+        self, program: Program, pid: int, tid: int, with_wchan: bool
+    ) -> ThreadSample | None:
+        folder = f"/proc/{pid}/task/{tid}"
         # Not schedstat, which takes CONFIG_SCHED_INFO.
         status = self._host.read(f"{folder}/status") or ""
         if not status:
             return None
         sleeps, preemptions = map(int, _SWITCHES.findall(status)[-2:])
         asleep = "\nState:\tS" in status
-        used = None if asleep else usage(self._host, folder)
+        used = None if asleep else usage(self._host, pid, tid)
         wchan = self._host.read(f"{folder}/wchan") if asleep and with_wchan else None
-        return Thread(program.key, sleeps, used, bool(_EPOLL_WAIT.search(wchan or "")), preemptions)
+        return ThreadSample(
+            program.key, sleeps, used, bool(_EPOLL_WAIT.search(wchan or "")), preemptions
+        )
 
-    def _packets(self) -> dict[Source, int]:
-        packets: dict[Source, int] = {}
+    def _packets(self) -> dict[PacketSource, int]:
+        packets: dict[PacketSource, int] = {}
         totals = None
         for device in self._devices:
-            napis = {napi.id for napi in device.napis if _can_suspend(napi)}
+            napis = {napi.id for napi in device.napis if napi.suspends}
             queues = read_queue_packets(self._host, device)
             if queues and queues.keys() >= device.rx.keys():
                 # Not the NAPIs' own number: some drivers have separate ones for sending.
                 rx = (q.id for q in device.rx.values() if q.napi is None or q.napi in napis)
-                packets |= {Source(device.name, queue, 1): queues[queue] for queue in rx}
+                packets |= {PacketSource(device.name, queue, 1): queues[queue] for queue in rx}
             else:
                 totals = totals or packets_by_name(self._host.read("/proc/net/dev") or "")
-                packets[Source(device.name, None, len(napis))] = totals.get(device.name, 0)
+                packets[PacketSource(device.name, None, len(napis))] = totals.get(device.name, 0)
         return packets

@@ -6,7 +6,7 @@ from napictl.core.commands import Command, napictl
 from napictl.core.cpuset import format_list
 from napictl.core.model import Device
 from napictl.core.polling import THREADED
-from napictl.doctor.facts import Facts, suspend_timeout
+from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 
 
@@ -20,12 +20,12 @@ def rps_and_rfs(facts: Facts) -> Iterator[Finding]:
 
 
 def _polled_queues(facts: Facts, device: Device) -> list[int]:
-    polled = {napi for arrival in facts.arrivals if facts.polls(arrival) for napi in arrival.napis}
+    polled = {napi for worker in facts.workers if facts.polls(worker) for napi in worker.napis}
     ids: set[int | None] = {
         napi.id
         for napi in device.napis
         if napi.id in polled
-        or suspend_timeout(napi)
+        or napi.suspend_timeout
         or napi.values.get(THREADED.name) == "busy-poll"
     }
     if ids and len(ids) == len(device.napis):  # then so is a queue whose NAPI is unknown

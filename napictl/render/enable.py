@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from napictl.core.commands import napictl
 from napictl.core.cpuset import format_cpus, format_list
 from napictl.core.keys import (
     Slot,
 )
-from napictl.core.model import App
 from napictl.core.polling import PREFER
 from napictl.discover.survey import Survey
-from napictl.enable.run import Proof
-from napictl.enable.trial import Rates
 from napictl.kinds.irq import IRQ_CPUS
 from napictl.render.documents import Document
 from napictl.render.output import Line
 from napictl.render.table import UNKNOWN, table
-from napictl.server.kinds.worker_cpus import WORKER_CPUS, thread_slot
-from napictl.server.layout import Seat, rx_irq
-from napictl.server.place import Derived
+from napictl.server.kinds.worker_cpus import WORKER_CPUS
+from napictl.server.place import AppPlan
+from napictl.server.trial import Rates, Trial
 
 _WAYS = {
     "listeners": "each new connection goes to the worker of its queue",
@@ -26,12 +24,10 @@ _WAYS = {
     "ports": "its ports have a dedicated queue",
     "one-queue": "there is only one queue",
 }
-_ENGAGED = 0.01  # the busy-polled share
-_STEADY_RATE = 500  # packets a second; less comes in bursts
 
 
-class Row(NamedTuple):
-    """The fields are the JSON keys."""
+class WorkerRow(NamedTuple):
+    """One worker and its queue. The fields are the JSON keys."""
 
     pid: int | None
     thread: int | None
@@ -45,63 +41,41 @@ class Row(NamedTuple):
     connections: int | None  # that the sample saw on this NAPI
 
 
-def rows(survey: Survey, part: Derived, proof: Proof, planned: bool) -> list[Row]:
-    """As read back; or, in a dry run, as `planned`."""
+def worker_rows(survey: Survey, part: AppPlan, trial: Trial, planned: bool) -> list[WorkerRow]:
+    """List each worker's queue and CPUs as read back or, in a dry run, as `planned`."""
     if not part.layout:
         return []
     app = survey.app(part.key)
     wanted = {(w.subject, w.setting, w.slot): str(w.value) for w in part.plan.wanted if planned}
-    masks = {
-        place.address.thread: str(place.value) for place in survey.places(app, WORKER_CPUS.name)
-    }
-    found = []
-    for seat in part.layout.seats:
-        (source, worker), queue = seat, next(iter(seat.source.queues), None)
-        device, thread = source.device, worker and worker.thread
-        irq = device.irqs.get(rx_irq(source) or 0)
+    masks = {p.address.thread: str(p.value) for p in survey.places(app, WORKER_CPUS.name)}
+    sampled = {worker.holder: worker for worker in trial.server.workers if trial.after}
+    rows = []
+    for rx, worker in part.layout.assignments:
+        device, queue = rx.device, next(iter(rx.queues), None)
+        thread, seen = (worker.thread, sampled.get(worker.holder)) if worker else (None, None)
+        irq = device.irqs.get(rx.queue_irq or 0)
         irq_cpus = wanted.get((device.key, IRQ_CPUS.name, Slot.queue("rx", queue or 0)))
-        cpus = wanted.get((app.key, WORKER_CPUS.name, thread_slot(thread or 0)))
-        found.append(
-            Row(
-                worker and worker.epoll.pid,
+        cpus = wanted.get((app.key, WORKER_CPUS.name, Slot.thread(thread or 0)))
+        rows.append(
+            WorkerRow(
+                worker.pid if worker else None,
                 thread,
                 device.name,
                 queue,
-                source.napi.id if source.napi.id > 0 else None,
+                rx.napi.id if rx.napi.id > 0 else None,
                 irq and irq.number,
-                irq_cpus or (irq and format_cpus(irq.cpus)),
+                irq and (irq_cpus or format_cpus(irq.cpus)),
                 cpus or masks.get(thread),
-                None if planned else _prefers(app, seat),
-                _connections(proof, seat),
+                str(worker.epoll.values[PREFER.name]) if worker and not planned else None,
+                seen.napis.get(rx.napi.id, 0) if seen else None,
             )
         )
-    return found
+    return rows
 
 
-def _prefers(app: App, seat: Seat) -> str | None:
-    own = (e for e in app.epolls if seat.worker and seat.worker.epoll in e.holders)
-    return next((str(epoll.values[PREFER.name]) for epoll in own), None)
+def enable_document(part: AppPlan, workers: list[WorkerRow], trial: Trial) -> Document:
+    """Return what `enable --json` adds to the keys of every command that writes."""
 
-
-def _connections(proof: Proof, seat: Seat) -> int | None:
-    own = (a for a in proof.arrivals if seat.worker and seat.worker.epoll in a.epoll.holders)
-    return next((a.napis.get(seat.source.napi.id, 0) for a in own if proof.after), None)
-
-
-def _loss(proof: Proof) -> float | None:
-    """The share by which the packet rate fell, if that is more than a load usually varies."""
-    before, after = (rates and rates.packets for rates in (proof.before, proof.after))
-    loss = 1 - after / before if before and after is not None and before > _STEADY_RATE else 0
-    return loss if loss > 1 / 3 else None
-
-
-def is_proven(part: Derived, proof: Proof) -> bool:
-    share = proof.after and proof.after.busy_polled
-    doubts = part.plan.imposed or proof.gaps or _loss(proof)
-    return bool(share and share >= _ENGAGED and not doubts)
-
-
-def document(part: Derived, workers: list[Row], proof: Proof) -> Document:
     def rates(of: Rates | None) -> Document | None:
         keys = ("packets_per_second", "interrupts_per_second", "busy_polled_share")
         return of and dict(zip(keys, of, strict=True))
@@ -110,13 +84,14 @@ def document(part: Derived, workers: list[Row], proof: Proof) -> Document:
         "way": part.layout and part.layout.way,
         "workers": [row._asdict() for row in workers],
         "early_connections": part.early,
-        "before": rates(proof.before),
-        "after": rates(proof.after),
-        "proven": is_proven(part, proof),
+        "before": rates(trial.before),
+        "after": rates(trial.after),
+        "proven": trial.proves(part),
     }
 
 
-def lines(part: Derived, workers: list[Row], proof: Proof) -> Iterator[Line]:
+def enable_lines(part: AppPlan, workers: list[WorkerRow], trial: Trial) -> Iterator[Line]:
+    """Yield the table of workers, that of the rates, and the verdict."""
     if part.layout:
         yield Line("")
         yield Line(f"{part.plan.subjects[part.key].name}: {_WAYS[part.layout.way]}", "bold")
@@ -133,15 +108,15 @@ def lines(part: Derived, workers: list[Row], proof: Proof) -> Iterator[Line]:
         ]
         cells = ([row.thread or row.pid or "?", *row[2:]] for row in workers)
         yield from table(headings, ([UNKNOWN if c is None else str(c) for c in r] for r in cells))
-    if proof.after:
+    if trial.after:
         yield Line("")
-        measured = (("before", proof.before), ("after", proof.after))
+        measured = (("before", trial.before), ("after", trial.after))
         headings = ["", "PACKETS/S", "RX IRQS/S", "BUSY-POLLED"]
         yield from table(headings, ([when, *_cells(rates)] for when, rates in measured if rates))
-    if proof.is_checked and not all(row.thread for row in workers) and any(r.irq for r in workers):
+    if trial.is_checked and not all(row.thread for row in workers) and any(r.irq for r in workers):
         yield Line("Only threads that are known are pinned. The daemon adds those it finds.", "dim")
-    if proof.is_checked:
-        yield Line(_verdict(part, proof), "bold")
+    if trial.is_checked:
+        yield Line(_verdict(part, trial), "bold")
 
 
 def _cells(rates: Rates) -> Iterator[str]:
@@ -149,20 +124,20 @@ def _cells(rates: Rates) -> Iterator[str]:
         yield UNKNOWN if number is None else format(number, layout)
 
 
-def _verdict(part: Derived, proof: Proof) -> str:
+def _verdict(part: AppPlan, trial: Trial) -> str:
     if part.failure:
         return f"It has changed meanwhile: {part.failure.message}."
-    if not proof.after:
-        return "It had no traffic, so nothing is proven yet. Run 'napictl doctor' under load."
-    if loss := _loss(proof):
+    if not trial.after:
+        return f"It had no traffic, so nothing is proven yet. Run '{napictl('doctor')}' under load."
+    if loss := trial.loss:
         return f"The packet rate fell by {loss:.0%}. Unless the load did too, run 'napictl undo'."
     if not part.layout:
         return "Its NIC defers interrupts. The server does nothing differently."
-    if is_proven(part, proof):
+    if trial.proves(part):
         return "Suspension works, and the check found no harm."
     if part.plan.imposed:
         pids = format_list(int(item.slot.ids[0]) for item in part.plan.imposed)
         return f"Nothing is proven yet: PID {pids} must first be rid of the earlier connections."
-    if proof.gaps:
+    if trial.gaps:
         return "Nothing is proven, as the check was incomplete."
     return "The check found no harm. This load is too light to engage suspension."

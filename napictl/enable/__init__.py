@@ -1,1 +1,0 @@
-"""`napictl enable`: both halves of suspension, steering and CPUs, checked under live traffic."""

@@ -1,0 +1,111 @@
+"""Observing comes before planning and can be recorded, and all who judge a server agree."""
+
+import json
+import time
+from itertools import count
+
+import pytest
+
+from napictl.core.keys import UnitKey
+from napictl.discover.survey import Survey
+from napictl.engine.profiles import StatePlanner
+from napictl.server.harm import assess
+from napictl.server.measure import measure
+from napictl.server.record import from_json, to_json
+from napictl.state.folder import Folder
+from napictl.state.journal import Journal
+from tests.support.findings import faults
+from tests.support.running import napictl
+
+WEB = "web.service"
+
+
+@pytest.fixture
+def host(busy_host):
+    return busy_host
+
+
+def suspend():
+    """Turn both halves on without steering, and return the ids of the warnings."""
+    napictl("set", "eth0", "--preset", "suspend20")
+    report = napictl("app", "set", "--unit", WEB, "--preset", "suspend20", "--json").json
+    return {warning.partition(":")[0] for warning in report["warnings"]}
+
+
+def memcached(host):
+    """One process whose main thread accepts, and whose four others say nothing without traffic."""
+    [pid] = host.serve(WEB, 1, name="memcached")
+    epolls, fds = host.processes([pid])[0]["epolls"], count(5)
+    epolls += [epolls[0] | {"fd": (fd := next(fds)), "file": fd} for _ in range(4)]
+    host.put(f"/proc/{pid}/cmdline", "memcached\0-t4\0-N4\0")
+
+
+SERVERS = pytest.mark.parametrize("start", [lambda host: host.serve(WEB, 4), memcached])
+
+
+def metric(name):
+    [family] = [f for f in napictl("metrics", "--json").json["metrics"] if f["name"] == name]
+    return sum(sample["value"] for sample in family["samples"])
+
+
+@pytest.mark.parametrize(
+    ("load", "starves", "cause"),
+    [
+        ({}, False, "epoll-several-napis"),
+        ({"upstream": 8}, False, "proxy-several-napis"),
+        ({"clients": 1, "loopback": 1}, True, "epoll-local-clients"),
+        ({"clients": 0, "without_napi": 8}, False, "app-without-napi"),
+    ],
+)
+def test_a_command_doctor_and_a_recording_give_the_same_cause(host, load, starves, cause):
+    host.serve(WEB, 2)
+    host.load(WEB, **load)
+    host.starving = {WEB} if starves else set()
+    assert cause in suspend()
+    assert faults("eth0", "--unit", WEB).keys() - {"queues-on-one-cpu"} == {cause}
+    survey = Survey(host)
+    app = survey.app(UnitKey(WEB))
+    found = measure(survey, survey.receiving().devices, [survey.observer.observe(app)], [app])
+    stored = json.loads(json.dumps(to_json(found.servers[0])))
+    assert [(harm.cause, harm.degree) for harm in assess(from_json(stored))] == [(cause, "present")]
+    assert to_json(from_json(stored)) == stored
+
+
+@SERVERS
+def test_planning_neither_sleeps_nor_samples_nor_opens_the_journal(host, monkeypatch, start):
+    start(host)
+    napictl("enable", "eth0", "--unit", WEB)
+    planner = StatePlanner(survey := Survey(host), Journal().state())
+    host.costs.clear()
+    planner.observe(survey)
+    assert host.costs["listings"] and bool(host.costs["samples"]) == (start is memcached)
+    host.costs.clear()
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it sleeps"))
+    monkeypatch.setattr(Folder, "__init__", lambda *_: pytest.fail("it opens the journal"))
+    plan = planner(survey)
+    assert "irq-cpus" in {item.setting for item in plan.wanted} and not +host.costs
+
+
+@SERVERS
+def test_metrics_counts_a_servers_drift_without_disturbing_it(host, start):
+    start(host)
+    napictl("enable", "eth0", "--unit", WEB)
+    host.costs.clear()
+    assert metric("napictl_drift_values") == 0
+    host.write(f"/proc/irq/{host.nics['eth0'].irqs[0]}/smp_affinity_list", "7")
+    assert metric("napictl_drift_values") == 1
+    assert not +host.costs
+
+
+def test_of_a_server_that_has_changed_metrics_counts_only_what_needs_no_observation(host):
+    host.serve(WEB, 4)
+    napictl("enable", "eth0", "--unit", WEB)
+    host.serve(WEB, 4)
+    host.costs.clear()
+    assert (metric("napictl_drift_values"), metric("napictl_obstacles")) == (8, 0)
+    assert not +host.costs
+    host.run_daemon(1)
+    host.set_affinity(host._units[WEB][0], [7])
+    assert metric("napictl_drift_values") == len(
+        napictl("diff", "--json", expect=3).json["changes"]
+    )
