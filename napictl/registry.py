@@ -20,7 +20,7 @@ from napictl.kinds import (
     thread_priority,
     xps,
 )
-from napictl.kinds.base import Input, Kind
+from napictl.kinds.base import Kind, OptionHandler
 from napictl.server.kinds import epoll, guard, placement, steering, worker_cpus
 
 # Within a stage, those that reset a NIC are written in this order.
@@ -46,36 +46,38 @@ KINDS: list[Kind] = [
     ports.Ports(),
 ]
 # These have no settings of their own, and feed several kinds.
-FRONT_ENDS: list[Input] = [pinning.Pinning()]
+FRONT_ENDS: list[OptionHandler] = [pinning.Pinning()]
+
+_BY_NAME = {setting.name: (kind, setting) for kind in KINDS for setting in kind.settings}
 
 
-def inputs() -> list[Input]:
+def inputs() -> list[OptionHandler]:
+    """List all that takes options or profile keys."""
     return [*KINDS, *FRONT_ENDS]
 
 
 def options(subject: type[Device] | type[App], front_ends: bool = True) -> list[Setting]:
-    sources = inputs() if front_ends else KINDS
-    return [s for source in sources if source.applies_to is subject for s in source.options]
-
-
-_claims: dict[str, tuple[Kind, Setting]] = {}
-
-
-def _claim(name: str) -> tuple[Kind, Setting]:
-    if name not in _claims:
-        _claims.update({s.name: (kind, s) for kind in KINDS for s in kind.settings})
-    if name not in _claims:
-        raise unclaimed(name)
-    return _claims[name]
-
-
-def unclaimed(name: str) -> Failure:
-    return Failure(f"this napictl has no setting {name}", "use the napictl that stored it")
+    """List the options, which are also the profile keys, of a device or of an app."""
+    handlers = inputs() if front_ends else KINDS
+    return [s for handler in handlers if handler.applies_to is subject for s in handler.options]
 
 
 def kind_of(name: str) -> Kind:
-    return _claim(name)[0]
+    """Return the kind that has a setting. Raises Failure if none has."""
+    return _find(name)[0]
 
 
 def setting_of(name: str) -> Setting:
-    return _claim(name)[1]
+    """Return a setting's declaration. Raises Failure if there is none."""
+    return _find(name)[1]
+
+
+def _find(name: str) -> tuple[Kind, Setting]:
+    if name not in _BY_NAME:
+        raise unknown_setting(name)
+    return _BY_NAME[name]
+
+
+def unknown_setting(name: str) -> Failure:
+    """Make the error for a setting that another version of napictl has stored."""
+    return Failure(f"this napictl has no setting {name}", "use the napictl that stored it")

@@ -1,3 +1,5 @@
+"""`napictl pin`."""
+
 from typing import Any
 
 import click

@@ -1,3 +1,5 @@
+"""`napictl set`."""
+
 from functools import partial
 from typing import Any
 
@@ -37,8 +39,9 @@ def command(
     values = options.given_values(_SETTINGS, preset, rest)
     if queues and napi:
         raise BadInput("--queues and --napi exclude each other", "give one of them")
-    for name in (
-        s.name for s in _SETTINGS if (queues or napi) and s.name in values and not s.per_queue
-    ):
-        raise BadInput(f"--{name} is for the whole device", "set it in a command of its own")
+    device_wide = [s.name for s in _SETTINGS if s.name in values and not s.per_queue]
+    if device_wide and (queues or napi):
+        raise BadInput(
+            f"--{device_wide[0]} is for the whole device", "set it in a command of its own"
+        )
     transact(set_devices(names, Rule(values, queues, napi)), **rest)

@@ -1,3 +1,5 @@
+"""`napictl show`."""
+
 import click
 
 from napictl.cli import options
@@ -27,14 +29,14 @@ def command(
     from napictl.discover.survey import Survey
     from napictl.kinds.base import Description
     from napictl.render import output
-    from napictl.render.devices import View, show_lines
+    from napictl.render.devices import ShowOptions, show_lines
     from napictl.render.documents import device_document, stack_document
 
     with open_host(netns, snapshot) as host:
         survey = Survey(host)
         selected, stacks, _ = survey.select(names)
         devices = [
-            (device, describe(survey, device, unfold) if as_json or unfold else Description({}))
+            (device, describe(survey, device, unfold) if as_json or unfold else Description())
             for device in selected
         ]
     if as_json:
@@ -45,7 +47,7 @@ def command(
             }
         )
     elif devices:
-        lines = show_lines(devices, stacks, View(unfold, wide, not output.is_terminal()))
+        lines = show_lines(devices, stacks, ShowOptions(unfold, wide, not output.is_terminal()))
         output.print_lines(lines)
     else:
         show = napictl("show", "IFACE")

@@ -6,16 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from napictl.core.cpuset import IdList
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-    Slot,
-    SubjectKey,
-)
+from napictl.core.keys import EVERY_SLOT, AppKey, Slot, SubjectKey
 from napictl.core.settings import Value
 
 Topic = tuple[SubjectKey, str]  # a subject and one of its settings
 # What drivers have made of values, by subject, setting and the value asked for. That is no drift.
 Rounded = dict[tuple[SubjectKey, str, Value], Value]
+AppValues = Mapping[AppKey, Mapping[str, Value]]  # what is wanted of each app as a whole
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -30,7 +27,7 @@ class Rule(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """A value for a slot."""
+    """A value that is wanted for a slot."""
 
     subject: SubjectKey
     name: str  # what that subject was called
@@ -43,7 +40,7 @@ class Wanted(NamedTuple):
 
 
 class Address(NamedTuple):
-    """What a write goes to right now. Only the setting's kind looks inside."""
+    """What a write goes to at present. Only the setting's kind looks inside."""
 
     ifindex: int | None = None
     napi: int | None = None
@@ -58,7 +55,7 @@ class Address(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a subject holds one value of a setting."""
+    """Where a subject holds one value of a setting, and that value."""
 
     address: Address
     slots: tuple[Slot, ...]  # it answers to all of them; the first lasts best
@@ -66,6 +63,8 @@ class Place(NamedTuple):
 
 
 class Change(NamedTuple):
+    """One place's step from an old value to a new one. Stored, it is an undo record."""
+
     subject: SubjectKey
     name: str
     setting: str
@@ -87,6 +86,7 @@ class Incomplete(Failure):
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
+    """Group items by a key, in their order. A key without items gives an empty list."""
     groups: defaultdict[K, list[T]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -94,15 +94,17 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]
 
 
 def topic(item: Wanted | Change) -> Topic:
+    """Return the subject and the setting that an item is about."""
     return item.subject, item.setting
 
 
 def slots_of(places: Iterable[Place]) -> set[Slot]:
+    """Return every slot that names one of these places."""
     return {slot for place in places for slot in place.slots}
 
 
 def winners(places: Iterable[Place], wanted: Iterable[Wanted]) -> list[tuple[Place, Wanted]]:
-    """The last value that is wanted for each place, unless that leaves it alone."""
+    """Pair each place with the last value that is wanted for it, unless that leaves it alone."""
     latest = {item.slot: (order, item) for order, item in enumerate(wanted)}
     found = []
     for place in places:
@@ -114,18 +116,18 @@ def winners(places: Iterable[Place], wanted: Iterable[Wanted]) -> list[tuple[Pla
 
 
 def writes_among(records: Iterable[Change]) -> list[Change]:
-    """The undo records that stand for writes."""
+    """List the undo records that stand for writes."""
     return [record for record in records if record.new is not None and record.address != Address()]
 
 
 def old_values(records: Iterable[Change]) -> list[Wanted]:
-    """Each slot's value from before the records; those for every slot come first."""
+    """List each slot's value from before the records; those for every slot come first."""
     earliest = (group[0] for group in grouped(records, lambda r: (*topic(r), r.slot)).values())
     ordered = sorted(earliest, key=lambda record: record.slot != EVERY_SLOT)
     return [Wanted(r.subject, r.name, r.setting, r.slot, r.old) for r in ordered]
 
 
 def condensed(wanted: Sequence[Wanted]) -> list[Wanted]:
-    """Without those that only repeat the value for every slot."""
+    """List the values, without those that only repeat the value for every slot."""
     general = {(*topic(w), w.value) for w in wanted if w.slot == EVERY_SLOT}
     return [w for w in wanted if w.slot == EVERY_SLOT or (*topic(w), w.value) not in general]

@@ -103,6 +103,7 @@ class Device:
     vectors: Mapping[int, Irq] = field(default_factory=dict)  # by a guest's numbers, if it has one
     has_irqs: bool = True  # so an empty `irqs` means that they are unknown
     siblings: tuple["Sibling", ...] = ()
+    napis_need: str | None = None  # the setting that must be on for its driver to use NAPIs
 
     @property
     def passed_through(self) -> bool:
@@ -148,9 +149,11 @@ class Device:
             return Idle("is down, so it has no NAPIs", f"run '{up}' first")
         if not self.kernel.lists_napis:
             return None
-        if self.driver == "veth":
-            gro = napictl("set", self.name, gro="on")
-            return Idle("has no NAPIs, as GRO is off", f"run '{gro}' first")
+        if self.napis_need:
+            switch = napictl("set", self.name, **{self.napis_need: "on"})
+            return Idle(
+                f"has no NAPIs, as {self.napis_need.upper()} is off", f"run '{switch}' first"
+            )
         hint = f"'{napictl('show')}' lists those that have"
         return Idle("has no NAPIs: its driver uses none", hint)
 

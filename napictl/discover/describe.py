@@ -2,21 +2,24 @@
 
 from napictl.core.changes import Place
 from napictl.core.model import Device
-from napictl.core.settings import Setting
+from napictl.core.settings import Setting, Value
 from napictl.discover.survey import Survey
-from napictl.kinds.base import Description
+from napictl.kinds.base import Description, Limit, Part
+from napictl.kinds.scopes import DeviceKind
 from napictl.registry import KINDS
 
 
 def describe(survey: Survey, device: Device, everything: bool) -> Description:
-    kinds = [kind for kind in KINDS if everything or kind.always_shown]
-    values = {s: v for kind in kinds for s, v in kind.describe(survey, device).items()}
-    if not everything:
-        return Description(values)
-    places: dict[str, dict[Setting, list[Place]]] = {}
-    for kind in kinds:
-        if kind.listed_under:
-            own = {setting: survey.places(device, setting.name) for setting in kind.settings}
-            places.setdefault(kind.listed_under, {}).update(own)
-    limits = {s: limit for kind in kinds for s, limit in kind.limits(survey, device).items()}
-    return Description(values, limits, places)
+    """Collect what the kinds show of a device: all of it, or only the values for plain JSON."""
+    values: dict[Setting, Value | None] = {}
+    limits: dict[Setting, Limit] = {}
+    places: dict[Part, dict[Setting, list[Place]]] = {}
+    for kind in KINDS:
+        if everything or (isinstance(kind, DeviceKind) and kind.always_shown):
+            own = kind.describe(survey, device)
+            values |= own.values
+            limits |= own.limits or {}
+            for part, settings in own.places.items():
+                if settings:
+                    places.setdefault(part, {}).update(settings)
+    return Description(values, limits, places) if everything else Description(values)

@@ -25,6 +25,7 @@ _IRQ_FILES = ("smp_affinity", "affinity_hint", "node")
 
 
 def record(host: Host, macs: bool) -> Entry:
+    """Return the snapshot of a host; with `macs`, it keeps their addresses."""
     recorder = Recorder(host)
     survey = Survey(recorder)
     _ = survey.cpus, survey.services
@@ -45,6 +46,7 @@ def record(host: Host, macs: bool) -> Entry:
 
 
 def _read_device(survey: Survey, device: Device) -> None:
+    """Read all of a device's settings and IRQ files, so that the recorder keeps them."""
     for kind in (kind for kind in KINDS if kind.applies_to is Device):
         for setting in kind.settings:
             survey.places(device, setting.name)

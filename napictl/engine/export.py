@@ -5,38 +5,39 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from napictl.core.keys import (
-    ProcessKey,
-    UnitKey,
-)
+from napictl.core.keys import ProcessKey, UnitKey
 from napictl.core.model import Device
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.matching import matching_devices
 from napictl.engine.profiles import app_values
-from napictl.kinds.base import Section
+from napictl.kinds.base import ExportedSection
+from napictl.kinds.hooks import StaysOnTunnel
 from napictl.nic.tunnels import TUNNEL_KINDS
-from napictl.profile import model
+from napictl.profile.model import Match
 from napictl.registry import inputs
 from napictl.state.wanted import State
 
-Match = dict[str, str]
+MatchKeys = dict[str, str]
 
 
 class Export(NamedTuple):
-    devices: list[tuple[Match, Section]]
+    """The sections of an exported profile."""
+
+    devices: list[tuple[MatchKeys, ExportedSection]]
     apps: list[dict[str, Value]]
     omissions: list[str]  # besides those of the devices
 
 
 def export(survey: Survey, devices: Sequence[Device], state: State) -> Export:
+    """Describe these devices, the tunnels above them and the apps as a profile."""
     sections = []
     for match, device in matches_for(survey, devices):
-        section = Section({}, defaultdict(dict), [])
+        section = ExportedSection({}, defaultdict(dict), [])
         if idle := device.why_idle:
             section.omissions.append(f"{device.name} {idle.reason}")
-        for source in inputs():
-            source.export(section, survey, device)
+        for handler in inputs():
+            handler.export(section, survey, device)
         sections.append((match, device, section))
     sections += _tunnels_above(survey, devices)
     apps, omissions = _apps(survey, state)
@@ -46,22 +47,25 @@ def export(survey: Survey, devices: Sequence[Device], state: State) -> Export:
 
 def _tunnels_above(
     survey: Survey, devices: Sequence[Device]
-) -> Iterator[tuple[Match, Device, Section]]:
-    """Those that have values of their own."""
+) -> Iterator[tuple[MatchKeys, Device, ExportedSection]]:
+    """List a section for each tunnel above the devices that has values of its own."""
     keys = {device.key for device in devices}
     for link in survey.links.values():
         if link.kind in TUNNEL_KINDS and link.key not in keys:
-            section, tunnel = Section({}, defaultdict(dict), []), survey.device(link)
-            for source in (source for source in inputs() if source.stays_on_tunnel):
-                source.export(section, survey, tunnel)
+            section, tunnel = ExportedSection({}, defaultdict(dict), []), survey.device(link)
+            for handler in (handler for handler in inputs() if isinstance(handler, StaysOnTunnel)):
+                handler.export(section, survey, tunnel)
             if section.keys and any(
                 path[-1].key in keys for path in survey.stacks.walk(link).paths
             ):
                 yield _match(survey, tunnel, link.name), tunnel, section
 
 
-def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[Match, Device]]:
-    """A VF's name changes when it returns, so it goes by the synthetic NIC in front of it."""
+def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[MatchKeys, Device]]:
+    """Pair each device with the `match` that means it in a profile.
+
+    A VF's name changes when it returns, so it goes by the synthetic NIC in front of it.
+    """
     fronts = {
         lower.key: link
         for link in survey.links.values()
@@ -76,27 +80,32 @@ def matches_for(survey: Survey, devices: Sequence[Device]) -> list[tuple[Match, 
     ]
 
 
-def _match(survey: Survey, device: Device, name: str) -> Match:
-    """Empty if no profile can mean this device alone."""
+def _match(survey: Survey, device: Device, name: str) -> MatchKeys:
+    """Return the `match` for a device of this name; empty if none can mean it alone."""
     if device.passed_through:
         return {"pci": name}
     # Blanks at its ends would be stripped, and TOML has no spelling for a byte that isn't UTF-8.
     glob = re.sub("[\udc80-\udcff]", "[! -~]", re.sub(r"[*?[\s]", r"[\g<0>]", name))
-    if glob != name and matching_devices(survey, model.Match(glob))[0] != [device]:
+    if glob != name and matching_devices(survey, Match(glob))[0] != [device]:
         return {}
     return {"name": glob}
 
 
 def unnamable(device: Device) -> str:
+    """Return the message for a device that no `match` can mean alone."""
     return f"no match means {device.name} alone; give it a plain name"
 
 
 def app_match(key: UnitKey) -> dict[str, Value]:
+    """Return the key by which a profile names a unit or a cgroup."""
     return {"cgroup" if key.name.startswith("/") else "unit": key.name}
 
 
 def _apps(survey: Survey, state: State) -> tuple[list[dict[str, Value]], list[str]]:
-    """What is wanted of each unit, which a restart may have taken from its processes."""
+    """Return a section for each unit, and the apps that no profile can name.
+
+    A section says what is wanted, as a restart may have taken that from the processes.
+    """
     wanted = app_values(state, survey.host.namespace)
     apps = [
         {**app_match(key), **values}

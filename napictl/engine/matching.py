@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from napictl.core.changes import Rule
 from napictl.core.model import Device, Link, Stack
 from napictl.discover.survey import Survey
+from napictl.kinds.hooks import SkipsPorts, StaysOnTunnel
 from napictl.nic.links import pci_address
 from napictl.nic.passthrough import PCI_DEVICES
 from napictl.nic.tunnels import TUNNEL_KINDS
@@ -13,7 +14,10 @@ from napictl.registry import inputs
 
 
 def matching_devices(survey: Survey, match: Match) -> tuple[list[Device], list[Stack]]:
-    """Only an exact name reaches through a stacked device; a glob never does."""
+    """Return the devices that a `match` means, and the stacks that lead to them.
+
+    Only an exact name reaches through a stacked device; a glob never does.
+    """
     if match.name is not None and not set(match.name) & set("*?["):
         return _beneath(survey, match, survey.link_named(match.name))
     links = [
@@ -28,16 +32,23 @@ def matching_devices(survey: Survey, match: Match) -> tuple[list[Device], list[S
 
 
 def tunnel_named(survey: Survey, name: str | None) -> Device | None:
+    """Return the tunnel of this name; None if the name is no tunnel's."""
     link = survey.link_named(name or "")
     return survey.device(link) if link and link.kind in TUNNEL_KINDS else None
 
 
 def split_for_tunnel(rule: Rule) -> tuple[Rule, Rule]:
-    """What a tunnel takes itself, and what goes to the NIC beneath it."""
-    staying = {s.name for source in inputs() if source.stays_on_tunnel for s in source.options}
+    """Split a rule into what a tunnel takes itself, and what goes to the NIC beneath it."""
+    staying = {s.name for each in inputs() if isinstance(each, StaysOnTunnel) for s in each.options}
     own = {name: value for name, value in rule.options.items() if name in staying}
     rest = {name: value for name, value in rule.options.items() if name not in staying}
     return rule._replace(options=own), rule._replace(options=rest)
+
+
+def why_skipped(rule: Rule, port: Device) -> str | None:
+    """Return why a port of a bond or a bridge cannot take a rule; None if it can."""
+    reasons = (each.why_skipped(rule, port) for each in inputs() if isinstance(each, SkipsPorts))
+    return next(filter(None, reasons), None)
 
 
 def _beneath(survey: Survey, match: Match, top: Link | None) -> tuple[list[Device], list[Stack]]:

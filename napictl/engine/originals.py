@@ -4,17 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from napictl.core.changes import Change, Topic, Wanted, grouped, old_values, slots_of, topic
-from napictl.core.keys import (
-    EVERY_SLOT,
-    Slot,
-)
+from napictl.core.keys import EVERY_SLOT, Slot
 from napictl.discover.survey import Survey
 from napictl.registry import kind_of
 from napictl.state.journal import Journal
 
 
 class Originals:
-    """Good for as long as the lock is held."""
+    """The journal's original values. An instance is valid for as long as the lock is held."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -25,19 +22,23 @@ class Originals:
         return {key: {item.slot for item in items} for key, items in stored.items()}
 
     def note(self, survey: Survey, records: Sequence[Change]) -> None:
+        """Store the old value of each slot that these records change for the first time."""
         if new := list(filter(self._is_new, old_values(records))):
             stored = _lasting(self._journal.originals(), survey, set(map(topic, new)))
             self._journal.save_originals([*stored, *new])
             del self._known
 
     def _is_new(self, item: Wanted) -> bool:
-        """After a first change, a value found everywhere may be one of ours."""
+        """True if no original is stored for this slot yet.
+
+        One for every slot counts only at first: later, a value found everywhere may be napictl's.
+        """
         slots = self._known.get(topic(item))
         return not slots or not ({item.slot, EVERY_SLOT} & slots or item.slot == EVERY_SLOT)
 
 
 def _lasting(stored: list[Wanted], survey: Survey, at_hand: set[Topic]) -> list[Wanted]:
-    """Without removed links and exited workers, which would pile up for ever."""
+    """List the stored values, without those of removed links and exited workers."""
     living = {
         (key, setting): {EVERY_SLOT, *slots_of(survey.places(subject, setting))}
         for key, setting in at_hand

@@ -4,35 +4,36 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from napictl.core.changes import Address, Change, Wanted, grouped, topic, winners
-from napictl.core.keys import (
-    SubjectKey,
-)
+from napictl.core.keys import SubjectKey
 from napictl.core.model import Device
 from napictl.core.plan import Plan
 from napictl.discover.survey import Survey
+from napictl.kinds.hooks import HostWide
 from napictl.registry import kind_of
 
-Common = tuple[str, int]  # a setting, and the host's number for the place
+SharedPlace = tuple[str, int]  # a setting, and the host's number for the place
 
 
-def _common(setting: str, address: Address) -> Common | None:
-    number = kind_of(setting).host_wide(address)
+def _shared_place(setting: str, address: Address) -> SharedPlace | None:
+    """Return the host's name for a place; None if it belongs to one subject alone."""
+    kind = kind_of(setting)
+    number = kind.host_number(address) if isinstance(kind, HostWide) else None
     return None if number is None else (setting, number)
 
 
 def agree(plan: Plan, survey: Survey, claims: Sequence[Wanted]) -> None:
-    """Where siblings want different values, the last claim overrides the others."""
+    """Where siblings want different values in one place, impose the last claim on them all."""
     devices = (s for s in plan.subjects.values() if isinstance(s, Device) and s.siblings)
     keys = {key for device in devices for key in (device.key, *(s.key for s in device.siblings))}
     claims = [item for item in claims if item.subject in keys]
     order = {item: position for position, item in enumerate(claims)}
-    rivals: dict[Common, list[Wanted]] = defaultdict(list)
+    rivals: dict[SharedPlace, list[Wanted]] = defaultdict(list)
     for (key, setting), own in grouped(claims, topic).items():
         if subject := survey.subject(key):
             for place, item in winners(survey.places(subject, setting), own):
-                if common := _common(setting, place.address):
-                    rivals[common].append(item._replace(name=subject.name, slot=place.slots[0]))
-                    order[rivals[common][-1]] = order[item]
+                if shared := _shared_place(setting, place.address):
+                    rivals[shared].append(item._replace(name=subject.name, slot=place.slots[0]))
+                    order[rivals[shared][-1]] = order[item]
     for items in rivals.values():
         last = max(items, key=order.__getitem__)
         for item in (i for i in items if i.value != last.value and i.subject in plan.subjects):
@@ -41,26 +42,29 @@ def agree(plan: Plan, survey: Survey, claims: Sequence[Wanted]) -> None:
 
 
 def once(changes: Iterable[Change]) -> list[Change]:
-    """Without those that would write to a place again for a sibling."""
-    first: dict[Common, Change] = {}
+    """List the changes, without those that would write to a place again for a sibling."""
+    first: dict[SharedPlace, Change] = {}
     return [
         change
         for change in changes
-        if not (common := _common(change.setting, change.address))
-        or first.setdefault(common, change).subject == change.subject
+        if not (shared := _shared_place(change.setting, change.address))
+        or first.setdefault(shared, change).subject == change.subject
     ]
 
 
 def earliest(survey: Survey, records: Sequence[Change]) -> list[Change]:
-    """Without the writes whose old value an earlier write through a sibling had put there."""
-    first: dict[Common, SubjectKey] = {}
+    """List the records, without the writes whose old value an earlier one had put there.
+
+    That happens when two siblings write to a place that they share.
+    """
+    first: dict[SharedPlace, SubjectKey] = {}
 
     def is_later(record: Change) -> bool:
-        common = record.new is not None and _common(record.setting, record.address)
-        if not common or first.setdefault(common, record.subject) == record.subject:
+        shared = record.new is not None and _shared_place(record.setting, record.address)
+        if not shared or first.setdefault(shared, record.subject) == record.subject:
             return False
-        holder = survey.subject(first[common])  # a restart may have handed its number on
+        holder = survey.subject(first[shared])  # a restart may have handed its number on
         places = survey.places(holder, record.setting) if holder else ()
-        return any(_common(record.setting, place.address) == common for place in places)
+        return any(_shared_place(record.setting, place.address) == shared for place in places)
 
     return [record for record in records if not is_later(record)]

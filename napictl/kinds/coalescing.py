@@ -1,16 +1,17 @@
 """Interrupt coalescing in the NIC, under ethtool's names."""
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from napictl.core.changes import Address, Change
 from napictl.core.commands import ip_link_set
 from napictl.core.errors import Failure
-from napictl.core.model import Device, Subject
+from napictl.core.model import Device
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import Disturbance, Limit, Section, View
-from napictl.kinds.driver import DriverKind, virtio_lacks
+from napictl.kinds.base import ExportedSection, HostView, Limit
+from napictl.kinds.driver import DriverKind, lacks
+from napictl.nic.drivers import lookup
 
 _SWITCH = Setting("", syntax="choice", choices=("off", "on"))
 TX_FRAMES = Setting("tx-frames", "Packets before a TX interrupt.")
@@ -24,17 +25,12 @@ _ATTRIBUTES = {
 }
 _BY_NAME = {setting.name: setting for setting in _ATTRIBUTES}
 
-# The settings for which a driver's set_coalesce may restart its queues.
-_RESETTING = {
-    "fsl_enetc": _BY_NAME.keys(),
-    "ixgbe": {"rx-usecs", "tx-usecs"},
-    "mlx5_core": {"adaptive-rx", "adaptive-tx"},
-}
-_VIRTIO_VQ_NOTF_COAL, _VIRTIO_NOTF_COAL = 52, 53
 _NEEDS_LINK_DOWN = f"its driver turns {TX_FRAMES.name} to or from 0 only while the link is down"
 
 
 class Coalescing(DriverKind):
+    """How long a NIC waits, and for how many packets, before it interrupts."""
+
     settings = tuple(_ATTRIBUTES)
     group = "coalescing"
 
@@ -43,21 +39,17 @@ class Coalescing(DriverKind):
         return _BY_NAME[setting].from_kernel(entry.get(_ATTRIBUTES[_BY_NAME[setting]]))
 
     def limit(self, host: Host, device: Device, setting: str) -> Limit:
-        """ethtool has no way to tell them."""
-        bit = _VIRTIO_VQ_NOTF_COAL if setting.startswith("adaptive") else _VIRTIO_NOTF_COAL
-        if virtio_lacks(host, device, bit):
+        """Return the limits that a hypervisor is known to impose. ethtool tells none."""
+        is_switch = bool(_BY_NAME[setting].choices)
+        if lacks(host, device, "adaptive-coalescing" if is_switch else "coalescing"):
             return Limit(1) if setting == TX_FRAMES.name else Limit(fixed=True)
         return Limit()
-
-    def disturbs(self, subject: Subject, setting: str) -> Disturbance | None:
-        assert isinstance(subject, Device)
-        return "reset" if setting in _RESETTING.get(subject.driver or "", ()) else None
 
     def refusal(self, host: Host, device: Device, change: Change) -> tuple[str, str] | None:
         if refusal := super().refusal(host, device, change):
             return refusal
         switches_tx_napi = change.setting == TX_FRAMES.name and 0 in (change.old, change.new)
-        if switches_tx_napi and device.driver == "virtio_net" and device.up:
+        if switches_tx_napi and device.up and lookup(device.driver).tx_frames_needs_link_down:
             return f"{device.name}: {_NEEDS_LINK_DOWN}", _take_it_down(device.name)
         return None
 
@@ -70,7 +62,10 @@ class Coalescing(DriverKind):
         host.netlink_set("coalesce", {"ifindex": address.ifindex, **numbers})
 
     def is_rounding(self, change: Change, found: Value) -> bool:
-        """NICs count in steps of 2us or so, or keep a rate and divide by it."""
+        """True if the value moved the right way, or is within the NIC's precision.
+
+        NICs count in steps of 2us or so, or keep a rate and divide by it.
+        """
         old, new = change.old, change.new
         if not (isinstance(old, int) and isinstance(new, int) and isinstance(found, int)):
             return False
@@ -78,8 +73,8 @@ class Coalescing(DriverKind):
             return True
         return abs(found - new) <= new // 100 or (new > 2 and found == new & ~1)
 
-    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
-        """An undo gets here without a review."""
+    def explain(self, error: OSError, change: Change, settings: Sequence[str]) -> Failure:
+        """Name the cause, even one that `refusal` knows: an undo writes without a review."""
         if error.errno == errno.EBUSY and TX_FRAMES.name in settings:
             return Failure(f"{change.name}: {_NEEDS_LINK_DOWN}", _take_it_down(change.name))
         failure = super().explain(error, change, settings)
@@ -90,7 +85,7 @@ class Coalescing(DriverKind):
             )
         return failure
 
-    def export(self, section: Section, view: View, device: Device) -> None:
+    def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
         super().export(section, view, device)
         for direction in ("rx", "tx"):  # drivers refuse numbers while they choose them themselves
             if section.keys.get(f"adaptive-{direction}") == "on":

@@ -11,6 +11,7 @@ CPU_WORDS = ("local", "isolated")
 
 
 def parse_cpus(text: str) -> IdList | str:
+    """Return the list of CPUs, or the word, that a text means. Raises BadInput."""
     word = text.strip().lower()
     if word in CPU_WORDS:
         return word
@@ -21,6 +22,10 @@ def parse_cpus(text: str) -> IdList | str:
 
 
 def choose_cpus(plan: Plan, choice: IdList | str, device: Device, cpus: Cpus) -> list[int]:
+    """List the CPUs that a choice means for a device, in the order in which to use them.
+
+    A word gives one thread of each core before any core's second. Raises Failure if there is none.
+    """
     if isinstance(choice, IdList):
         return _named_cpus(choice, cpus)
     if cpus.online is None:
@@ -48,13 +53,14 @@ def choose_cpus(plan: Plan, choice: IdList | str, device: Device, cpus: Cpus) ->
 def pool_of(
     plan: Plan, choice: IdList | str, device: Device, irq: int | None, cpus: Cpus
 ) -> tuple[int, ...]:
-    """The CPUs for one vector, which may be on another node than its device."""
+    """Return the CPUs that a choice means for one IRQ, which may not be on its device's node."""
     node = device.node_of(irq)
     seen_from = device if node == device.numa_node else replace(device, numa_node=node)
     return tuple(choose_cpus(plan, choice, seen_from, cpus))
 
 
 def _named_cpus(choice: IdList, cpus: Cpus) -> list[int]:
+    """List the CPUs in a list, in its order. Raises Failure if one is absent or offline."""
     named = choice.expand(cpus.last)
     if cpus.online is not None:
         if "all" in choice.text.lower():  # names no CPU in particular

@@ -1,4 +1,4 @@
-"""What the settings of a NIC's driver share: they come first, and the driver limits them."""
+"""The base class for the settings that a NIC's driver holds and limits."""
 
 from abc import abstractmethod
 
@@ -6,33 +6,40 @@ from napictl.core.changes import Change
 from napictl.core.commands import napictl
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Plan
-from napictl.core.settings import Setting
 from napictl.host.base import Host
-from napictl.kinds.base import DeviceKind, Limit, Section, View
+from napictl.kinds.base import Description, ExportedSection, HostView, Limit
+from napictl.kinds.hooks import Settling
+from napictl.kinds.scopes import DeviceKind
+from napictl.nic.drivers import Capability, lookup
 
 
-def virtio_lacks(host: Host, device: Device, feature_bit: int) -> bool:
-    """virtio_net reports the same to ethtool, whatever its hypervisor offers."""
-    bits = device.driver == "virtio_net" and host.read(f"{device.path}/device/features")
-    return bool(bits and bits[feature_bit : feature_bit + 1] == "0")
+def lacks(host: Host, device: Device, capability: Capability) -> bool:
+    """True if the device's hypervisor is known to withhold a capability of its driver."""
+    if (bit := lookup(device.driver).feature_bits.get(capability)) is None:
+        return False
+    return (host.read(f"{device.path}/device/features") or "")[bit : bit + 1] == "0"
 
 
-class DriverKind(DeviceKind):
+class DriverKind(Settling, DeviceKind):
+    """Settings that a driver limits. They are written first, as they may reset the NIC."""
+
     stage = 0
     # A reset saves them all. Holding those values would undo what the kernel or an admin does
     # later, as when LRO goes off for forwarding.
     kept_after_undo = False
-    ignored = "the driver ignored that value; try another, or see the kernel's log (dmesg)"
+    ignored_hint = "the driver ignored that value; try another, or see the kernel's log (dmesg)"
 
     @abstractmethod
-    def limit(self, host: Host, device: Device, setting: str) -> Limit: ...
+    def limit(self, host: Host, device: Device, setting: str) -> Limit:
+        """Return the values that the driver allows for a setting."""
 
-    def limits(self, view: View, device: Device) -> dict[Setting, Limit]:
-        present = (setting for setting in self.settings if view.places(device, setting.name))
-        return {setting: self.limit(view.host, device, setting.name) for setting in present}
+    def describe(self, view: HostView, device: Device) -> Description:
+        values = super().describe(view, device).values
+        present = (setting for setting, value in values.items() if value is not None)
+        return Description(values, {s: self.limit(view.host, device, s.name) for s in present})
 
     def refusal(self, host: Host, device: Device, change: Change) -> tuple[str, str] | None:
-        """Why the driver won't take a value, and what to do."""
+        """Return why the driver won't take a change, and the next step; None if it will."""
         name, setting = device.name, change.setting
         most, fixed = self.limit(host, device, setting)
         if fixed:
@@ -43,7 +50,7 @@ class DriverKind(DeviceKind):
             return message, f"ask for {most} or less"
         return None
 
-    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+    def review(self, plan: Plan, view: HostView, subject: Subject, changes: list[Change]) -> None:
         assert isinstance(subject, Device)
         for change in changes:
             if refusal := self.refusal(view.host, subject, change):
@@ -51,14 +58,14 @@ class DriverKind(DeviceKind):
             else:
                 plan.changes.append(change)
 
-    def has_settled(self, before: Subject, after: Subject) -> bool:
-        """Some drivers, such as iavf, create their NAPIs only after the call returns."""
-        assert isinstance(before, Device) and isinstance(after, Device)
-        return bool(after.napis or not before.napis or after.driver == "veth")
+    def has_settled(self, before: Device, after: Device) -> bool:
+        """True if the device has its NAPIs back, or may rightly be without any."""
+        return bool(after.napis or not before.napis or after.napis_need)
 
-    def export(self, section: Section, view: View, device: Device) -> None:
-        limits = self.limits(view, device)
-        for setting, value in self.describe(view, device).items():
-            unsayable = isinstance(value, int) and value < setting.minimum  # netdevsim's rings
-            if value is not None and not (unsayable or limits[setting].fixed):
+    def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
+        values, limits, _ = self.describe(view, device)
+        for setting, limit in (limits or {}).items():
+            value = values[setting]
+            is_invalid = isinstance(value, int) and value < setting.minimum  # as a ring of 0 is
+            if value is not None and not (is_invalid or limit.fixed):
                 section.keys[setting.name] = value

@@ -3,23 +3,26 @@
 from collections.abc import Mapping
 
 from napictl.core.changes import Address
-from napictl.core.model import Device, Subject
+from napictl.core.model import Device
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import Disturbance, Limit
+from napictl.kinds.base import Limit
 from napictl.kinds.driver import DriverKind
 
 GRO = Setting("gro", "Merge received packets in the kernel.", "", "choice", choices=("off", "on"))
-LRO = GRO._replace(name="lro", help="Merge them in the NIC. Resets most NICs.")
-
-_GRO_RESETS = ("bnx2x", "bnxt_en", "qede")  # their hardware GRO follows it
-_LRO_RESETS_NOT = ("vmxnet3",)
+LRO = GRO._replace(
+    name="lro", help="Merge packets in the NIC. Resets most NICs.", usually_resets=True
+)
 
 
 class Features(DriverKind):
+    """GRO and LRO. `get`, `limit` and `write` take any of ethtool's `rx-` features."""
+
     settings = (GRO, LRO)
     group = "features"
-    ignored = "the kernel overruled it, as for LRO with XDP, without RX checksums, or in a bond"
+    ignored_hint = (
+        "the kernel overruled it, as for LRO with XDP, without RX checksums, or in a bond"
+    )
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         active = host.entry("features", device.ifindex).get("active")
@@ -28,14 +31,6 @@ class Features(DriverKind):
     def limit(self, host: Host, device: Device, setting: str) -> Limit:
         changeable = host.entry("features", device.ifindex).get("hw", ())
         return Limit(fixed=f"rx-{setting}" not in changeable)
-
-    def disturbs(self, subject: Subject, setting: str) -> Disturbance | None:
-        assert isinstance(subject, Device)
-        if setting == LRO.name:
-            return None if subject.driver in _LRO_RESETS_NOT else "reset"
-        if subject.driver == "veth":
-            return "napis"
-        return "reset" if subject.driver in _GRO_RESETS else None
 
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         wanted = {f"rx-{setting}": value == "on" for setting, value in values.items()}

@@ -2,35 +2,32 @@
 
 import errno
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from napictl.core.changes import Address, Change, Place, Wanted, grouped, slots_of, winners
-from napictl.core.commands import napictl
+from napictl.core.commands import napictl, systemctl
 from napictl.core.cpuset import format_cpus, format_list
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    Slot,
-    SubjectKey,
-    parse_key,
-)
+from napictl.core.keys import Slot, SubjectKey, parse_key
 from napictl.core.model import Device, Irq, Subject
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import Files, Kind, View
+from napictl.kinds.base import HostView
+from napictl.kinds.hooks import Confirmed, HostWide, PublicFiles, Published
 from napictl.kinds.queues import lacks_places, queue_address, queue_slots
 
 IRQ_CPUS = Setting("irq-cpus", syntax="cpus")
 PINS_FILE = "pinned-irqs"
 IRQBALANCE_FIX = (
-    "run 'systemctl restart irqbalance', or stop it; if its unit has a policy script or a wrapper "
-    "of yours, see napictl's install.md"
+    f"run '{systemctl('restart', 'irqbalance')}', or stop it; if its unit has a policy script or a "
+    "wrapper of yours, see napictl's install.md"
 )
 
 
-class Pin(NamedTuple):
+class PinnedIrq(NamedTuple):
     """A line of the list that irqbalance's policy script reads."""
 
     irq: int
@@ -38,29 +35,33 @@ class Pin(NamedTuple):
     subject: SubjectKey
 
 
-def read_pins(files: Files) -> list[Pin]:
+def read_pins(files: PublicFiles) -> list[PinnedIrq]:
+    """List the IRQs that irqbalance has been told to leave alone."""
     rows = (line.split("\t") for line in files.read(PINS_FILE).splitlines())
     pins = []
     for row in rows:
         with suppress(ValueError):
             irq, actions, key = row
-            pins.append(Pin(int(irq), actions, parse_key(key)))
+            pins.append(PinnedIrq(int(irq), actions, parse_key(key)))
     return pins
 
 
-def pinned_irqs(view: View, device: Device, wanted: Iterable[Wanted]) -> list[Irq]:
+def pinned_irqs(view: HostView, device: Device, wanted: Iterable[Wanted]) -> list[Irq]:
+    """List those of a device's IRQs whose CPUs are among the wanted values."""
     own = (w for w in wanted if (w.subject, w.setting) == (device.key, IRQ_CPUS.name))
     places = view.places(device, IRQ_CPUS.name)
     return [device.irqs[place.address.irq or 0] for place, _ in winners(places, own)]
 
 
-class IrqCpus(Kind):
+class IrqCpus(HostWide, Published, Confirmed):
+    """The affinity of each of a device's IRQs. `pin` and a profile's `cpus` set it."""
+
     settings = (IRQ_CPUS,)
+    options = ()
     group = "cpus"
-    renumbered = published = True
     kept_after_undo = False
 
-    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: HostView, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         served = grouped(subject.queues, lambda queue: queue.irq)
         namesakes: Counter[str] = Counter()
@@ -77,7 +78,7 @@ class IrqCpus(Kind):
         if lacks_places(subject, (item.slot for item in asked), slots_of(places)):
             plan.obstacles.append(unknown_irqs(subject))
 
-    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+    def review(self, plan: Plan, view: HostView, subject: Subject, changes: list[Change]) -> None:
         assert isinstance(subject, Device)
         for change in changes:
             if subject.irqs[change.address.irq or 0].managed:
@@ -85,7 +86,7 @@ class IrqCpus(Kind):
             else:
                 plan.changes.append(change)
 
-    def advise(self, plan: Plan, view: View) -> None:
+    def advise(self, plan: Plan, view: HostView) -> None:
         if any(item.setting == IRQ_CPUS.name and item.value for item in plan.wanted) and any(
             s["name"] == "irqbalance" and not s.get("napictl-policy") for s in view.services
         ):
@@ -112,15 +113,15 @@ class IrqCpus(Kind):
             plan.note(f"IRQ {format_list(quiet)} is quiet, and will move at its next interrupt")
 
     def publish(
-        self, files: Files, view: View, wanted: list[Wanted], only: set[SubjectKey] | None
+        self, files: PublicFiles, view: HostView, wanted: list[Wanted], only: set[SubjectKey] | None
     ) -> None:
-        """List the IRQs that irqbalance must leave alone, and tell it if the list has changed."""
+        """Store the IRQs that irqbalance must leave alone, and tell it if they have changed."""
         listed, by_subject, pins = read_pins(files), grouped(wanted, lambda w: w.subject), []
         for key in {*by_subject, *(pin.subject for pin in listed)}:
             device = view.subject(key) if only is None or key in only else None
             if isinstance(device, Device) and device.up is not False:
                 irqs = pinned_irqs(view, device, by_subject[key])
-                pins += [Pin(irq.number, ",".join(irq.names), key) for irq in irqs]
+                pins += [PinnedIrq(irq.number, ",".join(irq.names), key) for irq in irqs]
             elif device is None or by_subject[key]:  # in another namespace, or soon back
                 pins += [pin for pin in listed if pin.subject == key]
         pins.sort(key=lambda pin: (pin.irq, str(pin.subject)))
@@ -128,13 +129,13 @@ class IrqCpus(Kind):
             files.replace(PINS_FILE, "".join("{}\t{}\t{}\n".format(*pin) for pin in pins))
             view.host.rescan_irqbalance()
 
-    def host_wide(self, address: Address) -> int | None:
+    def host_number(self, address: Address) -> int | None:
         return address.irq
 
     def label(self, address: Address) -> tuple[str, int]:
         return ("IRQ", address.irq or 0) if address.queue is None else super().label(address)
 
-    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
+    def explain(self, error: OSError, change: Change, settings: Sequence[str]) -> Failure:
         if error.errno in (errno.EPERM, errno.EIO):
             return _managed(change)
         if error.errno == errno.ENOSPC:
@@ -155,6 +156,7 @@ def _managed(change: Change) -> Failure:
 
 
 def unknown_irqs(device: Device) -> Obstacle:
+    """Return the obstacle for a device whose queues' IRQs cannot be found, with the cause."""
     if device.up is False or device.why_idle:
         reason, hint = device.why_idle or ("is down", "bring it up first")
         return Obstacle(device.key, Failure(f"{device.name} {reason}", hint), pending=True)

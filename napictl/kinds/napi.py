@@ -5,80 +5,49 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from napictl.core.changes import Address, Change, Place, Rule, Wanted, slots_of
+from napictl.core.changes import Address, Change, Place, Wanted
 from napictl.core.commands import ip_link_set, napictl
-from napictl.core.cpuset import format_list
-from napictl.core.keys import (
-    EVERY_SLOT,
-    Slot,
-    SubjectKey,
-)
-from napictl.core.model import NEWER_KERNEL, Device, Subject, Values
+from napictl.core.keys import EVERY_SLOT, SubjectKey
+from napictl.core.model import NEWER_KERNEL, Device, Napi, Subject, Values
 from napictl.core.plan import Plan
 from napictl.core.polling import DEFER, GRO_FLUSH, NAPI_SETTINGS, SUSPEND, THREADED
 from napictl.core.settings import Value
 from napictl.core.units import MS, SECOND, format_duration
 from napictl.host.base import Host
-from napictl.kinds.base import Kind, Section, View
-from napictl.kinds.queues import (
-    export_by_queue,
-    lacks_places,
-    napi_places,
-    selected_queues,
-)
+from napictl.kinds.base import ExportedSection, HostView
+from napictl.kinds.hooks import RememberedByDriver
+from napictl.kinds.scopes import NapiKind
 from napictl.nic.napis import SYSFS_FILES
 
 NOTICEABLE_DELAY = 1 * MS
 
 
-class NapiValues(Kind):
-    settings = options = NAPI_SETTINGS
-    lingers = True
+class NapiValues(RememberedByDriver, NapiKind):
+    """Deferral, suspension and threading."""
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
-        assert isinstance(subject, Device)
-        if rule.napis is not None:  # by its queue where it has one, which outlives the id
-            ids = subject.named_napis(rule.napis)
-            places = (place for place in napi_places(subject) if place[0].id in ids)
-            return [slots[-1 if address.queue is None else 0] for _, address, slots in places]
-        if rule.queues is None:
-            return [EVERY_SLOT]
-        selected = selected_queues(plan, view, rule, subject)
-        napis = {subject.rx[number].napi for number in selected if number in subject.rx} - {None}
-        if sharers := {q.id for q in subject.rx.values() if q.napi in napis} - set(selected):
-            plan.warn(
-                f"{subject.name}: RX queues {format_list(sharers)} share a NAPI with the selected "
-                "ones, and change with them"
-            )
-        return [Slot.queue("rx", number) for number in selected]
+    settings = NAPI_SETTINGS
 
-    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
+    def get(self, host: Host, device: Device, napi: Napi, setting: str) -> Value | None:
+        return napi.values.get(setting)
+
+    def read(self, view: HostView, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         if setting not in subject.kernel.per_napi:
             return [
                 Place(Address(subject.ifindex), (EVERY_SLOT,), subject.device_wide.get(setting))
             ]
-        return (Place(at, slots, n.values.get(setting)) for n, at, slots in napi_places(subject))
+        return super().read(view, subject, setting)
 
     def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
         assert isinstance(subject, Device)
         if lack := _kernel_lack(subject, asked, places):
             plan.block(subject, *lack)
-        elif _is_idle(subject) and subject.why_idle:
-            reason, hint = subject.why_idle
-            plan.block(subject, f"{subject.name} {reason}", hint, pending=True)
-        elif asked[0].setting in subject.kernel.per_napi and lacks_places(
-            subject, (item.slot for item in asked), slots_of(places)
-        ):
-            plan.block(
-                subject,
-                f"{subject.name}: its driver ({subject.driver or 'unknown'}) doesn't tell which "
-                "NAPI serves which queue",
-                "set the whole device, or pick NAPIs with --napi; "
-                f"'{napictl('show', subject.name)}' lists their ids",
-            )
+        elif asked[0].setting in subject.kernel.per_napi:
+            super().check(plan, subject, asked, places)
+        elif _is_idle(subject) and (idle := subject.why_idle):
+            plan.block(subject, f"{subject.name} {idle.reason}", idle.hint, pending=True)
 
-    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+    def review(self, plan: Plan, view: HostView, subject: Subject, changes: list[Change]) -> None:
         assert isinstance(subject, Device)
         name = subject.name
         for change in changes:
@@ -95,7 +64,8 @@ class NapiValues(Kind):
                     "so it is set for the whole device, through sysfs"
                 )
 
-    def advise(self, plan: Plan, view: View) -> None:
+    def advise(self, plan: Plan, view: HostView) -> None:
+        """Warn of the concerns about the values that each NAPI will end up with."""
         new: dict[tuple[SubjectKey, int | None], dict[str, Value | None]] = defaultdict(dict)
         for change in plan.changes:
             new[change.subject, change.address.napi][change.setting] = change.new
@@ -121,19 +91,23 @@ class NapiValues(Kind):
         for setting, number in numbers.items():
             host.write(SYSFS_FILES[setting], str(number), address.ifindex)
 
-    def export(self, section: Section, view: View, device: Device) -> None:
-        for setting in NAPI_SETTINGS if device.napis or not device.kernel.per_napi else ():
-            export_by_queue(section, view, device, setting)
+    def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
+        if device.napis or not device.kernel.per_napi:
+            super().export(section, view, device)
 
 
 def _is_idle(device: Device) -> bool:
-    """Without napi-set, sysfs keeps a down device's values for the NAPIs to come."""
+    """True if the device has no NAPIs, and nowhere to keep values for them.
+
+    Without napi-set, sysfs keeps a down device's values for the NAPIs to come.
+    """
     return bool(device.why_idle and (device.kernel.per_napi or device.up is not False))
 
 
 def _kernel_lack(
     device: Device, asked: list[Wanted], places: list[Place]
 ) -> tuple[str, str] | None:
+    """Return what this kernel lacks for the values, and the next step; None if nothing."""
     setting, values = asked[0].setting, {item.value for item in asked}
     lead = f"{device.name}: this kernel"
     if device.passed_through:
@@ -153,12 +127,14 @@ def _kernel_lack(
 
 
 class Concern(NamedTuple):
+    """A warning about a combination of values. `id` names it among doctor's findings."""
+
     id: str
     message: str
 
 
 def concerns(values: Values, partial: bool = False) -> Iterator[Concern]:
-    """Combinations that the kernel accepts but that cannot work, or that hurt.
+    """List the combinations that the kernel accepts, but that cannot work or that hurt.
 
     A missing value counts as 0, unless `partial` says that something else may give it.
     """

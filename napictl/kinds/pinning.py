@@ -8,17 +8,13 @@ from napictl.core.changes import Rule, Wanted
 from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList, format_list
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-    DeviceKey,
-    Slot,
-    SubjectKey,
-)
+from napictl.core.keys import EVERY_SLOT, DeviceKey, Slot, SubjectKey
 from napictl.core.model import Device, Sibling
 from napictl.core.plan import Job, Obstacle, Plan
 from napictl.core.settings import Setting
-from napictl.kinds.base import Input, Section, View
+from napictl.kinds.base import ExportedSection, HostView
 from napictl.kinds.cpu_choice import parse_cpus, pool_of
+from napictl.kinds.hooks import SkipsPorts
 from napictl.kinds.irq import IRQ_CPUS, unknown_irqs
 from napictl.kinds.napi_thread import THREAD_CPUS
 from napictl.kinds.queues import selected_queues
@@ -30,8 +26,8 @@ XPS = Setting("xps", syntax="switch", per_queue=True)
 
 
 @dataclass
-class _Ports:
-    """What the devices of one rule have in common, as an IRQ may serve several."""
+class _Progress:
+    """How far one rule has got with its devices, which share its CPUs and may share IRQs."""
 
     selected: dict[DeviceKey, list[int]]  # queues, by device key
     kept: set[int | None] = field(default_factory=set)  # the IRQs of those queues
@@ -39,27 +35,29 @@ class _Ports:
     used: Counter[tuple[int, ...]] = field(default_factory=Counter)  # of each list of CPUs
 
 
-class Pinning(Input):
+class Pinning(SkipsPorts):
+    """The options that give each queue a CPU. Three kinds write the values."""
+
     options = (CPUS, XPS, OTHER_CPUS)
     group = "cpus"
 
-    def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:
+    def want(self, plan: Plan, view: HostView, jobs: Sequence[Job]) -> None:
         # `xps` merges like any setting, apart from the `cpus` that it qualifies.
         switches: dict[tuple[SubjectKey, Slot], tuple[int, bool]] = {}
         for order, (rule, subjects) in enumerate(jobs):
             if not any(option.name in rule.options for option in self.options):
                 continue
             devices = sorted((s for s in subjects if isinstance(s, Device)), key=_pci_order)
-            ports = _Ports({d.key: selected_queues(plan, view, rule, d) for d in devices})
+            progress = _Progress({d.key: selected_queues(plan, view, rule, d) for d in devices})
             for device in devices:
-                ports.kept |= _selected_irqs(rule, device, ports.selected[device.key])
+                progress.kept |= _selected_irqs(rule, device, progress.selected[device.key])
             for device in devices:
-                selected = ports.selected[device.key]
+                selected = progress.selected[device.key]
                 if XPS.name in rule.options:
                     slots = [Slot.queue("tx", n) for n in selected] if rule.queues else [EVERY_SLOT]
                     switches |= {(device.key, s): (order, rule.options[XPS.name]) for s in slots}
                 try:
-                    _pin(plan, view, rule, device, ports)
+                    _pin(plan, view, rule, device, progress)
                 except Failure as error:
                     plan.obstacles.append(Obstacle(device.key, error))
 
@@ -69,13 +67,14 @@ class Pinning(Input):
 
         plan.wanted = [item for item in plan.wanted if item.setting != XPS_CPUS.name or is_on(item)]
 
-    def unfit(self, rule: Rule, device: Device) -> str | None:
+    def why_skipped(self, rule: Rule, device: Device) -> str | None:
         pins = CPUS.name in rule.options or OTHER_CPUS.name in rule.options
         if not pins or device.irqs or device.pci:
             return None
         return "has no known interrupts" if device.has_irqs else "has no interrupts"
 
-    def export(self, section: Section, view: View, device: Device) -> None:
+    def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
+        """Export the queues that are each on one CPU, and where the other vectors are."""
         irqs = {number: [irq] for number, irq in device.vectors.items()} | {
             n: [device.irqs[q.irq] for q in (rx, device.tx.get(n)) if q and q.irq]
             for n, rx in device.rx.items()
@@ -120,28 +119,30 @@ def _pci_order(device: Device) -> tuple[bool, int, str, int]:
 
 
 def _selected_irqs(rule: Rule, device: Device, selected: list[int]) -> set[int | None]:
+    """Return the IRQs of the selected queues, or of a guest's selected vectors."""
     queues = (queue for queue in device.queues if rule.queues is None or queue.id in selected)
     vectors = (irq for number, irq in device.vectors.items() if number in selected)
     return {*(queue.irq for queue in queues), *(irq.number for irq in vectors)}
 
 
 def _pools(
-    plan: Plan, view: View, choice: IdList | str, device: Device
+    plan: Plan, view: HostView, choice: IdList | str, device: Device
 ) -> Callable[[int | None], tuple[int, ...]]:
-    """The CPUs that an IRQ may get. A choice that is impossible raises at once."""
+    """Return a function that gives the CPUs for an IRQ. Raises Failure if there are none."""
     by_node = {device.node_of(irq): irq for irq in device.irqs or (None,)}
     pools = {node: pool_of(plan, choice, device, irq, view.cpus) for node, irq in by_node.items()}
     return lambda irq: pools.get(device.node_of(irq)) or next(iter(pools.values()))
 
 
-def _pin(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> None:
+def _pin(plan: Plan, view: HostView, rule: Rule, device: Device, progress: _Progress) -> None:
+    """Add the values that one rule asks of one device."""
     if OTHER_CPUS.name in rule.options:
-        _move_the_rest(plan, view, rule, device, ports)
+        _move_the_rest(plan, view, rule, device, progress)
     if CPUS.name not in rule.options:
         return
-    cpu_of = _deal(plan, view, rule, device, ports)
+    cpu_of = _deal(plan, view, rule, device, progress)
     if not device.passed_through:
-        _pin_queues(plan, rule, device, cpu_of, ports)
+        _pin_queues(plan, rule, device, cpu_of, progress)
         return
     if idle := device.why_idle:
         plan.block(device, f"{device.name} {idle.reason}", idle.hint, pending=True)
@@ -151,19 +152,21 @@ def _pin(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> N
             plan.want(device, IRQ_CPUS.name, slots[0], str(cpu_of_irq[address.irq]), rule)
 
 
-def _deal(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> dict[int, int]:
-    """A CPU for each selected queue. One whose IRQ an earlier port has placed takes no new one."""
+def _deal(
+    plan: Plan, view: HostView, rule: Rule, device: Device, progress: _Progress
+) -> dict[int, int]:
+    """Map each selected queue to a CPU. One whose IRQ an earlier port placed goes with that."""
     pool_for, cpu_of = _pools(plan, view, rule.options[CPUS.name], device), {}
-    for number in ports.selected[device.key]:
+    for number in progress.selected[device.key]:
         irq = device.rx[number].irq if number in device.rx else None
-        if irq in ports.cpu_of_irq:
-            cpu_of[number] = ports.cpu_of_irq[irq]
+        if irq in progress.cpu_of_irq:
+            cpu_of[number] = progress.cpu_of_irq[irq]
             plan.note("ports that share an IRQ stay together, on the first's CPU")
             continue
         pool = pool_for(irq)
-        cpu_of[number] = pool[ports.used[pool] % len(pool)]
-        ports.used[pool] += 1
-        if ports.used[pool] > len(pool):
+        cpu_of[number] = pool[progress.used[pool] % len(pool)]
+        progress.used[pool] += 1
+        if progress.used[pool] > len(pool):
             plan.note(
                 f"{device.name}: there are too few CPUs for one each, "
                 f"so the list ({format_list(pool)}) wraps around"
@@ -172,8 +175,9 @@ def _deal(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> 
 
 
 def _pin_queues(
-    plan: Plan, rule: Rule, device: Device, cpu_of: dict[int, int], ports: _Ports
+    plan: Plan, rule: Rule, device: Device, cpu_of: dict[int, int], progress: _Progress
 ) -> None:
+    """Add the CPUs of each queue's IRQs, thread and XPS map, and say what else moves too."""
     if not cpu_of:
         if rule.queues is None:
             plan.block(device, f"{device.name} has no RX queue", f"see '{napictl('show')}'", True)
@@ -188,12 +192,12 @@ def _pin_queues(
             plan.want(device, setting, Slot.queue("rx", number), str(cpu), rule)
     if any(queue.irq in cpu_of_irq and queue.id not in cpu_of for queue in device.rx.values()):
         plan.warn(f"{device.name}: other RX queues share these IRQs, and move with them")
-    _pin_tx_queues(plan, rule, device, cpu_of, cpu_of_irq, ports)
-    ports.cpu_of_irq |= cpu_of_irq
+    _pin_tx_queues(plan, rule, device, cpu_of, cpu_of_irq, progress)
+    progress.cpu_of_irq |= cpu_of_irq
     for line in (device.irqs[number] for number in cpu_of_irq):
         if len(line.names) > 1:
             plan.warn(f"{device.name}: IRQ {line.number} is shared by {', '.join(line.names)}")
-    outsiders = [sibling for sibling in device.siblings if sibling.key not in ports.selected]
+    outsiders = [sibling for sibling in device.siblings if sibling.key not in progress.selected]
     if moved := [sibling for sibling in outsiders if sibling.irqs & cpu_of_irq.keys()]:
         plan.warn(f"{_also_serves(device, set(cpu_of_irq), moved)}, whose queues move too")
     if names := [sibling.name for sibling in outsiders if sibling.unknown and cpu_of_irq]:
@@ -211,9 +215,9 @@ def _pin_tx_queues(
     device: Device,
     cpu_of: dict[int, int],
     cpu_of_irq: dict[int, int],
-    ports: _Ports,
+    progress: _Progress,
 ) -> None:
-    """A TX queue goes where its IRQ goes, else with the RX queue of its number."""
+    """Put each TX queue where its IRQ goes, or else with the RX queue of its number."""
     rx_irqs = {queue.irq for queue in device.rx.values()} - {None}
     rx_napis = {queue.napi for queue in device.rx.values()} - {None}
     for queue in device.tx.values():
@@ -227,7 +231,7 @@ def _pin_tx_queues(
             continue
         slot = Slot.queue("tx", queue.id)
         if queue.irq is not None:
-            cpu = cpu_of_irq[queue.irq] = ports.cpu_of_irq.get(queue.irq, cpu)
+            cpu = cpu_of_irq[queue.irq] = progress.cpu_of_irq.get(queue.irq, cpu)
         elif cpu_of_irq:
             plan.note(f"{device.name}: TX queues whose IRQ is unknown keep their affinity")
         plan.want(device, IRQ_CPUS.name, slot, str(cpu), rule)
@@ -236,16 +240,23 @@ def _pin_tx_queues(
             plan.want(device, THREAD_CPUS.name, slot, str(cpu), rule)
 
 
-def _move_the_rest(plan: Plan, view: View, rule: Rule, device: Device, ports: _Ports) -> None:
-    """Every vector that serves no selected queue, and no interface that the rule leaves out."""
+def _move_the_rest(
+    plan: Plan, view: HostView, rule: Rule, device: Device, progress: _Progress
+) -> None:
+    """Apply `other-cpus` to each vector that serves no selected queue.
+
+    A vector stays if it serves an interface that the rule leaves out.
+    """
     pool_for = _pools(plan, view, rule.options[OTHER_CPUS.name], device)
-    selected = ports.selected[device.key]
+    selected = progress.selected[device.key]
     unknown = not device.irqs or any(q.irq is None for n, q in device.rx.items() if n in selected)
     if unknown and not device.passed_through:
         plan.obstacles.append(unknown_irqs(device))
         return
-    rest = device.irqs.keys() - ports.kept
-    if outsiders := [s for s in device.siblings if s.key not in ports.selected and s.irqs & rest]:
+    rest = device.irqs.keys() - progress.kept
+    if outsiders := [
+        s for s in device.siblings if s.key not in progress.selected and s.irqs & rest
+    ]:
         plan.note(f"{_also_serves(device, rest, outsiders)}, so it stays where it is")
     rest = rest.difference(*(sibling.irqs for sibling in outsiders))
     for address, slots, _ in view.places(device, IRQ_CPUS.name):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from napictl.core.errors import BadInput, quoted
 from napictl.core.settings import Value
@@ -10,14 +10,20 @@ from napictl.core.settings import Value
 NONE = "none"
 
 
-class Port(NamedTuple):
-    """What one flow rule matches."""
+class DestinationPort(NamedTuple):
+    """The protocol and the destination port that one flow rule matches."""
 
     flow: str  # tcp4, tcp6, udp4 or udp6
     port: int
 
+    @property
+    def over_ipv4(self) -> Self:
+        """The same protocol and port, over IPv4."""
+        return self._replace(flow=f"{self.flow[:3]}4")
 
-def from_text(text: Value | None) -> set[Port]:
+
+def from_text(text: Value | None) -> set[DestinationPort]:
+    """Return the ports in a list. Raises BadInput if it is none."""
     ports = set()
     for item in str(text or "").lower().replace(",", " ").split():
         found = re.fullmatch("(tcp|udp)([46]?)/([0-9]{1,5})", item)
@@ -26,13 +32,17 @@ def from_text(text: Value | None) -> set[Port]:
                 f"{quoted(item)} is not a protocol and a port from 1 to 65535",
                 f"write a list such as tcp/6379,udp/53, or {NONE}",
             )
-        ports |= {Port(found[1] + version, int(found[3])) for version in found[2] or "46"}
+        ports |= {
+            DestinationPort(found[1] + version, int(found[3])) for version in found[2] or "46"
+        }
     return ports
 
 
-def to_text(ports: Collection[Port]) -> str:
+def to_text(ports: Collection[DestinationPort]) -> str:
+    """Return the shortest list for these ports, sorted."""
+
     def word(flow: str, port: int) -> str:
-        both = all(Port(flow[:3] + version, port) in ports for version in "46")
+        both = all(DestinationPort(flow[:3] + version, port) in ports for version in "46")
         return f"{flow[:3] if both else flow}/{port}"
 
     ordered = sorted(ports, key=lambda port: (port.flow[:3], port.port))
@@ -40,6 +50,7 @@ def to_text(ports: Collection[Port]) -> str:
 
 
 def parse(text: str) -> str:
+    """Return a user's list in its normal form. Raises BadInput if it is wrong or empty."""
     if ports := from_text(text):
         return to_text(ports)
     raise BadInput("the list is empty", f"write a port such as tcp/6379, or {NONE}")

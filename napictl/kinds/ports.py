@@ -9,60 +9,73 @@ from napictl.core.changes import Address, Change, Place, Rule, Wanted, grouped, 
 from napictl.core.commands import Command, napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-    Slot,
-)
+from napictl.core.keys import EVERY_SLOT, Slot
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Entry, Host
 from napictl.kinds import port_list
-from napictl.kinds.base import Kind, Section, View
+from napictl.kinds.base import Description, ExportedSection, HostView
 from napictl.kinds.channels import CHANNELS
+from napictl.kinds.hooks import ResetAware
 from napictl.kinds.ntuple import NTUPLE, delete_rules, flow_rules, takes_rules
-from napictl.kinds.port_list import NONE, Port, from_text, to_text
+from napictl.kinds.port_list import NONE, DestinationPort, from_text, to_text
 from napictl.kinds.queues import queue_address, queue_slots, selected_queues
 from napictl.kinds.rss import GROUP, dedicated_queues, plan_table, read_rss, rx_count, wanted_of
+from napictl.kinds.scopes import QueueKind
 
 PORTS = Setting(
     "ports",
     "Dedicate a queue to ports, such as tcp/6379.",
     syntax="list",
-    per_queue=True,
+    neutral="",
     parser=port_list.parse,
     words=(NONE,),
 )
 MOST_RULES = Setting("flow-rules-max")
 _NOT_OURS = "napictl leaves others' rules alone; whoever made it must change or delete it first"
 
-Routes = dict[Port, int]  # to which queue
+QueueByPort = dict[DestinationPort, int]
 
 
-def _port(rule: Entry) -> Port:
-    return Port(rule.get("flow", ""), rule.get("port", 0))
+class _RuleRefused(OSError):
+    """The kernel's error on adding the flow rule for one port."""
+
+    def __init__(self, error: OSError, port: DestinationPort) -> None:
+        super().__init__(error.errno, error.strerror)
+        self.port = port
 
 
-def _routes(rules: Iterable[Entry]) -> Routes:
+def _port(rule: Entry) -> DestinationPort:
+    return DestinationPort(rule.get("flow", ""), rule.get("port", 0))
+
+
+def _routes(rules: Iterable[Entry]) -> QueueByPort:
+    """Map each port that one of napictl's own rules matches to its queue."""
     return {_port(rule): rule.get("queue", -1) for rule in rules if rule["own"]}
 
 
-def _at(routes: Routes, queue: int | None) -> str:
+def _ports_of(routes: QueueByPort, queue: int | None) -> str:
+    """Return the list of the ports that go to a queue."""
     return to_text([port for port in routes if routes[port] == queue])
 
 
 def _most_rules(host: Host, device: Device) -> int | None:
+    """Return how many flow rules the device can hold; None if it doesn't tell."""
     return host.entry("flow-table", device.ifindex).get("size") or None
 
 
-class Ports(Kind):
-    settings = options = (PORTS,)
+class Ports(ResetAware, QueueKind):
+    """The ports to which each RX queue is dedicated."""
+
+    settings = (PORTS,)
+    direction = "rx"
     group = GROUP
     stage = 3  # the table is planned from the queues that were dedicated before
     kept_after_undo = False
-    listed_under = "queues"
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
+    def select(self, plan: Plan, view: HostView, rule: Rule, subject: Subject) -> list[Slot]:
+        """List the one queue that gets the ports, or any number that lose theirs."""
         assert isinstance(subject, Device)
         ports = rule.options[PORTS.name]
         if ports == NONE and rule.queues is None and rule.napis is None:
@@ -84,25 +97,29 @@ class Ports(Kind):
             plan.want(subject, NTUPLE.name, EVERY_SLOT, "on", rule)
         return [Slot.queue("rx", number) for number in queues]
 
-    def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
+    def resolve(
+        self, plan: Plan, view: HostView, subject: Subject, setting: str, given: Any
+    ) -> Value:
         return "" if given == NONE else to_text(from_text(given))
 
-    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
+    def read(self, view: HostView, subject: Subject, setting: str) -> Iterable[Place]:
         assert isinstance(subject, Device)
         if read_rss(view.host, subject.ifindex) and takes_rules(view.host, subject):
             routes = _routes(flow_rules(view.host, subject.ifindex))
             for rx in subject.rx.values():
-                yield Place(queue_address(subject, [rx]), queue_slots([rx]), _at(routes, rx.id))
+                yield Place(
+                    queue_address(subject, [rx]), queue_slots([rx]), _ports_of(routes, rx.id)
+                )
 
-    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
-        if not places and any(item.value for item in asked):
-            plan.block(
-                subject,
-                f"{subject.name} cannot dedicate a queue: its driver lacks flow rules or RSS",
-                "give the server a NIC of its own, or use one queue with --channels 1",
-            )
+    def refuse(self, plan: Plan, device: Device, asked: list[Wanted]) -> None:
+        plan.block(
+            device,
+            f"{device.name} cannot dedicate a queue: its driver lacks flow rules or RSS",
+            "give the server a NIC of its own, or use one queue with --channels 1",
+        )
 
-    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+    def review(self, plan: Plan, view: HostView, subject: Subject, changes: list[Change]) -> None:
+        """Plan the flow rules of all queues together, and the RSS table that goes with them."""
         assert isinstance(subject, Device)
         places, rules = view.places(subject, PORTS.name), flow_rules(view.host, subject.ifindex)
         wanted, present = wanted_of(plan, subject, PORTS.name), _routes(rules)
@@ -112,13 +129,13 @@ class Ports(Kind):
         routes = {port: queue for port, queue in present.items() if queue not in origins}
         for place, item in asked:
             routes |= dict.fromkeys(from_text(item.value), place.address.queue or 0)
-        if refusal := _refusal(view.host, subject, rules, routes, origins):
+        if refusal := _routes_refusal(view.host, subject, rules, routes, origins):
             by_override = not any(item in plan.wanted for item in wanted)
             plan.obstacles.append(Obstacle(subject.key, refusal, pending=by_override))
             plan_table(plan, view, subject, dedicated_queues(view.host, subject.ifindex))
         elif plan_table(plan, view, subject, set(routes.values())):
             for address, (slot, *_), old in places:
-                if old is not None and old != (new := _at(routes, address.queue)):
+                if old is not None and old != (new := _ports_of(routes, address.queue)):
                     what = subject.key, subject.name, PORTS.name, slot, address
                     plan.changes.append(Change(*what, old, new, origins.get(address.queue)))
             _warn_of_other_traffic(plan, subject, rules, set(routes.values()))
@@ -128,47 +145,57 @@ class Ports(Kind):
         # Those that leave this queue, and those that come from another.
         moving = (r for r in rules if (r.get("queue") == address.queue) != (_port(r) in ports))
         delete_rules(host, moving)
-        for port in sorted(ports - from_text(_at(_routes(rules), address.queue))):
+        for port in sorted(ports - from_text(_ports_of(_routes(rules), address.queue))):
             entry = {"ifindex": address.ifindex, "queue": address.queue, **port._asdict()}
             try:
                 host.netlink_set("flow-rule", entry)
             except OSError as error:
-                error.filename = to_text([port])
-                raise
+                raise _RuleRefused(error, port) from None
 
-    def wiped_by(self, view: View, subject: Subject, changes: list[Change]) -> list[Address]:
-        """A write may take a port from another queue, and ntuple takes all when it goes off."""
+    def wiped_by(self, view: HostView, subject: Subject, changes: list[Change]) -> list[Address]:
+        """List every dedicated queue, if ports or ntuple change.
+
+        A write may take a port from another queue, and turning ntuple off takes them all.
+        """
         if {change.setting for change in changes} & {PORTS.name, NTUPLE.name}:
             return [place.address for place in view.places(subject, PORTS.name) if place.value]
         return []
 
-    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
-        failure = super().explain(error, change, str(error.filename or settings))
+    def explain(self, error: OSError, change: Change, settings: Sequence[str]) -> Failure:
+        port = error.port if isinstance(error, _RuleRefused) else None
+        failure = super().explain(error, change, [to_text([port])] if port else settings)
         if error.errno == errno.EEXIST:
             failure.hint = _NOT_OURS
-        elif error.errno in (errno.EINVAL, errno.EOPNOTSUPP) and "6/" in str(error.filename):
-            ipv4 = str(error.filename).replace("6/", "4/")
-            failure.hint = f"if its driver has no rules for IPv6, write {ipv4}"
+        elif error.errno in (errno.EINVAL, errno.EOPNOTSUPP) and port and port != port.over_ipv4:
+            failure.hint = f"if its driver has no rules for IPv6, write {to_text([port.over_ipv4])}"
         return failure
 
-    def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
-        return {MOST_RULES: _most_rules(view.host, device)}
+    def describe(self, view: HostView, device: Device) -> Description:
+        values = {MOST_RULES: _most_rules(view.host, device)}
+        return super().describe(view, device)._replace(values=values)
 
-    def export(self, section: Section, view: View, device: Device) -> None:
+    def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
+        """Export a block for each dedicated queue. No ports can be the whole device's."""
         for address, _, value in view.places(device, PORTS.name):
             if value:
                 section.queues[address.queue or 0][PORTS.name] = value
 
-    def advise(self, plan: Plan, view: View) -> None:
+    def advise(self, plan: Plan, view: HostView) -> None:
         for change in plan.changes:
-            if refusal := _in_the_way(change, _doomed(view.host, change), plan.changes):
+            if refusal := _channels_refusal(
+                change, _stranded_rules(view.host, change), plan.changes
+            ):
                 plan.obstacles.append(Obstacle(change.subject, refusal))
 
     @contextmanager
-    def around_reset(self, view: View, change: Change, coming: Sequence[Change]) -> Iterator[None]:
-        if refusal := _in_the_way(change, doomed := _doomed(view.host, change), coming):
+    def around_reset(
+        self, view: HostView, change: Change, coming: Sequence[Change]
+    ) -> Iterator[None]:
+        if refusal := _channels_refusal(
+            change, stranded := _stranded_rules(view.host, change), coming
+        ):
             raise refusal
-        delete_rules(view.host, doomed)
+        delete_rules(view.host, stranded)
         yield
 
 
@@ -188,13 +215,14 @@ def _warn_of_other_traffic(
             )
 
 
-def _refusal(
+def _routes_refusal(
     host: Host,
     device: Device,
     rules: list[Entry],
-    routes: Routes,
+    routes: QueueByPort,
     origins: Mapping[int | None, str | None],
 ) -> Failure | None:
+    """Return why the ports cannot go to these queues; None if they can."""
     name, present = device.name, _routes(rules)
     foreign = [rule for rule in rules if not rule["own"]]
     for rule in foreign:
@@ -209,7 +237,7 @@ def _refusal(
         if origins[routes[ports[0]]] is None:
             return Failure(
                 f"{name}: {to_text(ports)} already goes to queue {queue}",
-                f"first take it off that queue, as with '{_clearing(name, queue)}'",
+                f"first take it off that queue, as with '{_clearing_command(name, queue)}'",
             )
     if (most := _most_rules(host, device)) and len(routes) + len(foreign) > most:
         return Failure(
@@ -219,29 +247,35 @@ def _refusal(
     return None
 
 
-def _doomed(host: Host, change: Change) -> list[Entry]:
-    """The rules whose queue a change of channels removes. The kernel refuses while there is one."""
+def _stranded_rules(host: Host, change: Change) -> list[Entry]:
+    """List the rules whose queue a change of channels removes.
+
+    The kernel refuses while one is left.
+    """
     rules = flow_rules(host, change.address.ifindex) if change.setting == CHANNELS.name else ()
     return [rule for rule in rules if rule.get("queue", -1) >= rx_count(change.new)]
 
 
-def _in_the_way(change: Change, doomed: list[Entry], coming: Sequence[Change]) -> Failure | None:
-    if not doomed:  # this is asked of each of thousands of changes
+def _channels_refusal(
+    change: Change, stranded: list[Entry], coming: Sequence[Change]
+) -> Failure | None:
+    """Return why a stranded rule forbids the change; None if the plan frees them all."""
+    if not stranded:  # this is asked of each of thousands of changes
         return None
     freeing = change.subject, PORTS.name, ""
     freed = {c.address.queue for c in coming if (c.subject, c.setting, c.new) == freeing}
-    for rule in doomed:
+    for rule in stranded:
         name, queue = change.name, rule["queue"]
         lost = f"queue {queue}, which {change.new} channels would remove"
         if not rule["own"]:
             return Failure(f"{name}: flow rule {rule['location']} leads to {lost}", _NOT_OURS)
         if queue not in freed:
             return Failure(
-                f"{name}: {_at(_routes(doomed), queue)} goes to {lost}",
-                f"first run '{_clearing(name, queue)}'",
+                f"{name}: {_ports_of(_routes(stranded), queue)} goes to {lost}",
+                f"first run '{_clearing_command(name, queue)}'",
             )
     return None
 
 
-def _clearing(name: str, queue: int) -> Command:
+def _clearing_command(name: str, queue: int) -> Command:
     return napictl("set", name, queues=queue, ports=NONE)

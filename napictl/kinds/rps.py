@@ -1,28 +1,21 @@
 """RPS and RFS: the CPUs to which an RX queue hands its packets, and the size of its flow table."""
 
 import errno
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from napictl.core.changes import Address, Change, Place, Rule, Wanted
+from napictl.core.changes import Address, Change, Wanted
 from napictl.core.cpuset import IdList, format_cpus, format_list, format_mask, read_list
 from napictl.core.errors import BadInput, Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-    Slot,
-)
-from napictl.core.model import Device, Subject
+from napictl.core.keys import EVERY_SLOT, Slot
+from napictl.core.model import Device, Queue, Subject
 from napictl.core.plan import Job, Plan
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import Kind, Section, View
+from napictl.kinds.base import HostView
 from napictl.kinds.cpu_choice import choose_cpus, parse_cpus, pool_of
-from napictl.kinds.queues import (
-    export_by_queue,
-    queue_address,
-    queue_slots,
-    selected_queues,
-)
+from napictl.kinds.hooks import StaysOnTunnel
+from napictl.kinds.scopes import QueueKind
 
 
 def _parse_cpus(text: str) -> IdList | str:
@@ -34,27 +27,27 @@ def _parse_cpus(text: str) -> IdList | str:
 
 RPS_CPUS = Setting(
     "rps-cpus",
-    "The CPUs that process each queue's packets.",
+    "CPUs that process each queue's packets.",
     syntax="cpus",
-    per_queue=True,
+    neutral="",
     parser=_parse_cpus,
     words=("none", "local"),
 )
 RPS_FLOW_COUNT = Setting(
-    "rps-flow-count", "Flows that RFS tracks on each queue.", maximum=2**29, per_queue=True
+    "rps-flow-count", "Flows that RFS tracks on each queue.", maximum=2**29, neutral=0
 )
 _SOCKET_FLOWS = "/proc/sys/net/core/rps_sock_flow_entries"
 
 
-class Rps(Kind):
-    settings = options = (RPS_CPUS, RPS_FLOW_COUNT)
-    group = "rps"
-    kept_after_undo = False
-    stays_on_tunnel = True  # there it spreads the inner flows, which the NIC can't see
-    listed_under = "queues"
+class Rps(StaysOnTunnel, QueueKind):
+    """RPS and RFS. On a tunnel they spread the inner flows, which the NIC cannot see."""
 
-    def want(self, plan: Plan, view: View, jobs: Sequence[Job]) -> None:
-        """For a queue whose vector is on another node, `local` is that node."""
+    settings = (RPS_CPUS, RPS_FLOW_COUNT)
+    direction = "rx"
+    kept_after_undo = False
+
+    def want(self, plan: Plan, view: HostView, jobs: Sequence[Job]) -> None:
+        """Add the values; for a queue whose IRQ is on another node, `local` means that node."""
         for rule, subjects in jobs:
             first = len(plan.wanted)
             super().want(plan, view, [(rule, subjects)])
@@ -67,19 +60,9 @@ class Rps(Kind):
                         cpus = pool_of(plan, "local", device, irq, view.cpus)
                         plan.want(device, RPS_CPUS.name, slot, format_list(cpus), rule)
 
-    def select(self, plan: Plan, view: View, rule: Rule, subject: Subject) -> list[Slot]:
-        assert isinstance(subject, Device)
-        if rule.napis is not None:
-            ids = subject.named_napis(rule.napis)
-            if ids and ids.isdisjoint(queue.napi for queue in subject.rx.values()):
-                message = f"{subject.name}: no RX queue is known to belong to those NAPIs"
-                plan.block(subject, message, "RPS is set per RX queue, so use --queues")
-            return list(queue_slots(queue for queue in subject.rx.values() if queue.napi in ids))
-        if rule.queues is None:
-            return [EVERY_SLOT]
-        return [Slot.queue("rx", number) for number in selected_queues(plan, view, rule, subject)]
-
-    def resolve(self, plan: Plan, view: View, subject: Subject, setting: str, given: Any) -> Value:
+    def resolve(
+        self, plan: Plan, view: HostView, subject: Subject, setting: str, given: Any
+    ) -> Value:
         assert isinstance(subject, Device)
         if setting == RPS_CPUS.name:
             cpus = () if given == "none" else choose_cpus(plan, given, subject, view.cpus)
@@ -89,20 +72,16 @@ class Rps(Kind):
             plan.note(f"{subject.name}: {setting} {given} is rounded to {count}")
         return count
 
-    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
-        assert isinstance(subject, Device)
-        for rx in subject.rx.values() if subject.path else ():
-            value: Value | None = format_cpus(rx.steering)
-            if setting == RPS_FLOW_COUNT.name:
-                value = view.host.read_int(f"{subject.path}/queues/rx-{rx.id}/rps_flow_cnt")
-            yield Place(queue_address(subject, [rx]), queue_slots([rx]), value)
+    def get(self, host: Host, device: Device, queue: Queue, setting: str) -> Value | None:
+        if setting == RPS_CPUS.name:
+            return format_cpus(queue.steering)
+        return host.read_int(f"{device.path}/queues/rx-{queue.id}/rps_flow_cnt")
 
-    def check(self, plan: Plan, subject: Subject, asked: list[Wanted], places: list[Place]) -> None:
-        if not places and any(item.value for item in asked):
-            message = f"{subject.name} has no RX queue with {asked[0].setting}"
-            plan.block(subject, message, "RPS needs an interface, and a kernel with CONFIG_RPS")
+    def refuse(self, plan: Plan, device: Device, asked: list[Wanted]) -> None:
+        message = f"{device.name} has no RX queue with {asked[0].setting}"
+        plan.block(device, message, "RPS needs an interface, and a kernel with CONFIG_RPS")
 
-    def advise(self, plan: Plan, view: View) -> None:
+    def advise(self, plan: Plan, view: HostView) -> None:
         counts = (w.value for w in plan.wanted if w.setting == RPS_FLOW_COUNT.name)
         if any(counts) and view.host.read_int(_SOCKET_FLOWS) == 0:
             plan.warn(
@@ -118,16 +97,12 @@ class Rps(Kind):
             host.write(f"queues/rx-{address.queue}/{file}", text, address.ifindex)
 
     def is_rounding(self, change: Change, found: Value) -> bool:
-        """The kernel leaves out isolated CPUs."""
+        """True if only some of the CPUs were kept, as the kernel leaves out isolated ones."""
         kept = change.setting == RPS_CPUS.name and read_list(found)
         return bool(kept and kept < (read_list(change.new) or frozenset()))
 
-    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
+    def explain(self, error: OSError, change: Change, settings: Sequence[str]) -> Failure:
         failure = super().explain(error, change, settings)
         if error.errno == errno.EINVAL and RPS_CPUS.name in settings:
             failure.hint = "the kernel keeps RPS off isolated and nohz_full CPUs; name others"
         return failure
-
-    def export(self, section: Section, view: View, device: Device) -> None:
-        export_by_queue(section, view, device, RPS_CPUS, default="")
-        export_by_queue(section, view, device, RPS_FLOW_COUNT, default=0)

@@ -9,17 +9,19 @@ from typing import NamedTuple
 from napictl.core.changes import Address, Change, Wanted, topic, winners
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-)
+from napictl.core.keys import EVERY_SLOT
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Obstacle, Plan
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
 from napictl.kinds import rss_table
-from napictl.kinds.base import DeviceKind, Section, View
+from napictl.kinds.base import Description, HostView
 from napictl.kinds.channels import CHANNELS
-from napictl.kinds.rss_table import DEFAULT, Table, spread
+from napictl.kinds.hooks import ResetAware
+from napictl.kinds.rss_table import DEFAULT, RssTable, spread
+from napictl.kinds.scopes import DeviceKind
+from napictl.nic.drivers import lookup
+from napictl.nic.links import driver_at
 
 RSS_QUEUES = Setting(
     "rss-queues",
@@ -33,28 +35,33 @@ GROUP = "rss"
 
 
 class Rss(NamedTuple):
+    """A device's RSS table, and its number of RX queues."""
+
     ifindex: int
     queues: int
-    table: Table
+    table: RssTable
 
     @property
     def text(self) -> str:
+        """The table as a value of rss-queues."""
         return rss_table.to_text(self.table, self.queues)
 
-    def shared(self, queues: int, dedicated: Collection[int]) -> Table:
-        """The table that uses all of so many queues, but for the dedicated ones."""
+    def shared(self, queues: int, dedicated: Collection[int]) -> RssTable:
+        """Return the table that spreads flows over so many queues, but for the dedicated ones."""
         return spread((q for q in range(queues) if q not in dedicated), len(self.table))
 
     def is_plain(self, dedicated: Collection[int]) -> bool:
-        """Whether nobody has narrowed it, so that it should follow the queues that are free."""
+        """True if nobody has narrowed the table, so that it should follow the free queues."""
         return self.table in (self.shared(self.queues, ()), self.shared(self.queues, dedicated))
 
-    def write(self, host: Host, table: Table) -> None:
+    def write(self, host: Host, table: RssTable) -> None:
+        """Write a table. One that equals the default is written as a return to the default."""
         entries = () if table == self.shared(self.queues, ()) else table
         host.netlink_set("rss", {"ifindex": self.ifindex, "table": " ".join(map(str, entries))})
 
 
 def read_rss(host: Host, ifindex: int | None) -> Rss | None:
+    """Read a device's RSS table; None if it has none."""
     for entry in (ifindex and host.netlink("rss", ifindex)) or ():
         if table := tuple(map(int, re.findall("[0-9]{1,5}", entry["table"]))):
             return Rss(entry["ifindex"], min(entry["queues"], CHANNELS.maximum), table)
@@ -62,31 +69,35 @@ def read_rss(host: Host, ifindex: int | None) -> Rss | None:
 
 
 def require_rss(host: Host, ifindex: int | None) -> Rss:
+    """Read a device's RSS table. Raises OSError if it has none."""
     if rss := read_rss(host, ifindex):
         return rss
     raise OSError(errno.ENODEV, "its RSS table cannot be read")
 
 
-def is_virtio(host: Host, ifindex: int) -> bool:
-    name = host.entry("link", ifindex).get("name")
-    return (host.readlink(f"/sys/class/net/{name}/device/driver") or "").endswith("/virtio_net")
+def needs_table_rewrite(host: Host, rss: Rss) -> bool:
+    """True if the device takes over changes to its RSS only when the table is written again."""
+    return lookup(driver_at(host, rss.ifindex)).rss_needs_table_rewrite
 
 
 def dedicated_queues(host: Host, ifindex: int | None) -> set[int]:
+    """Return the queues to which napictl's own flow rules lead."""
     rules = host.netlink("flow-rule", ifindex) or ()
     return {rule["queue"] for rule in rules if rule.get("own") and "queue" in rule}
 
 
 def wanted_of(plan: Plan, subject: Subject, setting: str) -> list[Wanted]:
+    """List the plan's values for one setting of a subject, from the lowest rank."""
     return [w for w in plan.ranked() if topic(w) == (subject.key, setting)]
 
 
 def rx_count(channels: Value | None) -> int:
+    """Return the number of RX queues in a value of `channels`."""
     return int(str(channels).partition("/")[0])
 
 
-def plan_table(plan: Plan, view: View, device: Subject, dedicated: Collection[int]) -> bool:
-    """Plan the table that goes with these dedicated queues. False if there can be none."""
+def plan_table(plan: Plan, view: HostView, device: Subject, dedicated: Collection[int]) -> bool:
+    """Plan the table that goes with these dedicated queues. Return False if there can be none."""
     assert isinstance(device, Device)
     if not (rss := read_rss(view.host, device.ifindex)):
         return False
@@ -108,7 +119,7 @@ def plan_table(plan: Plan, view: View, device: Subject, dedicated: Collection[in
             f"{device.name} has no RX queue {absent} for RSS", f"it has {format_list(range(count))}"
         )
         if count < rss.queues:
-            error = _in_the_way(device.name, table, count)
+            error = _channels_refusal(device.name, table, count)
         plan.obstacles.append(Obstacle(device.key, error, pending=True))
         return False
     if not (table := rss_table.without(table, dedicated)):
@@ -125,24 +136,27 @@ def plan_table(plan: Plan, view: View, device: Subject, dedicated: Collection[in
 
 
 def _winners(
-    plan: Plan, view: View, device: Device, setting: Setting
+    plan: Plan, view: HostView, device: Device, setting: Setting
 ) -> list[tuple[Value | None, Wanted]]:
+    """Pair each present value of a setting with the one that is wanted in its place."""
     wanted = wanted_of(plan, device, setting.name)
     places = view.places(device, setting.name) if wanted else []
     return [(place.value, item) for place, item in winners(places, wanted)]
 
 
-class RssQueues(DeviceKind):
+class RssQueues(ResetAware, DeviceKind):
+    """The queues in the RSS table."""
+
     settings = (RSS_QUEUES,)
     group = GROUP
-    stage = 2  # after ntuple, at which ixgbe resets the table
+    stage = 2  # after ntuple, at which some drivers reset the table
     kept_after_undo = False
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
         rss = read_rss(host, device.ifindex)
         return rss and rss.text
 
-    def review(self, plan: Plan, view: View, subject: Subject, changes: list[Change]) -> None:
+    def review(self, plan: Plan, view: HostView, subject: Subject, changes: list[Change]) -> None:
         assert isinstance(subject, Device)
         if not wanted_of(plan, subject, "ports"):  # else that kind plans both
             plan_table(plan, view, subject, dedicated_queues(view.host, subject.ifindex))
@@ -151,25 +165,21 @@ class RssQueues(DeviceKind):
         rss, text = require_rss(host, address.ifindex), str(values[RSS_QUEUES.name])
         rss.write(host, rss_table.from_text(text, rss.queues, len(rss.table)))
 
-    def wiped_by(self, view: View, subject: Subject, changes: list[Change]) -> list[Address]:
+    def wiped_by(self, view: HostView, subject: Subject, changes: list[Change]) -> list[Address]:
         return [change.address for change in changes if change.setting == "ntuple"]
 
-    def describe(self, view: View, device: Device) -> dict[Setting, Value | None]:
+    def describe(self, view: HostView, device: Device) -> Description:
         rss = read_rss(view.host, device.ifindex)
-        return {RSS_QUEUES: rss and rss.text, TABLE_SIZE: rss and len(rss.table)}
+        return Description({RSS_QUEUES: rss and rss.text, TABLE_SIZE: rss and len(rss.table)})
 
-    def export(self, section: Section, view: View, device: Device) -> None:
-        if rss := read_rss(view.host, device.ifindex):
-            section.keys[RSS_QUEUES.name] = rss.text
-
-    def advise(self, plan: Plan, view: View) -> None:
+    def advise(self, plan: Plan, view: HostView) -> None:
         for change in (change for change in plan.changes if change.setting == CHANNELS.name):
             rss = read_rss(view.host, change.address.ifindex)
             if rss and not _is_replaced(change, plan.changes):
                 count, dedicated = rx_count(change.new), dedicated_queues(view.host, rss.ifindex)
                 if not rss.is_plain(dedicated) and max(rss.table) >= count:
                     # Only the kernel knows whether it was set, or is the driver's own.
-                    error = _in_the_way(change.name, rss.table, count)
+                    error = _channels_refusal(change.name, rss.table, count)
                     plan.warn(f"{error.message}, so the kernel may refuse")
                 elif rss.is_plain(dedicated) and not rss.shared(count, dedicated):
                     plan.block(
@@ -180,8 +190,13 @@ class RssQueues(DeviceKind):
                     )
 
     @contextmanager
-    def around_reset(self, view: View, change: Change, coming: Sequence[Change]) -> Iterator[None]:
-        """The kernel takes away no queue that a table which was set still uses."""
+    def around_reset(
+        self, view: HostView, change: Change, coming: Sequence[Change]
+    ) -> Iterator[None]:
+        """Take the table off the queues that a change of channels removes, and spread it again.
+
+        The kernel takes away no queue that a table which was set still uses.
+        """
         host = view.host
         if change.setting != CHANNELS.name or not (rss := read_rss(host, change.address.ifindex)):
             yield
@@ -196,25 +211,25 @@ class RssQueues(DeviceKind):
             yield
         except OSError as error:
             if blocking and not follows and error.errno == errno.EINVAL:
-                raise _in_the_way(change.name, rss.table, count) from None
+                raise _channels_refusal(change.name, rss.table, count) from None
             raise
         if not (after := read_rss(host, rss.ifindex)):
             return
-        # igb and i40e don't spread it again, and no driver does once it was set. virtio_net then
-        # keeps the table, but QEMU stops using it.
-        if follows or after.text == DEFAULT or is_virtio(host, after.ifindex):
+        # Some drivers don't spread the table over the new queues, and none does once it was set.
+        if follows or after.text == DEFAULT or needs_table_rewrite(host, after):
             try:
                 after.write(host, after.shared(after.queues, dedicated) if follows else after.table)
             except OSError as error:
-                if error.errno != errno.EINVAL:  # ixgbe has more queues than RSS can use
+                if error.errno != errno.EINVAL:  # a NIC may have more queues than RSS can use
                     raise
 
 
 def _is_replaced(channels: Change, coming: Sequence[Change]) -> bool:
+    """True if the device whose channels change is also about to get a new table."""
     return (channels.subject, RSS_QUEUES.name) in map(topic, coming)
 
 
-def _in_the_way(name: str, table: Table, count: int) -> Failure:
+def _channels_refusal(name: str, table: RssTable, count: int) -> Failure:
     lost = format_list(queue for queue in table if queue >= count)
     return Failure(
         f"{name}: RSS uses queue {lost}, which {count} channels would remove",

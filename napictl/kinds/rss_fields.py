@@ -2,15 +2,16 @@
 
 import errno
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from napictl.core.changes import Address, Change
 from napictl.core.errors import Failure
 from napictl.core.model import Device
 from napictl.core.settings import Setting, Value
 from napictl.host.base import Host
-from napictl.kinds.base import DeviceKind, Section, View
-from napictl.kinds.rss import is_virtio, read_rss
+from napictl.kinds.base import ExportedSection, HostView
+from napictl.kinds.rss import needs_table_rewrite, read_rss
+from napictl.kinds.scopes import DeviceKind
 
 RSS_UDP_PORTS = Setting(
     "rss-udp-ports", "Whether RSS hashes UDP ports.", syntax="choice", choices=("off", "on")
@@ -30,17 +31,18 @@ def _letters(fields: int) -> str:
 
 
 class RssUdpPorts(DeviceKind):
+    """The fields of UDP packets that RSS hashes."""
+
     settings = (RSS_UDP_PORTS,)
-    group = RSS_UDP_PORTS.name
     kept_after_undo = False
 
     def get(self, host: Host, device: Device, setting: str) -> Value | None:
-        """Anything but on and off reads like "udp4=sdfn,udp6=sd", so that undo can restore it."""
+        """Return "on" or "off", or else a text such as "udp4=sdfn,udp6=sd" for undo to restore."""
         if len(device.rx) < 2 and not host.netlink("rss", device.ifindex):
-            return None  # e1000e reports fields, but has no RSS
+            return None  # some drivers report fields, but have no RSS
         found = {flow: _letters(fields) for flow, fields in _fields(host, device.ifindex).items()}
         if not any(found.values()):
-            return None  # so does virtio_net without RSS
+            return None  # others then report that they hash nothing
         words = (word for word, letters in _LETTERS.items() if set(found.values()) == {letters})
         return next(words, ",".join(f"{flow}={letters}" for flow, letters in found.items()))
 
@@ -52,17 +54,18 @@ class RssUdpPorts(DeviceKind):
             new = old & ~sum(_BITS.values()) | sum(_BITS[letter] for letter in letters)
             if new != old:
                 host.netlink_set("flow-hash", {"ifindex": address.ifindex, flow: new})
-        # Without rxhash, its default, virtio_net hands over the fields only along with a table.
-        if (rss := read_rss(host, address.ifindex)) and is_virtio(host, rss.ifindex):
+        if (rss := read_rss(host, address.ifindex)) and needs_table_rewrite(host, rss):
             rss.write(host, rss.table)
 
-    def explain(self, error: OSError, change: Change, settings: str) -> Failure:
+    def explain(self, error: OSError, change: Change, settings: Sequence[str]) -> Failure:
         if error.errno == errno.EOPNOTSUPP:
-            message = f"{change.name}: its driver reports {settings}, but doesn't let it be changed"
+            message = (
+                f"{change.name}: its driver reports {change.setting}, but doesn't let it be changed"
+            )
             return Failure(message, "leave it out for this NIC")
         return super().explain(error, change, settings)
 
-    def export(self, section: Section, view: View, device: Device) -> None:
+    def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
         for place in view.places(device, RSS_UDP_PORTS.name):
             if place.value in _LETTERS:
                 section.keys[RSS_UDP_PORTS.name] = str(place.value)

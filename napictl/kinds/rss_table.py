@@ -7,7 +7,7 @@ from itertools import cycle, groupby, islice
 from napictl.core.cpuset import IdList, format_list, parse_list
 from napictl.core.errors import BadInput, quoted
 
-Table = tuple[int, ...]
+RssTable = tuple[int, ...]
 
 DEFAULT = "default"
 _EXACT = "table:"
@@ -15,6 +15,7 @@ _RUN = r"[0-9]{1,5}(\*[1-9][0-9]{0,4})?"
 
 
 def parse(text: str) -> str:
+    """Return a user's list of queues, or exact table, as it is stored. Raises BadInput."""
     text = text.strip()
     if text.startswith(_EXACT):
         if not re.fullmatch(f"{_EXACT}{_RUN}(,{_RUN})*", text):
@@ -26,16 +27,17 @@ def parse(text: str) -> str:
         raise BadInput(error.message, f"{error.hint}; or write {DEFAULT}") from None
 
 
-def spread(queues: Iterable[int], size: int) -> Table:
-    """In turn, as the kernel fills a table. Empty if there is no queue."""
+def spread(queues: Iterable[int], size: int) -> RssTable:
+    """Return a table that holds the queues in turn, as the kernel fills one; empty without any."""
     return _repeated(sorted(set(queues)), size)
 
 
-def _repeated(entries: Iterable[int], size: int) -> Table:
+def _repeated(entries: Iterable[int], size: int) -> RssTable:
     return tuple(islice(cycle(entries), size))
 
 
-def from_text(text: str, queues: int, size: int) -> Table:
+def from_text(text: str, queues: int, size: int) -> RssTable:
+    """Return the table of this size that a text means on a device with so many queues."""
     if text.startswith(_EXACT):
         runs = (run.partition("*") for run in text.removeprefix(_EXACT).split(","))
         return _repeated((int(q) for q, _, times in runs for _ in range(int(times or 1))), size)
@@ -43,8 +45,11 @@ def from_text(text: str, queues: int, size: int) -> Table:
     return spread(listed, size)
 
 
-def to_text(table: Table, queues: int) -> str:
-    """The kernel doesn't tell whether a table was set, so one that equals its default is that."""
+def to_text(table: RssTable, queues: int) -> str:
+    """Return the text for a table.
+
+    The kernel doesn't tell whether a table was set, so one that equals the default is "default".
+    """
     size = len(table)
     if table == spread(range(queues), size):
         return DEFAULT
@@ -55,8 +60,11 @@ def to_text(table: Table, queues: int) -> str:
     return _EXACT + ",".join(f"{queue}*{times}".removesuffix("*1") for queue, times in runs)
 
 
-def without(table: Table, queues: Collection[int]) -> Table:
-    """The other queues keep their weights. Empty if there are none."""
+def without(table: RssTable, queues: Collection[int]) -> RssTable:
+    """Return the table without these queues; empty if no other is left.
+
+    The others keep their weights.
+    """
     kept = [queue for queue in table if queue not in queues]
     if not kept or table == spread(table, len(table)):
         return spread(kept, len(table))

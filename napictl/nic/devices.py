@@ -9,7 +9,7 @@ from napictl.core.model import Device, Kernel, Link, Napi, Queue, Values
 from napictl.host import procfs
 from napictl.host.base import Entry, Host
 from napictl.host.irqs import IrqReader, numbers_in
-from napictl.nic.drivers import UNKNOWN_DRIVER, lookup
+from napictl.nic.drivers import lookup
 from napictl.nic.irqnames import foreign_irqs, queue_irqs
 from napictl.nic.layouts import NamedDevice
 from napictl.nic.links import pci_address
@@ -27,6 +27,7 @@ def read_device(
     irq_reader: IrqReader,
     links: Callable[[], Iterable[Link]],
 ) -> Device:
+    """Read a link's queues, NAPIs and IRQs. `links` lists the host's, if they are needed."""
     device_wide = read_device_wide(host, link.path)
     entries = {entry["id"]: entry for entry in host.netlink("napi", link.ifindex) or []}
     napis = [_read_napi(host, entries[napi_id], device_wide) for napi_id in sorted(entries)]
@@ -52,7 +53,7 @@ def read_device(
     )
     by_name = queue_irqs(named)
     # One IRQ for several queues may be a link's IRQ, beside others whose names we don't know.
-    if searched and driver is UNKNOWN_DRIVER and len(irqs) == 1 < named.rx_queues:
+    if searched and not driver.names_are_known and len(irqs) == 1 < named.rx_queues:
         by_name = {}
     irqs |= linked_vectors(host, {n.irq for n in napis if n.irq} - irqs.keys(), link, irq_reader)
 
@@ -74,6 +75,7 @@ def read_device(
         device_wide=device_wide,
         path=link.path,
         has_irqs=driver.has_irqs and not is_virtual,
+        napis_need=driver.napis_need,
     )
 
 
@@ -84,13 +86,17 @@ def _read_napi(host: Host, entry: Entry, device_wide: Values) -> Napi:
 
 
 def _thread_cpus(host: Host, pid: int) -> CpuSet | None:
+    """Return the CPUs of a NAPI's thread; None if its PID is a stranger's."""
     # The kernel reports a PID of the initial namespace; in another, it may be any process.
     is_napi = (procfs.name(host, pid) or "napi/").startswith("napi/")
     return procfs.allowed_cpus(host, pid) if is_napi else None
 
 
 def _read_queue_links(host: Host, link: Link, napi_ids: set[int]) -> dict[QueueName, int | None]:
-    """Every queue, with its NAPI where the driver links one. Linux 6.12 gives id 0 for none."""
+    """Map every queue to its NAPI, or to None if the driver links none.
+
+    Linux 6.12 gives id 0 for none.
+    """
     linked: dict[QueueName, int | None] = {
         (entry["type"], entry["id"]): entry["napi-id"] if entry.get("napi-id") in napi_ids else None
         for entry in host.netlink("queue", link.ifindex) or []
@@ -112,6 +118,7 @@ def _join(
     napis: list[Napi],
     by_name: dict[QueueName, int],
 ) -> tuple[Queue, ...]:
+    """Make the queues, each with its IRQ from netlink, or else from the IRQs' names."""
     irq_of = {napi.id: napi.irq for napi in napis}
     napis_on = grouped(napis, lambda napi: napi.irq)
     queues = []
@@ -131,6 +138,6 @@ def _join(
 
 
 def _with_queue_irqs(napis: list[Napi], queues: tuple[Queue, ...]) -> tuple[Napi, ...]:
-    """A NAPI without an IRQ link takes the IRQ of the RX queue that it serves."""
+    """Give each NAPI without an IRQ link the IRQ of the first queue that it serves."""
     irq_of = {queue.napi: queue.irq for queue in reversed(queues) if queue.irq}
     return tuple(n if n.irq else n._replace(irq=irq_of.get(n.id)) for n in napis)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from napictl.core.changes import grouped
-from napictl.nic.drivers import UNKNOWN_DRIVER, Driver, lookup
-from napictl.nic.layouts import NamedDevice, Side, Vector
+from napictl.nic.drivers import Driver, lookup
+from napictl.nic.layouts import NamedDevice, QueueSet, Vector
 
 _DIRECTIONS = ("rx", "tx")
 
@@ -35,29 +35,31 @@ def queue_irqs(device: NamedDevice) -> dict[tuple[str, int], int]:
         if not serving:
             continue
         irqs = _irqs_by_number(serving)
-        side = Side(device, direction, serving, len(vectors) - len(serving))
-        for queue, number in enumerate(driver.layout(side)):
+        queue_set = QueueSet(device, direction, serving, len(vectors) - len(serving))
+        for queue, number in enumerate(driver.layout(queue_set)):
             if number in irqs:
                 mapping[direction, queue] = irqs[number]
     return mapping
 
 
 def foreign_irqs(device: NamedDevice, serving: Collection[int | None]) -> set[int]:
-    """Queue vectors in another interface's name, though it may be in another namespace."""
+    """Return the queue vectors that bear another interface's name, in whatever namespace."""
     driver = lookup(device.driver)
     vectors = [vector for vector in _queue_vectors(device, driver) if vector.owner]
     own = {vector.owner for vector in vectors if vector.irq in serving}
     # Without those, a strange name may be a former one; of an unknown driver, it may be a role.
-    is_telling = bool(own) and driver is not UNKNOWN_DRIVER
+    is_telling = bool(own) and driver.names_are_known
     strange = (vector for vector in vectors if vector.owner not in {*own, device.name})
     return {v.irq for v in strange if is_telling or v.owner in device.siblings}
 
 
 def _actions(device: NamedDevice) -> Iterator[tuple[int, str]]:
+    """List each handler's name with its IRQ."""
     return ((irq, name) for irq, names in device.vectors.items() for name in names)
 
 
 def _irq_of_all_queues(device: NamedDevice, driver: Driver) -> int | None:
+    """Return the one IRQ that serves all of the device's queues, if there is one."""
     for irq, name in _actions(device):
         if driver.all_queues_name and re.fullmatch(driver.all_queues_name, name):
             return irq
@@ -68,6 +70,7 @@ def _irq_of_all_queues(device: NamedDevice, driver: Driver) -> int | None:
 
 
 def _is_lone_handler(device: NamedDevice, driver: Driver, name: str) -> bool:
+    """True if a handler on the device's only IRQ looks like the device's own."""
     if driver.lone_name is None or name in device.siblings:
         return False
     if name in (device.name, device.bus_id, device.driver):
@@ -79,6 +82,7 @@ def _is_lone_handler(device: NamedDevice, driver: Driver, name: str) -> bool:
 
 
 def _queue_vectors(device: NamedDevice, driver: Driver) -> Iterator[Vector]:
+    """List the vectors whose names are those of queue vectors, whoever owns them."""
     patterns = [re.compile(pattern) for pattern in driver.queue_names]
     for irq, name in _actions(device):
         for pattern in patterns:
@@ -91,8 +95,8 @@ def _queue_vectors(device: NamedDevice, driver: Driver) -> Iterator[Vector]:
 
 
 def _own_vectors(device: NamedDevice, driver: Driver) -> list[Vector]:
-    """The queue vectors that are this interface's and not a sibling's."""
-    prefix = f"{device.driver}-" if driver is UNKNOWN_DRIVER else ""
+    """List the queue vectors that are this interface's and not a sibling's."""
+    prefix = "" if driver.names_are_known else f"{device.driver}-"
     by_owner = grouped(
         _queue_vectors(device, driver), lambda v: v.owner and v.owner.removeprefix(prefix)
     )
@@ -105,13 +109,13 @@ def _own_vectors(device: NamedDevice, driver: Driver) -> list[Vector]:
     if len(unclaimed) != 1 or len(by_owner) != 1 + len(device.siblings):
         return []
     (former_name,) = unclaimed
-    if driver is UNKNOWN_DRIVER and "-" in str(former_name):
+    if not driver.names_are_known and "-" in str(former_name):
         return []  # as likely a role, as in `eth0-ctrl-rx-0`
     return by_owner[former_name]
 
 
 def _first_number(device: NamedDevice, driver: Driver, vectors: Sequence[Vector]) -> int | None:
-    """The number that the names count from; None if they can't be put in queue order."""
+    """Return the number that the names count from; None if they can't be put in order."""
     if any(vector.pooled for vector in vectors):
         return 1
     numbers = {vector.number for vector in vectors}
@@ -123,6 +127,9 @@ def _first_number(device: NamedDevice, driver: Driver, vectors: Sequence[Vector]
 
 
 def _irqs_by_number(vectors: Sequence[Vector]) -> dict[int, int]:
-    """Drop a number that several IRQs carry: truncation turns 10 and 11 into 1."""
+    """Map each vector's number to its IRQ, unless several IRQs carry that number.
+
+    Truncated names turn 10 and 11 into 1.
+    """
     groups = grouped(vectors, lambda vector: vector.number).items()
     return {number: same[0].irq for number, same in groups if len({v.irq for v in same}) == 1}

@@ -3,10 +3,7 @@
 import posixpath
 import re
 
-from napictl.core.keys import (
-    LinkKey,
-    PortKey,
-)
+from napictl.core.keys import LinkKey, PortKey
 from napictl.core.model import Link
 from napictl.host.base import IFF_UP, Entry, Host
 
@@ -14,6 +11,7 @@ PCI_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 
 
 def read_links(host: Host, ifindex: int | None = None) -> dict[int, Link]:
+    """Read every interface, or only one, and return them by ifindex."""
     entries = host.netlink("link", ifindex)
     if entries is None:
         entries = _entries_from_sysfs(host)
@@ -52,7 +50,10 @@ def _read_link(host: Host, entry: Entry) -> Link:
 
 
 def _hardware_key(host: Host, path: str | None, bus_path: str | None) -> PortKey | None:
-    """A rebind gives a NIC a new ifindex, but leaves it in its slot."""
+    """Return a NIC's key by its place on the bus; None if that doesn't tell it apart.
+
+    A rebind gives a NIC a new ifindex, but leaves it in its place.
+    """
     if not path or not bus_path:
         return None
     ports = [f"{bus_path}/net/{name}" for name in host.listdir(f"{bus_path}/net")]
@@ -63,7 +64,7 @@ def _hardware_key(host: Host, path: str | None, bus_path: str | None) -> PortKey
 
 
 def _pci_path(bus_path: str) -> str | None:
-    """The PCI function that is the device, or its parent for virtio and subfunctions."""
+    """Return the device's PCI function, which is its parent for virtio and subfunctions."""
     for path in (bus_path, posixpath.dirname(bus_path)):
         if re.fullmatch(PCI_ADDRESS, posixpath.basename(path)):
             return path
@@ -71,9 +72,18 @@ def _pci_path(bus_path: str) -> str | None:
 
 
 def driver_of(host: Host, bus_path: str) -> str | None:
+    """Return the name of the driver that is bound to a device in sysfs."""
     target = host.readlink(f"{bus_path}/driver")
     return target and posixpath.basename(target)
 
 
+def driver_at(host: Host, ifindex: int) -> str | None:
+    """Return the name of an interface's driver; None if it has no hardware."""
+    path = host.follow(f"/sys/class/net/{host.entry('link', ifindex).get('name')}")
+    bus_path = path and host.follow(f"{path}/device")
+    return bus_path and driver_of(host, bus_path)
+
+
 def pci_address(link: Link) -> str | None:
+    """Return the address of a link's PCI function; None if it has none."""
     return link.pci_path and posixpath.basename(link.pci_path)

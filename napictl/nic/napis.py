@@ -8,6 +8,7 @@ SYSFS_FILES = {DEFER: "napi_defer_hard_irqs", GRO_FLUSH: "gro_flush_timeout", TH
 
 
 def probe_kernel(host: Host) -> Kernel:
+    """Find out whether the kernel lists NAPIs, and which values it sets for each."""
     if policy := host.netlink("napi-set-policy"):
         limits = {entry["name"]: entry.get("max", 0) for entry in policy}
         busy_poll = limits.get(THREADED.name, 0) >= THREADED.to_kernel("busy-poll")
@@ -19,6 +20,7 @@ def probe_kernel(host: Host) -> Kernel:
 
 
 def read_device_wide(host: Host, path: str | None) -> Values:
+    """Read the NAPI values that sysfs has for a whole device."""
     return {
         setting.name: setting.from_kernel(host.read_int(f"{path}/{file}")) if path else None
         for setting, file in SYSFS_FILES.items()
@@ -26,7 +28,7 @@ def read_device_wide(host: Host, path: str | None) -> Values:
 
 
 def values_in(entry: Entry, device_wide: Values) -> Values:
-    """Where the kernel has no per-NAPI value, the device-wide one is in force."""
+    """Return a NAPI's values: its own, or the device's where the kernel has none for each."""
     return {
         s.name: s.from_kernel(entry[s.name]) if s.name in entry else device_wide.get(s.name)
         for s in NAPI_SETTINGS

@@ -9,7 +9,7 @@ from napictl.nic.drivers import lookup
 
 
 def among_siblings(device: Device, others: Iterable[Device]) -> Device:
-    """With its siblings, and without the vectors that serve only their queues."""
+    """Return a device with its siblings, and without the vectors that serve only them."""
     sharing = [
         other
         for other in others
@@ -35,4 +35,5 @@ def among_siblings(device: Device, others: Iterable[Device]) -> Device:
 
 
 def _is_unmapped(device: Device) -> bool:
+    """True if the IRQ of one of its RX queues is unknown."""
     return any(queue.irq is None for queue in device.rx.values())

@@ -24,13 +24,17 @@ class NoPorts(Failure):
     """The stack leads to no NIC at present, though it may later."""
 
 
-class Walk(NamedTuple):
+class StackWalk(NamedTuple):
+    """All that was found beneath one link."""
+
     paths: list[tuple[Link, ...]]
     dead_ends: list[Failure]
     visited: list[Link]
 
 
 class Stacks:
+    """Finds the links beneath each of a host's links."""
+
     def __init__(self, host: Host, links: Mapping[int, Link]) -> None:
         self._host = host
         self._links = links
@@ -39,7 +43,7 @@ class Stacks:
         self.tunnel = cache(partial(read_tunnel, host))
 
     def paths(self, top: Link) -> list[tuple[Link, ...]]:
-        """One path to each port; a NIC is its own port."""
+        """List one path to each port; a NIC is its own port. Raises Failure if there is none."""
         paths, dead_ends, _ = self.walk(top)
         if paths:
             return paths
@@ -48,10 +52,11 @@ class Stacks:
         raise NoPorts(f"{top.name} has no port beneath it", "attach a NIC to it first")
 
     def dead_ends(self, top: Link) -> tuple[str, ...]:
-        """Why some of a stack's traffic may arrive on none of its paths."""
+        """List the reasons why some of a stack's traffic may arrive on none of its paths."""
         return tuple(error.message for error in self.walk(top).dead_ends)
 
-    def walk(self, top: Link) -> Walk:
+    def walk(self, top: Link) -> StackWalk:
+        """Visit every link beneath this one, once."""
         paths, visited = [], {}
         dead_ends: list[Failure] = []
         waiting: list[tuple[Link, ...]] = [(top,)]
@@ -73,15 +78,16 @@ class Stacks:
                 waiting += [(*path, lower) for lower in reversed(lowers)]
             elif not self.is_virtual_stack(link):
                 paths.append(path)
-        return Walk(paths, dead_ends, list(visited.values()))
+        return StackWalk(paths, dead_ends, list(visited.values()))
 
     def is_virtual_stack(self, link: Link) -> bool:
-        """Whether it only ever passes on what the devices beneath it receive."""
+        """True if a link only ever passes on what the devices beneath it receive."""
         if link.kind in _ABOVE_PARENT + _ABOVE_MEMBERS + TUNNEL_KINDS:
             return True
         return not link.bus_path and bool(self._attached(link))
 
     def lowers(self, link: Link) -> list[Link]:
+        """List the links directly beneath one. Raises Failure if they cannot be known."""
         if link.kind in TUNNEL_KINDS:
             return self._beneath_tunnel(self.tunnel(link))
         if link.kind in _ABOVE_PARENT and link.parent_is_foreign:
@@ -106,7 +112,7 @@ class Stacks:
         raise next(_lost_peers(tunnel), _no_peer(tunnel))
 
     def _bound(self, link: Link) -> list[Link]:
-        """What a snapshot without routes still tells."""
+        """List the link that a tunnel is bound to, which a snapshot without routes still tells."""
         parent = self._links.get(link.parent or 0)
         bound = [parent] if parent and parent is not link else self._attached(link)
         if not bound or bound[0].kind == "vrf":
@@ -114,6 +120,7 @@ class Stacks:
         return bound
 
     def _attached(self, link: Link) -> list[Link]:
+        """List a link's members, its parent and the lower links that sysfs gives."""
         found = {member.ifindex for member in self._members[link.ifindex]}
         if link.kind in _ABOVE_PARENT and link.parent and link.parent in self._links:
             found.add(link.parent)
@@ -133,7 +140,10 @@ def _elsewhere(link: Link) -> Failure:
 
 
 def _loops(path: tuple[Link, ...]) -> Iterator[Failure]:
-    """A tunnel may be routed through the bridge that holds it: the other ports carry it."""
+    """List the error for a path that leads back into a tunnel.
+
+    A tunnel may be routed through the bridge that holds it, as the other ports then carry it.
+    """
     circle = path[path.index(path[-1]) :]
     kinds = {link.kind for link in circle}
     if len(circle) > 1 and kinds & set(TUNNEL_KINDS) and not kinds & set(_ABOVE_MEMBERS):
@@ -145,6 +155,7 @@ def _loops(path: tuple[Link, ...]) -> Iterator[Failure]:
 
 
 def _lost_peers(tunnel: Tunnel) -> Iterator[Failure]:
+    """List the errors for a tunnel's peers that no NIC reaches."""
     name, routes = tunnel.link.name, tunnel.routes or ()
     if count := sum(route.peers for route in routes if route.type == "unreachable"):
         peers = "its peer" if count == len(routes) == 1 else f"{count} of its peers"
@@ -156,6 +167,7 @@ def _lost_peers(tunnel: Tunnel) -> Iterator[Failure]:
 
 
 def _no_peer(tunnel: Tunnel) -> Failure:
+    """Return the reason why a tunnel leads to no NIC at all."""
     name, kind = tunnel.link.name, tunnel.link.kind
     if tunnel.routes:
         return NoPorts(f"the device beneath {name} has just changed", "run the command again")

@@ -6,21 +6,16 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from napictl.core.changes import grouped
-from napictl.core.commands import ip
+from napictl.core.commands import Command, ip
 from napictl.core.errors import Failure, quoted, suggest
-from napictl.core.keys import (
-    DeviceKey,
-    LinkKey,
-    ProcessKey,
-    SubjectKey,
-    VfioKey,
-)
+from napictl.core.keys import DeviceKey, LinkKey, ProcessKey, SubjectKey, VfioKey
 from napictl.core.model import Cpus, Device, Kernel, Link, Stack
 from napictl.host.base import Entry, Host
 from napictl.host.cpus import read_cpus
 from napictl.host.irqs import IrqReader
 from napictl.nic import passthrough
 from napictl.nic.devices import read_device
+from napictl.nic.drivers import lookup
 from napictl.nic.links import PCI_ADDRESS, pci_address, read_links
 from napictl.nic.napis import probe_kernel
 from napictl.nic.siblings import among_siblings
@@ -28,6 +23,8 @@ from napictl.nic.stacks import Stacks
 
 
 class Selection(NamedTuple):
+    """The devices that a command's names stand for."""
+
     devices: tuple[Device, ...]
     stacks: tuple[Stack, ...] = ()  # the names that stood for other devices
     named: frozenset[DeviceKey] = frozenset()  # keys of the devices that were named themselves
@@ -56,6 +53,7 @@ class DeviceSurvey:
 
     @cached_property
     def links(self) -> dict[int, Link]:
+        """Every interface, by ifindex."""
         links = read_links(self.host)
         self._ifindexes.update((link.key, link.ifindex) for link in links.values())
         self._functions = grouped(links.values(), _function)
@@ -63,21 +61,26 @@ class DeviceSurvey:
 
     @cached_property
     def stacks(self) -> Stacks:
+        """What lies beneath each interface."""
         return Stacks(self.host, self.links)
 
     @cached_property
     def cpus(self) -> Cpus:
+        """The host's CPUs and NUMA nodes."""
         return read_cpus(self.host)
 
     @cached_property
     def services(self) -> list[Entry]:
+        """The running programs that tune the same things."""
         return self.host.services() or []
 
     @cached_property
     def kernel(self) -> Kernel:
+        """The kernel's features."""
         return probe_kernel(self.host)
 
     def device(self, link: Link) -> Device:
+        """Return a link's device, with its queues, NAPIs, IRQs and siblings."""
         if link.ifindex not in self._devices:
             device = self._read_alone(link)
             others = [self._read_alone(other) for other in self._may_share(link, device)]
@@ -94,7 +97,10 @@ class DeviceSurvey:
         return self._alone[link.ifindex]
 
     def _may_share(self, link: Link, device: Device) -> list[Link]:
-        """The other links on its PCI function; on a line with several handlers, every NIC."""
+        """List the links that may share the device's IRQs.
+
+        Those are the others on its PCI function, or every NIC if an IRQ has several handlers.
+        """
         if any(len(irq.names) > 1 for irq in device.irqs.values()):
             return [k for k in self.links.values() if k.bus_path and k.key != link.key]
         if not (device.has_irqs and link.bus_path):
@@ -103,13 +109,14 @@ class DeviceSurvey:
         return [k for old in known if old.key != link.key and (k := self._link_with(old.key))]
 
     def _renamed(self, link: Link) -> Link | None:
-        """The link under its new name, if its sysfs folder moved while we read it."""
+        """Return the link under its new name, if it was renamed while it was read."""
         if link.path and self.host.read_int(f"{link.path}/ifindex") == link.ifindex:
             return None
         present = read_links(self.host, link.ifindex).get(link.ifindex)
         return present if present and present.name != link.name else None
 
     def passed_through(self, address: str) -> Device | None:
+        """Return the device at a PCI address; None unless it is handed to a guest."""
         return passthrough.read_passed_through(self.host, address, self.kernel, self.irqs)
 
     def device_with(self, key: DeviceKey) -> Device | None:
@@ -130,11 +137,11 @@ class DeviceSurvey:
         return self._links_by_key.get(key)
 
     def covers(self, key: SubjectKey | None) -> bool:
-        """Whether a key may belong to this network namespace."""
+        """True if a key may belong to this network namespace."""
         return not isinstance(key, LinkKey) or key.namespace == self.host.namespace
 
     def has_ended(self, key: SubjectKey) -> bool:
-        """Whether a key can never stand for anything again, unlike a NIC's or a unit's."""
+        """True if a key can never stand for anything again, unlike a NIC's or a unit's."""
         if isinstance(key, ProcessKey):
             return self.host.mode(f"/proc/{key.pid}") is None
         return isinstance(key, LinkKey) and self.covers(key) and key not in self._links_by_key
@@ -148,20 +155,24 @@ class DeviceSurvey:
         return {name: link for link in self.links.values() for name in (link.name, *link.altnames)}
 
     def link_named(self, name: str) -> Link | None:
+        """Return the link with this name or alternative name, if there is one."""
         return self._links_by_name.get(name)
 
     def receiving_links(self) -> list[Link]:
-        """Every link that has a NAPI or, where the kernel doesn't say, may have one."""
+        """List each link that has a NAPI or, if the kernel doesn't say, may have one."""
         if self.kernel.lists_napis:
             indexes = {entry["ifindex"] for entry in self.host.netlink("napi") or []}
             return [link for link in self.links.values() if link.ifindex in indexes]
-        return [link for link in self.links.values() if link.bus_path or link.kind == "veth"]
+        return [
+            link for link in self.links.values() if link.bus_path or lookup(link.driver).napis_need
+        ]
 
     def receiving(self) -> Selection:
+        """Select the devices of `receiving_links`."""
         return Selection(tuple(self.device(link) for link in self.receiving_links()))
 
     def select(self, names: Sequence[str]) -> Selection:
-        """The devices that names and PCI addresses stand for; without any, all that receive."""
+        """Select the devices that names and PCI addresses mean; without any, all that receive."""
         if not names:
             return self.receiving()
         devices: list[Device] = []
@@ -197,16 +208,17 @@ class DeviceSurvey:
             return device
         raise Failure(
             f"the PCI device {address} has no interface here, and is not bound to vfio-pci",
-            f"see 'lspci -k -s {address}'",
+            f"see '{Command(('lspci', '-k', '-s', address))}'",
         )
 
 
 def _function(link: Link) -> str | None:
+    """Return the sysfs folder that a link shares with the other ports of its hardware."""
     return link.pci_path or link.bus_path
 
 
 def full_pci_address(text: str) -> str | None:
-    """The address as sysfs spells it; lspci leaves out the domain."""
+    """Return a PCI address as sysfs spells it, with its domain; None if it is none."""
     return next(
         (a for a in (text.lower(), f"0000:{text.lower()}") if re.fullmatch(PCI_ADDRESS, a)), None
     )

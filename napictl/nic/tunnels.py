@@ -13,7 +13,9 @@ TUNNEL_KINDS = (*IP_KINDS, "vxlan", "geneve", *VPN_KINDS)
 _HASHES_PORTS = 0x40 | 0x80
 
 
-class Route(NamedTuple):
+class PeerRoute(NamedTuple):
+    """A route that some of a tunnel's peers are reached by."""
+
     type: str  # "bound", "unicast", "local" or "unreachable"
     oif: int | None
     ip_version: int | None
@@ -21,8 +23,10 @@ class Route(NamedTuple):
 
 
 class Tunnel(NamedTuple):
+    """A tunnel's link, its encapsulation and the routes to its peers."""
+
     link: Link
-    routes: tuple[Route, ...] | None
+    routes: tuple[PeerRoute, ...] | None
     foreign: bool  # its outer packets belong to another network namespace
     denied: bool  # reading its peers needs a privilege that we lack
     collects_metadata: bool
@@ -33,6 +37,7 @@ class Tunnel(NamedTuple):
 
 
 def read_tunnel(host: Host, link: Link) -> Tunnel:
+    """Read the tunnel that a link is."""
     entries = host.netlink("tunnel", link.ifindex)
     entry = entries[0] if entries else {}
     routes, encap = entry.get("routes"), entry.get("encap-type")
@@ -49,19 +54,23 @@ def read_tunnel(host: Host, link: Link) -> Tunnel:
     )
 
 
-def _route(entry: Entry) -> Route:
+def _route(entry: Entry) -> PeerRoute:
     kind = entry.get("type", "unicast")
-    return Route(kind, entry.get("oif"), entry.get("ip-version"), entry.get("peers", 1))
+    return PeerRoute(kind, entry.get("oif"), entry.get("ip-version"), entry.get("peers", 1))
 
 
 def _fixed_sport(entry: Entry) -> int | None:
+    """Return the source port of all of a tunnel's packets; None if it varies."""
     # A range leaves out its upper end, and an empty one means the default range.
     low, high = entry.get("port-low", 0), entry.get("port-high", 0)
     return entry.get("encap-sport") or (low if high - low == 1 else None)
 
 
 def hashes_udp_ports(host: Host, link: Link) -> dict[int, bool]:
-    """By IP version, where the driver tells. virtio_net without RSS answers 0, for unknown."""
+    """Map each IP version to whether RSS hashes UDP ports, where the driver tells.
+
+    A driver without RSS may answer 0, which means unknown.
+    """
     return {
         version: bool(fields & _HASHES_PORTS)
         for entry in host.netlink("flow-hash", link.ifindex) or []

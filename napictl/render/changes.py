@@ -1,12 +1,10 @@
-"""Changes and overrides for a person, folded."""
+"""Changes and overrides as text, with like rows folded into one."""
 
 from collections.abc import Iterable, Sequence
 
 from napictl.core.changes import Change, Wanted, grouped
 from napictl.core.commands import napictl
-from napictl.core.keys import (
-    EVERY_SLOT,
-)
+from napictl.core.keys import EVERY_SLOT
 from napictl.core.settings import Value
 from napictl.registry import kind_of, setting_of
 from napictl.render.output import Line
@@ -14,6 +12,7 @@ from napictl.render.table import UNKNOWN, keeps_step, runs, series, short_list, 
 
 
 def change_lines(changes: Iterable[Change]) -> list[Line]:
+    """Return the table of these changes."""
     groups = grouped(changes, lambda c: (c.name, c.setting, _label(c)[0], c.origin))
     rows = [
         [name, _where(run), setting, _values(run, "old"), _values(run, "new"), origin or UNKNOWN]
@@ -40,12 +39,14 @@ def _single_cpu(value: Value | None) -> int | None:
 
 
 def _folded(group: list[Change]) -> list[list[Change]]:
+    """Split one setting's changes into those that each make one row."""
     if not _is_cpus(group[0]) or len({change.new for change in group}) == 1:
         return list(grouped(group, lambda change: (change.old, change.new)).values())
     return runs(group, _alike)
 
 
 def _alike(changes: list[Change]) -> bool:
+    """True if neighbouring changes have equal values, or single CPUs at equal steps."""
     for values in ([change.old for change in changes], [change.new for change in changes]):
         cpus = [_single_cpu(value) for value in values]
         if len(set(values)) > 1 and (None in cpus or not keeps_step(cpus)):
@@ -69,11 +70,12 @@ def _values(run: list[Change], side: str) -> str:
 
 
 def override_rows(overrides: Sequence[Wanted]) -> list[list[str]]:
-    """Kind, target, place, setting, value and origin; one row for slots that are alike."""
+    """List rows of rank, target, place, setting, value and origin, with like slots folded."""
     return [_override_row(key[0], group) for key, group in grouped(overrides, _likeness).items()]
 
 
 def _likeness(item: Wanted) -> tuple[str, Wanted]:
+    """Return what overrides must have in common to share a row."""
     word = item.slot.kind
     if item.slot.number is None:
         word = "all" if item.slot == EVERY_SLOT else str(item.slot)
@@ -100,7 +102,7 @@ def _override_row(kind: str, group: list[Wanted]) -> list[str]:
 
 
 def outranking_notes(overrides: Sequence[Wanted]) -> list[str]:
-    """How `diff` and `apply` point out what outranks the profiles."""
+    """List the notes in which `diff` and `apply` point out what outranks the profiles."""
     notes = [
         f"{kind} on {name} ({where}): {setting} {value}"
         for kind, name, where, setting, value, _ in override_rows(overrides)

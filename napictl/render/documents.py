@@ -5,29 +5,29 @@ from typing import Any
 
 from napictl.core.changes import Change, Place, Wanted
 from napictl.core.cpuset import format_cpus
-from napictl.core.keys import (
-    AppKey,
-    SubjectKey,
-)
+from napictl.core.keys import AppKey, SubjectKey
 from napictl.core.model import Device, Irq, Napi, Queue, Stack, Values
 from napictl.core.polling import NAPI_SETTINGS
 from napictl.core.presets import matching_presets
 from napictl.core.settings import Setting
-from napictl.kinds.base import Description
+from napictl.kinds.base import Description, Part
 from napictl.nic.napis import SYSFS_FILES
 
 Document = dict[str, Any]
 
 
 def values_document(settings: Iterable[Setting], values: Values) -> Document:
+    """Return these settings' values under their JSON keys."""
     return {setting.json_key: values.get(setting.name) for setting in settings}
 
 
 def stack_document(stack: Stack) -> Document:
+    """Return the JSON for a stacked device."""
     return {"name": stack.name, "paths": stack.paths, "dead_ends": stack.dead_ends}
 
 
 def device_document(device: Device, description: Description) -> Document:
+    """Return the JSON that `show` gives for a device."""
     values, limits, places = description
     document: Document = {
         "name": device.name,
@@ -51,18 +51,21 @@ def device_document(device: Device, description: Description) -> Document:
             setting.json_key: {"max": most, "fixed": fixed}
             for setting, (most, fixed) in limits.items()
         }
-    for under, settings in places.items():
+    for part, settings in places.items():
         for setting, own in settings.items():
-            _add_to_each(document[under], setting, own)
+            _add_to_each(document, part, setting, own)
     return document
 
 
-def _add_to_each(items: list[Document], setting: Setting, places: list[Place]) -> None:
-    """To each NAPI or RX queue."""
-    values = {place.address.napi or place.address.queue: place.value for place in places}
+def _add_to_each(device: Document, part: Part, setting: Setting, places: list[Place]) -> None:
+    """Add a setting's value to each of a device's NAPIs, RX queues or TX queues."""
+    if part == "napi":
+        items, values = device["napis"], {place.address.napi: place.value for place in places}
+    else:
+        items = [queue for queue in device["queues"] if queue["type"] == part]
+        values = {place.address.queue: place.value for place in places}
     for item in items:
-        if item.get("type") != "tx":
-            item[setting.json_key] = values.get(item["id"])
+        item[setting.json_key] = values.get(item["id"])
 
 
 def _napi(napi: Napi) -> Document:
@@ -102,6 +105,7 @@ def _subject(key: SubjectKey, name: str) -> Document:
 
 
 def change_document(change: Change) -> Document:
+    """Return the JSON for one change."""
     places = ("queue", "queue_type", "napi", "irq", "pid", "fd", "port")
     details = {key: getattr(change.address, key) for key in places} | {"origin": change.origin}
     details["thread"] = change.address.pid and change.address.thread
@@ -115,6 +119,7 @@ def change_document(change: Change) -> Document:
 
 
 def override_document(item: Wanted) -> Document:
+    """Return the JSON for one override or hold."""
     return {
         **_subject(item.subject, item.name),
         "kind": "hold" if item.hold else "override",

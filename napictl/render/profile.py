@@ -7,7 +7,7 @@ from napictl.core.changes import grouped
 from napictl.core.cpuset import format_list
 from napictl.core.settings import Value
 from napictl.engine.export import Export
-from napictl.kinds.base import Section
+from napictl.kinds.base import ExportedSection
 from napictl.registry import inputs
 from napictl.render.documents import Document
 from napictl.render.output import printable
@@ -16,6 +16,7 @@ Keys = Mapping[str, Value | Mapping[str, str]]
 
 
 def profile_document(export: Export) -> Document:
+    """Return an export as JSON."""
     devices = [
         {"match": match, **section.keys, "queue": _queue_blocks(section)}
         for match, section in export.devices
@@ -24,6 +25,7 @@ def profile_document(export: Export) -> Document:
 
 
 def profile_text(export: Export) -> str:
+    """Return an export as TOML."""
     tables = []
     for match, section in export.devices:
         tables.append(
@@ -35,15 +37,18 @@ def profile_text(export: Export) -> str:
 
 
 def left_out(omissions: list[str]) -> str:
+    """Return a TOML comment for each thing that a profile cannot say."""
     return "".join(f"# Left out: {printable(omission)}.\n" for omission in omissions)
 
 
-def _queue_blocks(section: Section) -> list[Keys]:
+def _queue_blocks(section: ExportedSection) -> list[Keys]:
+    """List a section's queue blocks, one for all queues that have the same keys."""
     alike = grouped(sorted(section.queues), lambda number: tuple(section.queues[number].items()))
     return [{"ids": format_list(numbers), **dict(keys)} for keys, numbers in alike.items()]
 
 
 def toml_table(name: str, keys: Keys) -> str:
+    """Return one entry of a TOML array of tables."""
     return "".join(f"{line}\n" for line in (f"[[{name}]]", *_key_lines(keys)))
 
 
@@ -59,5 +64,6 @@ def _key_lines(keys: Keys) -> Iterator[str]:
 
 
 def _string(text: str) -> str:
+    """Return a text as a TOML string."""
     plain = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text)
     return f'"{"".join(plain)}"'

@@ -5,8 +5,10 @@ import re
 import pytest
 
 from napictl.nic import layouts
-from napictl.nic.drivers import ALIASES, DRIVERS, Losses
+from napictl.nic.drivers import DRIVERS, Driver, Losses
 from tests.support.running import ROOT
+
+NAMED = {name: row for name, row in DRIVERS.items() if row.names_are_known}
 
 
 def rows(heading):
@@ -27,11 +29,13 @@ def examples(cell):
 
 
 def test_the_same_drivers_under_the_same_names():
-    assert rows("Queue vectors").keys() == DRIVERS.keys()
-    assert {name: tuple(quoted(cell)) for name, [cell] in rows("Also called").items()} == ALIASES
+    assert rows("Queue vectors").keys() == NAMED.keys()
+    assert {name: tuple(quoted(cell)) for name, [cell] in rows("Also called").items()} == {
+        name: row.aliases for name, row in DRIVERS.items() if row.aliases
+    }
 
 
-@pytest.mark.parametrize("name", DRIVERS)
+@pytest.mark.parametrize("name", NAMED)
 def test_the_same_irq_names(name):
     queues, others, remark = rows("Queue vectors")[name]
     driver = DRIVERS[name]
@@ -63,3 +67,19 @@ def test_the_same_losses():
         for name, (napis, inherits, irq, xps) in rows("Replaces its NAPIs").items()
     }
     assert documented == {name: driver.losses for name, driver in DRIVERS.items() if driver.losses}
+
+
+def test_the_same_resets():
+    documented = {
+        name: tuple(tuple(quoted(cell)) for cell in cells)
+        for name, cells in rows("Is also reset by").items()
+    }
+    actual = {name: (row.reset_by, row.not_reset_by) for name, row in DRIVERS.items()}
+    assert documented == {name: lists for name, lists in actual.items() if any(lists)}
+
+
+def test_the_same_other_traits():
+    table = rows("Field").items()
+    documented = {(name, field) for name, (fields, _) in table for field in quoted(fields)}
+    fields = Driver._fields[Driver._fields.index("napis_need") :]
+    assert documented == {(n, f) for n, row in DRIVERS.items() for f in fields if getattr(row, f)}

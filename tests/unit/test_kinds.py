@@ -2,8 +2,7 @@
 
 import json
 import re
-import subprocess
-import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -16,17 +15,19 @@ from napictl.discover.survey import Survey
 from napictl.engine.commands import set_devices
 from napictl.engine.commit import rehearse
 from napictl.host.recorded import RecordedHost
-from napictl.kinds.base import Intent
+from napictl.kinds.base import IntentKind
 from napictl.kinds.irq import read_pins
+from napictl.kinds.napi_thread import ThreadKind
 from napictl.registry import KINDS, kind_of
 from napictl.state.journal import Journal
 from napictl.state.wanted import State
-from tests.support import memory
+from tests.support import memory, scopes
 from tests.support.daemons import section
 from tests.support.faults import before_each_write, count_writes, fail
-from tests.support.memory_server import ServerHost
 from tests.support.rounds import Rounds
 from tests.support.running import ROOT, napictl
+from tests.support.trials import RateHost, registered
+from tests.support.tx_maxrate import TxMaxRate
 
 UNIT = "web.service"
 # For each kind, what a profile says to change every one of its settings.
@@ -49,25 +50,30 @@ PROFILES = {
     "RssQueues": "rss-queues = [1]",
     "Ports": '[[device.queue]]\nids = 0\nports = ["tcp/6379", "udp6/53"]',
     "ThreadCpus": 'cpus = "5,2"\nthreaded = "on"',
+    "TxMaxRate": "tx-maxrate = 100",
 }
+# An intent has no place on a host, and tests of its own.
+TESTED = [*(kind for kind in KINDS if not isinstance(kind, IntentKind)), TxMaxRate()]
 
 
 @pytest.fixture
 def host(monkeypatch, tmp_path):
-    host = memory.install(monkeypatch, tmp_path, ServerHost())
+    host = memory.install(monkeypatch, tmp_path, RateHost())
     host.serve(UNIT, 2)
     return host
 
 
-# An intent has no place on a host, and tests of its own.
-@pytest.fixture(
-    params=[k for k in KINDS if not isinstance(k, Intent)], ids=lambda kind: type(kind).__name__
-)
+def name_of(kind):
+    return type(kind).__name__
+
+
+@pytest.fixture(params=TESTED, ids=name_of)
 def kind(request, write_profile):
     body = PROFILES[type(request.param).__name__]
     is_app = request.param.applies_to is App
     write_profile(f'[[app]]\nunit = "{UNIT}"\n{body}' if is_app else section("eth1", body))
-    return request.param
+    with nullcontext() if request.param in KINDS else registered(request.param):
+        yield request.param
 
 
 def places(host, kind):
@@ -136,6 +142,45 @@ def test_its_export_loads_again(host, kind, tmp_path):
     assert host.values() == tuned
 
 
+@pytest.mark.parametrize("check", scopes.CHECKS)
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        pytest.param(kind, setting, id=setting.name)
+        for kind in TESTED
+        if kind.applies_to is not App
+        for setting in kind.options
+    ],
+    indirect=["kind"],
+)
+def test_each_option_of_a_device(host, kind, setting, check):
+    """With the value that its kind's profile gives it."""
+    for nic in host.nics.values():  # or an export would leave their numbers to the driver
+        if not setting.name.startswith("adaptive"):
+            nic.ethtool["coalesce"] |= {"use-adaptive-rx": 0, "use-adaptive-tx": 0}
+    changes = napictl("apply", "--json").json["changes"]
+    value = next(change["new"] for change in changes if change["setting"] == setting.name)
+    napictl("undo")
+    if isinstance(kind, ThreadKind):
+        napictl("set", "eth1", "--threaded", "on")
+    check(host, scopes.Sample(setting, str(value)))
+
+
+def test_an_app_without_a_place_for_an_option_is_refused(host, monkeypatch):
+    monkeypatch.setattr(kind_of("prefer-busy-poll"), "get", lambda *arguments: ())
+    refusal = napictl("app", "set", "--unit", UNIT, "--prefer-busy-poll", "on", expect=1).err
+    assert "has no epoll instance" in refusal
+
+
+def test_only_kinds_that_must_agree_share_a_group():
+    groups = grouped(TESTED[:-1], lambda kind: kind.group)
+    assert {group: {*map(name_of, kinds)} for group, kinds in groups.items() if kinds[1:]} == {
+        "cpus": {"IrqCpus", "XpsCpus", "ThreadCpus", "WorkerCpus"},
+        "rss": {"Ntuple", "RssQueues", "Ports"},
+    }
+    assert {"channels", "rings", "features", "coalescing"} <= groups.keys()  # the log's events
+
+
 def test_a_snapshot_has_what_it_reads(host, kind):
     napictl("apply")
     document = json.loads(napictl("snapshot").out)
@@ -144,7 +189,7 @@ def test_a_snapshot_has_what_it_reads(host, kind):
         return
     if kind.applies_to is App:  # which `snapshot` leaves out, though a recording can hold it
         document["processes"] = host.processes([5000, 5001])
-        document["files"] |= {p: text for p, text in host._files.items() if "/task/" in p}
+        document["files"] |= {p: text for p, text in host._files.items() if p.endswith("/status")}
         document["files"][f"/sys/fs/cgroup/{UNIT}/cgroup.procs"] = "5000\n5001\n"
     assert places(RecordedHost(document), kind) == places(host, kind)
 
@@ -154,34 +199,22 @@ def test_a_setting_that_no_kind_claims_is_an_error(host):
         rehearse(host, Journal(), set_devices(["eth0"], Rule({"rx-jumbo-ring": 512})), State())
 
 
-def test_the_example_in_contributing_is_a_whole_setting(tmp_path):
-    """In a process of its own, as the options and profile keys are fixed on import."""
+def test_the_example_in_contributing_is_a_whole_setting(host, write_profile):
     [module] = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
-    script = f"""{module}
-import json, pathlib, sys, pytest
-from napictl.registry import KINDS
-KINDS.append(TxQueueLength())
-from tests.support import memory
-from tests.support.rounds import Rounds
-from tests.support.running import napictl
-
-folder = pathlib.Path(sys.argv[1])
-host = memory.install(pytest.MonkeyPatch(), folder)
-path = host.nics["eth0"].path + "/tx_queue_len"
-host._files[path] = "1000"
-assert "1000  77" in napictl("set", "eth0", "--tx-queue-len", "77").out
-assert napictl("show", "eth0", "--json", "--all").json["devices"][0]["tx_queue_len"] == 77
-assert "tx-queue-len 77" in napictl("show", "eth0", "--all").out
-assert json.loads(napictl("snapshot").out)["files"][path] == "77\\n"
-(folder / "napictl.d/1.toml").write_text(napictl("export", "eth0").out)
-napictl("undo")
-assert host.read_int(path) == 1000
-assert "tx-queue-len" in napictl("diff", expect=3).out
-Rounds(host).run()
-assert host.read_int(path) == 77
-assert "doesn't let" in napictl("set", "eth1", "--tx-queue-len", "77", expect=1).err
-"""
-    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)
+    exec(module, example := {})
+    host.put(path := f"{host.nics['eth0'].path}/tx_queue_len", 1000)
+    with registered(example["TxQueueLength"]()):
+        assert "1000  77" in napictl("set", "eth0", "--tx-queue-len", "77").out
+        assert napictl("show", "eth0", "--json", "--all").json["devices"][0]["tx_queue_len"] == 77
+        assert "tx-queue-len 77" in napictl("show", "eth0", "--all").out
+        assert json.loads(napictl("snapshot").out)["files"][path] == "77\n"
+        write_profile(napictl("export", "eth0").out)
+        napictl("undo")
+        assert host.read_int(path) == 1000
+        assert "tx-queue-len" in napictl("diff", expect=3).out
+        Rounds(host).run()
+        assert host.read_int(path) == 77
+        assert "doesn't let" in napictl("set", "eth1", "--tx-queue-len", "77", expect=1).err
 
 
 def test_irqbalance_hears_of_a_pin_before_it_is_written_and_of_its_end(host, monkeypatch):

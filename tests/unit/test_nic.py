@@ -14,6 +14,7 @@ from tests.support.faults import before_each_write, count_writes, fail
 from tests.support.memory import Clock
 from tests.support.rounds import Rounds
 from tests.support.running import HOSTS, napictl
+from tests.support.trials import with_driver
 
 EVERYTHING = {
     "channels": 3,
@@ -42,10 +43,6 @@ EVERYTHING = {
 
 def ethtool(host, name, kind):
     return host.nics[name].ethtool[kind]
-
-
-def with_driver(host, name, driver):
-    host._symlinks[f"{host.nics[name].path.rsplit('/', 2)[0]}/driver"] = f"../drivers/{driver}"
 
 
 def test_a_failure_at_each_write_of_every_setting(host, write_profile, monkeypatch):

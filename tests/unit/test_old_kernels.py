@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.hosts import SyntheticHost
+from tests.support.ports import PortsHost
 from tests.support.running import napictl
 
 
@@ -55,3 +56,15 @@ def test_threads_are_never_turned_off_on_a_down_link(tmp_path):
     command = ["set", "eth0", "-n", "--from", host.save(tmp_path)]
     assert "can hang" in napictl(*command, "--threaded", "off", expect=1).err
     assert "defer-hard-irqs" in napictl(*command, "--preset", "defer20").out
+
+
+def test_an_undo_does_not_turn_threads_off_on_a_down_link(monkeypatch, tmp_path):
+    """It writes without the review that stops `set`."""
+    machine = PortsHost(kernel="6.1")
+    machine.nic("eth0")
+    host = machine.install(monkeypatch, tmp_path)
+    napictl("set", "eth0", "--threaded", "on")
+    host.netlink("link")[0]["up"] = False
+    host.writes.clear()
+    assert "may hang" in napictl("undo", expect=None).err
+    assert host.writes == []

@@ -181,6 +181,24 @@ def test_an_admins_rule_is_never_touched(host, nic):
     assert (list(nic.rules), nic.ntuple, nic.table) == ([7], True, None)
 
 
+def test_an_admins_rule_stays_on_a_queue_whose_ports_change(host, nic):
+    admins_rule(nic, queue=3)
+    before = dict(nic.rules)
+    assert "which napictl didn't make" in set_(REDIS).err
+    assert nic.rules[7] == before[7]
+    set_("--queues 3 --ports none")
+    assert nic.rules == before
+
+
+def test_a_rule_that_the_driver_refuses_is_named(host, nic, monkeypatch):
+    write = nic.write
+    monkeypatch.setattr(
+        nic, "write", lambda k, e, n: fail(22) if e.get("flow") == "tcp6" else write(k, e, n)
+    )
+    refusal = set_(REDIS, expect=1).err
+    assert "cannot set tcp6/6379 of rx 3" in refusal and "write tcp4/6379" in refusal
+
+
 def test_a_profile_moves_a_port_and_the_daemon_keeps_rss_off_it(host, nic, write_profile):
     set_(REDIS)
     write_profile(section("eth0", 'rss-queues = "all"\n' + block(1, "tcp/6379")))

@@ -1,26 +1,21 @@
 """Whether the daemon guards an app."""
 
-from collections.abc import Mapping
-
-from napictl.core.keys import (
-    AppKey,
-)
+from napictl.core.changes import AppValues
+from napictl.core.keys import AppKey
 from napictl.core.polling import PREFER
-from napictl.core.settings import Setting, Value
-from napictl.kinds.base import Intent
+from napictl.core.settings import Setting
+from napictl.kinds.base import IntentKind
 
 GUARD = Setting(
     "guard",
-    "Let the daemon end harmful suspension (on).",
+    "Let the daemon end harmful suspension. Default: on.",
     syntax="choice",
     choices=("off", "on"),
 )
 
 
-AppValues = Mapping[AppKey, Mapping[str, Value]]  # what is wanted of each, by its key
-
-
 def guarded_keys(wanted: AppValues) -> list[AppKey]:
+    """List the apps that are to prefer busy polling, and whose guard is not turned off."""
     return [
         key
         for key, values in wanted.items()
@@ -28,5 +23,7 @@ def guarded_keys(wanted: AppValues) -> list[AppKey]:
     ]
 
 
-class GuardSwitch(Intent):
-    settings = options = (GUARD,)
+class GuardSwitch(IntentKind):
+    """The `guard` option."""
+
+    settings = (GUARD,)

@@ -1,13 +1,14 @@
-"""Where an app's workers belong. These state intent: `napictl.placement` derives the values."""
+"""Where an app's workers belong. These settings state intent, and planning derives the values."""
 
 from napictl.core.cpuset import IdList, parse_list
 from napictl.core.errors import BadInput
 from napictl.core.settings import Setting
-from napictl.kinds.base import Intent
+from napictl.kinds.base import IntentKind
 from napictl.kinds.cpu_choice import CPU_WORDS, parse_cpus
 
 
 def interface_names(text: object) -> list[str]:
+    """List the interfaces in a value of `steer`."""
     return str(text).replace(",", " ").split()
 
 
@@ -23,23 +24,28 @@ def _as_text(parsed: IdList | str) -> str:
 
 STEER = Setting(
     "steer",
-    "A queue of these NICs for each worker.",
+    "Give each worker its own queue of these NICs.",
     syntax="list",
     parser=_parse_steer,
     words=("off", "on"),
 )
 QUEUES = Setting(
-    "queues", "The RX queues for that (all).", syntax="list", parser=lambda t: parse_list(t).text
+    "queues",
+    "RX queues for the workers. Default: all.",
+    syntax="list",
+    parser=lambda t: parse_list(t).text,
 )
 CPUS = Setting(
     "cpus",
-    "Theirs: a list, local, isolated or none.",
+    "CPUs for the workers and their queues: a list, local, isolated or none.",
     syntax="cpus",
     parser=lambda text: _as_text(parse_cpus(text)),
     words=(*CPU_WORDS, "none"),
 )
 
 
-class Placement(Intent):
-    settings = options = (STEER, QUEUES, CPUS)
+class Placement(IntentKind):
+    """The `steer`, `queues` and `cpus` options."""
+
+    settings = (STEER, QUEUES, CPUS)
     derives = True

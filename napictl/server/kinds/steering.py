@@ -4,40 +4,39 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from napictl.core.changes import Address, Place
 from napictl.core.cpuset import HIGHEST_NAPI_ID, IdList, format_in_order
-from napictl.core.keys import (
-    Slot,
-)
-from napictl.core.model import App, Descriptor, Subject
+from napictl.core.keys import Slot
+from napictl.core.model import App, Descriptor
 from napictl.core.settings import Setting, Value
 from napictl.core.sockets import Listener
 from napictl.host.base import Host
-from napictl.kinds.base import Kind, View
+from napictl.kinds.base import HostView
+from napictl.server.kinds.scope import AppKind
 
 STEERING = Setting("steering", syntax="list")
 OFF, _STALE = "off", "stale"
 
 
 def listener_slot(listener: Listener) -> Slot:
+    """Return the slot of a reuseport group."""
     return Slot.listener(listener.port, listener.inodes[0])
 
 
 def steering_value(napis: Sequence[int]) -> str:
-    """One for each socket, in the order of their inodes."""
+    """Return the value that gives each socket a NAPI, in the order of their inodes."""
     return format_in_order(napis)
 
 
-class Steering(Kind):
-    settings = (STEERING,)
-    applies_to = App
-    group = "steering"
-    stage = 4  # RSS must first have settled which queues get connections
-    transient = True
-    kept_after_undo = False
-    ignored = "the server changed its listeners meanwhile; run the command again"
+class Steering(AppKind):
+    """The steering of each reuseport group. It is derived from `steer`."""
 
-    def read(self, view: View, subject: Subject, setting: str) -> Iterable[Place]:
-        assert isinstance(subject, App)
-        for listener, (started, pid, fd), _ in view.listeners(subject):
+    settings = (STEERING,)
+    options = ()
+    stage = 4  # RSS must first have settled which queues get connections
+    kept_after_undo = False
+    ignored_hint = "the server changed its listeners meanwhile; run the command again"
+
+    def get(self, view: HostView, app: App, setting: str) -> Iterable[Place]:
+        for listener, (started, pid, fd), _ in view.listeners(app):
             napis, value = view.host.steering(listener), OFF
             if napis is not None:  # a socket that comes or goes moves others in the group
                 is_whole = napis.keys() == set(listener.inodes)
