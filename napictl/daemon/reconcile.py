@@ -27,6 +27,7 @@ from napictl.engine.profiles import StatePlanner
 from napictl.engine.restore import undo_records
 from napictl.engine.surveys import survey_for_planning
 from napictl.host.base import Host
+from napictl.kinds.hooks import Published
 from napictl.profile.model import Profile
 from napictl.registry import KINDS, kind_of, setting_of
 from napictl.state.daemon import BackOff, known_links, save_known_links
@@ -137,7 +138,9 @@ class Reconciler:
 
     def _keep_group(self, current: _Round, survey: Survey, plan: Plan, group: str) -> None:
         wanted = plan.ranked()
-        for kind in (k for k in KINDS if k.group == group and k.published and not self._dry_run):
+        for kind in (
+            k for k in KINDS if isinstance(k, Published) and k.group == group and not self._dry_run
+        ):
             try:  # before any write, so that irqbalance never takes back a new pin
                 kind.publish(self._journal, survey, wanted, None)
             except CannotStore as error:
@@ -199,7 +202,7 @@ class Reconciler:
         if self._dry_run:
             return set()
         verdict = self._overwrites.judge(changes, self._last.readings, current.began)
-        if any(kind_of(setting).published for setting in verdict.overwritten):
+        if any(isinstance(kind_of(setting), Published) for setting in verdict.overwritten):
             self._host.rescan_irqbalance()  # it may have missed the news of the pin
         for setting in dict.fromkeys(change.setting for change in verdict.withheld):
             current.report.backoffs.append(BackOff(subject.name, setting))

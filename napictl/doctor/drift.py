@@ -17,6 +17,7 @@ from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND, THREADED
 from napictl.doctor.facts import Facts, suspend_timeout
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import plain_deferral
+from napictl.engine.compare import resets
 from napictl.kinds.irq import IRQBALANCE_FIX
 from napictl.nic.drivers import Event, KeptBy, Losses, lookup
 from napictl.profile.files import NAMING
@@ -42,6 +43,8 @@ def drift(facts: Facts) -> Iterator[Finding]:
     for key, changes in grouped(facts.drift, lambda change: change.subject).items():
         name, is_app = changes[0].name, isinstance(key, AppKey)
         settings = dict.fromkeys(change.setting for change in changes)
+        devices = (device for device in facts.devices if device.key == key)
+        is_reset = any(resets(device, setting) for device in devices for setting in settings)
         origins = dict.fromkeys(change.origin or "override" for change in changes)
         yield Finding(
             "drift",
@@ -49,7 +52,7 @@ def drift(facts: Facts) -> Iterator[Finding]:
             None if is_app else name,
             f"{f'{name} differs' if is_app else 'it differs'} from what was asked for "
             f"({', '.join(origins)}) in {', '.join(settings)}"
-            + ("; fixing that resets the NIC" * any(kind_of(s).resets for s in settings)),
+            + ("; fixing that resets the NIC" * is_reset),
             napictl("apply", device=None if is_app else name),
         )
     for name, setting in facts.daemon.backoffs if facts.daemon else ():

@@ -9,10 +9,12 @@ from napictl.core.units import counted
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts, defers, suspend_timeout
 from napictl.doctor.finding import Finding
-from napictl.kinds.channels import CHANNELS, most_channels
+from napictl.kinds.channels import CHANNELS
 from napictl.kinds.coalescing import TX_FRAMES
 from napictl.kinds.features import LRO
 from napictl.kinds.rings import RX_RING, Rings
+from napictl.nic.channels import most_channels
+from napictl.nic.drivers import lookup
 from napictl.server.kinds.epoll import busy_polls
 
 # Drivers choose among these for a packet that found no descriptor, and some fill in two.
@@ -23,9 +25,9 @@ _SERIOUS_SHARE, _SERIOUS_COUNT = 0.01, 1000
 def nic_findings(survey: Survey, facts: Facts) -> Iterator[Finding]:
     polling = bool(facts.busy_poll_sysctl) or any(busy_polls(a.epoll) for a in facts.arrivals)
     for device in facts.devices:
-        if device.driver == "vmxnet3" and _value(survey, device, LRO) == "on":
+        if lookup(device.driver).lro_hides_napi_id and _value(survey, device, LRO) == "on":
             yield _lro(device, polling)
-        deferring = device.driver == "virtio_net" and any(map(defers, device.napis))
+        deferring = lookup(device.driver).tx_napis_never_defer and any(map(defers, device.napis))
         if deferring and _value(survey, device, TX_FRAMES):
             yield _tx_interrupts(device)
         yield from _overruns(survey, device)

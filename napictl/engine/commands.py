@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from napictl.core.changes import Rule, Wanted, condensed, grouped, topic
+from napictl.core.changes import AppValues, Rule, Wanted, condensed, grouped, topic
 from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
@@ -15,12 +15,11 @@ from napictl.core.model import NEWER_KERNEL, Device, Stack, Subject
 from napictl.core.plan import Job, Plan
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, advised, compare, resets, stays_idle, still_there
-from napictl.engine.intents import PLACING, AppValues, add_asked, intents_among
-from napictl.engine.matching import split_for_tunnel, tunnel_named
+from napictl.engine.intents import PLACING, add_asked, intents_among
+from napictl.engine.matching import split_for_tunnel, tunnel_named, why_skipped
 from napictl.engine.proposal import Proposal, Request
 from napictl.engine.sharing import agree
 from napictl.nic.survey import Selection
-from napictl.registry import inputs
 from napictl.state.transaction import lasting
 from napictl.state.wanted import State
 
@@ -129,7 +128,7 @@ def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Se
 def _unfit(device: Device, rule: Rule) -> str | None:
     if idle := stays_idle(device, [rule]):
         return idle.reason
-    return next(filter(None, (source.unfit(rule, device) for source in inputs())), None)
+    return why_skipped(rule, device)
 
 
 def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> None:

@@ -22,6 +22,7 @@ from napictl.engine.surveys import survey_for_planning
 from napictl.engine.undo import end_deadline, publish_difference
 from napictl.host import signals
 from napictl.host.base import Host
+from napictl.kinds.hooks import Confirmed
 from napictl.profile.store import store, take_back_files
 from napictl.registry import kind_of
 from napictl.state.folder import CannotStore
@@ -157,7 +158,8 @@ class _Commit:
         plan.notices += [n for n in execution.plan.notices if n not in plan.notices]
         plan.obstacles = execution.plan.obstacles
         for kind, changes in grouped(execution.written, lambda c: kind_of(c.setting)).items():
-            kind.confirm(plan, execution.survey.host, changes)
+            if isinstance(kind, Confirmed):
+                kind.confirm(plan, execution.survey.host, changes)
         number = self._end_needless_deadline()
         return Outcome(plan, execution.written, execution.survey, number, self._shown_deadline())
 

@@ -1,26 +1,24 @@
 """Adding to a plan what the apps' intents stand for. Most hosts have none, and load none of it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from napictl.core.changes import Wanted
+from napictl.core.changes import AppValues, Wanted
 from napictl.core.keys import (
     AppKey,
     SubjectKey,
 )
 from napictl.core.plan import Obstacle, Plan
-from napictl.core.settings import Value
 from napictl.discover.survey import Survey
-from napictl.kinds.base import Intent
+from napictl.kinds.base import IntentKind
 from napictl.registry import KINDS, kind_of
 
 if TYPE_CHECKING:
     from napictl.server.place import Derived
 
-AppValues = Mapping[AppKey, Mapping[str, Value]]
 PLACING = {
-    s.name for kind in KINDS if isinstance(kind, Intent) and kind.derives for s in kind.settings
+    s.name for kind in KINDS if isinstance(kind, IntentKind) and kind.derives for s in kind.settings
 }
 
 

@@ -17,8 +17,9 @@ from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
 from napictl.engine.intents import KeptIntents, intents_among
-from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named
+from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named, why_skipped
 from napictl.engine.sharing import agree
+from napictl.kinds.hooks import Published
 from napictl.nic.stacks import NoPorts
 from napictl.profile.load import parse_profile
 from napictl.profile.model import DeviceSection, Profile
@@ -145,8 +146,9 @@ def _jobs_beneath_stack(job: Job) -> list[Job]:
     jobs: list[Job] = []
     for source in inputs():
         own = {s.name: rule.options[s.name] for s in source.options if s.name in rule.options}
-        fit = [d for d in ports if isinstance(d, Device) and not source.unfit(rule, d)]
-        jobs.append((rule._replace(options=own), fit or ports))
+        part = rule._replace(options=own)
+        fit = [d for d in ports if isinstance(d, Device) and not why_skipped(part, d)]
+        jobs.append((part, fit or ports))
     return jobs
 
 
@@ -183,6 +185,6 @@ def app_values(
 def publish(journal: Journal, survey: Survey, state: State, only: set[SubjectKey] | None) -> None:
     """Tell other programs, as irqbalance, what the state wants."""
     planner = StatePlanner(survey, state, only=only, apps=False)
-    for kind in (kind for kind in KINDS if kind.published):
+    for kind in (kind for kind in KINDS if isinstance(kind, Published)):
         plan = planner.wanted(survey, kind.group)
         kind.publish(journal, survey, plan.ranked(), only)

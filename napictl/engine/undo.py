@@ -16,6 +16,7 @@ from napictl.engine.restore import plan_restoration
 from napictl.engine.surveys import survey_for_planning
 from napictl.host import signals
 from napictl.host.base import Host
+from napictl.kinds.hooks import Inherited, Published
 from napictl.profile.store import take_back_files
 from napictl.registry import kind_of
 from napictl.state.folder import CannotStore
@@ -131,7 +132,7 @@ def publish_difference(
     """Most commands concern no published kind, and are spared planning the whole host."""
     overrides = set(after.overrides) ^ set(transaction.before.overrides)
     touched = {*map(topic, transaction.records), *map(topic, overrides)}
-    keys = {key for key, setting in touched if kind_of(setting).published}
+    keys = {key for key, setting in touched if isinstance(kind_of(setting), Published)}
     if transaction.profiles or keys:
         from napictl.engine.profiles import publish
 
@@ -142,7 +143,8 @@ def publish_difference(
 def _gone_notices(host: Host, gone: dict[str, list[Change]]) -> list[Notice]:
     notices = []
     for name, records in gone.items():
-        warning = kind_of(records[0].setting).survivors(host, records)
+        kind = kind_of(records[0].setting)
+        warning = kind.inheritance_warning(host, records) if isinstance(kind, Inherited) else None
         plain = Notice("note", f"{name} is gone, and its values with it")
         notices.append(Notice("warning", warning) if warning else plain)
     return notices

@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from napictl.core.changes import AppValues
 from napictl.core.errors import Failure
 from napictl.core.model import App, Epoll, Subject
 from napictl.core.polling import PREFER
 from napictl.core.trips import Trip
 from napictl.discover.survey import Survey
 from napictl.host.base import Host
-from napictl.server.kinds.guard import AppValues, guarded_keys
+from napictl.server.kinds.guard import guarded_keys
 from napictl.server.waits.detector import Detector
 from napictl.server.waits.starvation import Starvation
 from napictl.server.waits.suspension import Program

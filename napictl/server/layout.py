@@ -10,7 +10,7 @@ from napictl.core.model import Device
 from napictl.core.units import counted
 from napictl.host.base import Host
 from napictl.kinds.ntuple import flow_rules, takes_rules
-from napictl.kinds.port_list import Port
+from napictl.kinds.port_list import DestinationPort
 from napictl.kinds.rss import read_rss
 from napictl.server import advice
 from napictl.server.advice import misfit
@@ -129,13 +129,13 @@ def _sources(device: Device) -> list[Source]:
     )
 
 
-def ports_of(host: Host, server: Server, worker: Worker) -> set[Port]:
+def ports_of(host: Host, server: Server, worker: Worker) -> set[DestinationPort]:
     """Without IPv6 where the host has no global address, as some drivers have no rules for it."""
     scopes = (line.split()[3] for line in (host.read("/proc/net/if_inet6") or "").splitlines())
     six = ["tcp6"] if "00" in scopes else []
     own = (e.listener for e in server.listeners if worker.sockets.intersection(e.inodes))
     return {
-        Port(flow, listener.port)
+        DestinationPort(flow, listener.port)
         for listener in own
         for flow in (["tcp4"] if len(listener.address) == 4 else six + ["tcp4"] * listener.dual)
     }
