@@ -21,7 +21,6 @@ from napictl.kinds.hooks import ResetAware
 from napictl.kinds.rss_table import DEFAULT, RssTable, spread
 from napictl.kinds.scopes import DeviceKind
 from napictl.nic.drivers import lookup
-from napictl.nic.links import driver_at
 
 RSS_QUEUES = Setting(
     "rss-queues",
@@ -77,6 +76,8 @@ def require_rss(host: Host, ifindex: int | None) -> Rss:
 
 def needs_table_rewrite(host: Host, rss: Rss) -> bool:
     """True if the device takes over changes to its RSS only when the table is written again."""
+    from napictl.nic.links import driver_at
+
     return lookup(driver_at(host, rss.ifindex)).rss_needs_table_rewrite
 
 

@@ -12,7 +12,6 @@ from napictl.core.model import Device, Napi, Subject
 from napictl.core.plan import Plan
 from napictl.core.polling import THREADED
 from napictl.core.settings import Setting, Value
-from napictl.host import procfs
 from napictl.host.base import Host
 from napictl.kinds.base import HostView
 from napictl.kinds.napi_thread import ThreadKind
@@ -59,6 +58,8 @@ class ThreadPriority(ThreadKind):
 
         None if its PID is a stranger's, and for SCHED_DEADLINE, which could not be restored.
         """
+        from napictl.host import procfs
+
         found = procfs.stat(host, napi.thread) if napi.thread else None
         if not (found and found.name.startswith("napi/")):
             return None

@@ -11,7 +11,6 @@ from napictl.core.model import App, Descriptor, Epoll, Process, Values
 from napictl.core.plan import Plan
 from napictl.core.polling import BUDGET, EPOLL_SETTINGS, PREFER, USECS
 from napictl.core.settings import Value
-from napictl.host import procfs
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import HostView
 from napictl.kinds.hooks import Inherited
@@ -78,6 +77,8 @@ class EpollValues(Inherited, AppKind):
 
 def _likely_children(host: Host, parent: ProcessKey, written: list[Change]) -> Iterator[int]:
     """List the parent's younger namesakes that have the written values on the same descriptor."""
+    from napictl.host import procfs
+
     first = written[0].address
     ours = {record.setting: record.new for record in written if record.address == first}
     for pid in map(int, filter(str.isdigit, host.listdir("/proc"))):

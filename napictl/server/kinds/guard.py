@@ -8,7 +8,7 @@ from napictl.kinds.base import IntentKind
 
 GUARD = Setting(
     "guard",
-    "Let the daemon end harmful suspension. Default: on.",
+    "The daemon ends harmful suspension. Default: on.",
     syntax="choice",
     choices=("off", "on"),
 )

@@ -10,7 +10,6 @@ from napictl.core.errors import Failure
 from napictl.core.keys import Slot
 from napictl.core.model import App
 from napictl.core.settings import Setting, Value
-from napictl.host import procfs
 from napictl.host.base import Host
 from napictl.kinds.base import HostView
 from napictl.server.kinds.scope import AppKind
@@ -36,6 +35,8 @@ class WorkerCpus(AppKind):
 
     def get(self, view: HostView, app: App, setting: str) -> Iterable[Place]:
         """List every thread, since a worker that is busy cannot be told from the others."""
+        from napictl.host import procfs
+
         for pid, started, _ in app.processes:
             for thread in sorted(map(int, view.host.listdir(f"/proc/{pid}/task"))):
                 address = Address(thread=thread, pid=pid, started=started)
