@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from napictl.core.changes import Rule, Wanted, condensed, grouped, topic
+from napictl.core.changes import AppValues, Rule, Wanted, condensed, grouped, topic
 from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
@@ -17,16 +17,14 @@ from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, advised, compare, resets, stays_idle, still_there
 from napictl.engine.intents import (
     PLACING,
-    ValuesByApp,
     add_for_command,
     intents_among,
     observe_intents,
 )
-from napictl.engine.matching import split_for_tunnel, tunnel_named
+from napictl.engine.matching import split_for_tunnel, tunnel_named, why_skipped
 from napictl.engine.proposal import Proposal, Request
 from napictl.engine.sharing import agree
 from napictl.nic.survey import Selection
-from napictl.registry import inputs
 from napictl.state.transaction import lasting
 from napictl.state.wanted import State
 
@@ -111,7 +109,7 @@ def _meets(item: Wanted, others: Sequence[Wanted]) -> bool:
     return any(EVERY_SLOT in (item.slot, other.slot) or item.slot == other.slot for other in others)
 
 
-def _intents(survey: Survey, state: State) -> ValuesByApp:
+def _intents(survey: Survey, state: State) -> AppValues:
     from napictl.engine.profiles import app_values
 
     return intents_among(app_values(state, survey.host.namespace))
@@ -152,7 +150,7 @@ def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Se
 def _unfit(device: Device, rule: Rule) -> str | None:
     if idle := stays_idle(device, [rule]):
         return idle.reason
-    return next(filter(None, (source.unfit(rule, device) for source in inputs())), None)
+    return why_skipped(rule, device)
 
 
 def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> None:

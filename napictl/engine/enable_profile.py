@@ -15,7 +15,7 @@ from napictl.host.dropin import drop_in_fix
 from napictl.profile import files
 from napictl.profile.model import ProfileFile, SavedFile
 from napictl.profile.store import present_text
-from napictl.render.profile import toml_table
+from napictl.profile.write import toml_table
 from napictl.server.enable import EnableSetup
 
 _SIGNATURE = "# Written by napictl enable"

@@ -1,34 +1,32 @@
 """Adding to a plan what the apps' intents stand for. Most hosts have none, and load none of it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from napictl.core.changes import Wanted
+from napictl.core.changes import AppValues, Wanted
 from napictl.core.errors import NoAccess
 from napictl.core.keys import AppKey, SubjectKey
 from napictl.core.plan import Obstacle, Plan
-from napictl.core.settings import Value
 from napictl.discover.survey import Survey
-from napictl.kinds.base import Intent
+from napictl.kinds.base import IntentKind
 from napictl.registry import KINDS, kind_of
 
 if TYPE_CHECKING:
     from napictl.server.place import AppPlan
 
-ValuesByApp = Mapping[AppKey, Mapping[str, Value]]
 # The settings that make up an intent.
 PLACING = {
-    s.name for kind in KINDS if isinstance(kind, Intent) and kind.derives for s in kind.settings
+    s.name for kind in KINDS if isinstance(kind, IntentKind) and kind.derives for s in kind.settings
 }
 
 
-def intents_among(apps: ValuesByApp) -> ValuesByApp:
+def intents_among(apps: AppValues) -> AppValues:
     """Select the apps that have an intent."""
     return {key: values for key, values in apps.items() if PLACING & values.keys()}
 
 
-def observe_intents(survey: Survey, intents: ValuesByApp) -> None:
+def observe_intents(survey: Survey, intents: AppValues) -> None:
     """Observe the apps, so that their intents can then be planned with this survey."""
     if intents:
         from napictl.server.place import observe_apps
@@ -39,7 +37,7 @@ def observe_intents(survey: Survey, intents: ValuesByApp) -> None:
 def add_for_command(
     plan: Plan,
     survey: Survey,
-    intents: ValuesByApp,
+    intents: AppValues,
     apps: set[AppKey],
     stating: Collection[SubjectKey],
 ) -> None:
@@ -76,7 +74,7 @@ class KeptIntents:
 
     def __init__(
         self,
-        intents: ValuesByApp,
+        intents: AppValues,
         overrides: Sequence[Wanted],
         in_scope: Callable[[SubjectKey], bool],
     ) -> None:

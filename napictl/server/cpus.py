@@ -11,7 +11,7 @@ from napictl.core.plan import Plan
 from napictl.core.units import counted
 from napictl.host import procfs
 from napictl.host.base import Host
-from napictl.kinds.base import View
+from napictl.kinds.base import HostView
 from napictl.kinds.cpu_choice import parse_cpus, pool_of
 from napictl.server.advice import CannotSteer
 from napictl.server.kinds.worker_cpus import WORKER_CPUS
@@ -27,7 +27,7 @@ class CpuRequest(NamedTuple):
 
 def assign_cpus(
     plan: Plan,
-    survey: View,
+    survey: HostView,
     app: App,
     choice: str,
     requests: Sequence[CpuRequest],

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from napictl.core.changes import Rule, Wanted
+from napictl.core.changes import AppValues, Rule, Wanted
 from napictl.core.cpuset import IdList
 from napictl.core.errors import Failure
 from napictl.core.keys import EVERY_SLOT, AppKey, UnitKey
@@ -19,7 +19,7 @@ from napictl.server.apps import why_no_epoll
 from napictl.server.interfaces import likely_interfaces
 from napictl.server.kinds.placement import CPUS, QUEUES, STEER, interface_names
 from napictl.server.model import Observation
-from napictl.server.place import AppPlan, AppValues, observe_apps, place_apps
+from napictl.server.place import AppPlan, Intent, observe_apps, place_apps
 from napictl.server.sampling import find_napis
 from napictl.server.view import ServerView
 
@@ -67,7 +67,7 @@ class EnableSetup(NamedTuple):
             (Rule({**preset.only(EPOLL_SETTINGS), **self.intent}), apps),
         ]
 
-    def place(self, view: ServerView, others: Mapping[AppKey, AppValues]) -> AppPlan:
+    def place(self, view: ServerView, others: AppValues) -> AppPlan:
         """Observe the server and place its workers, after the other apps have had their share."""
         key = self.app.key
         if not self.options.polls:
@@ -116,7 +116,7 @@ def find_server(view: ServerView, options: EnableOptions) -> Observation:
 
 
 def choose_interfaces(
-    survey: DeviceSurvey, options: EnableOptions, server: Observation, earlier: AppValues
+    survey: DeviceSurvey, options: EnableOptions, server: Observation, earlier: Intent
 ) -> Sequence[str]:
     """Name the interfaces: those given now or earlier, else those that the clients use.
 
@@ -134,7 +134,7 @@ def choose_interfaces(
     return sorted(names) or likely_interfaces(survey, server, clients)
 
 
-def intent_of(options: EnableOptions, names: Sequence[str], earlier: AppValues) -> dict[str, Value]:
+def intent_of(options: EnableOptions, names: Sequence[str], earlier: Intent) -> dict[str, Value]:
     """Return `steer`, `queues` and `cpus`. What only an earlier run gave gets its default back."""
     said = {
         STEER.name: ",".join(names) if options.polls else None,

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from napictl.core.changes import AppValues
 from napictl.core.errors import Failure
 from napictl.core.keys import AppKey, SubjectKey
 from napictl.core.model import App, Device, Subject
@@ -19,7 +20,6 @@ from napictl.server.harm import assess
 from napictl.server.kinds.guard import guarded_keys
 from napictl.server.measure import WaitWatch, surroundings
 from napictl.server.model import Observation, Starvation
-from napictl.server.place import AppValues
 from napictl.server.sampling import sampling
 
 __all__ = ["Guard", "guarded_keys"]
@@ -69,7 +69,7 @@ class Guard:
         """Return when `poll` is due."""
         return self._polled + POLL_S if self._watched else math.inf
 
-    def review(self, wanted: Mapping[AppKey, AppValues], commanded: bool, now: float) -> None:
+    def review(self, wanted: AppValues, commanded: bool, now: float) -> None:
         """End the pauses of apps that have restarted, or that a command has turned on again."""
         for key, pause in list(self._pauses.items()):
             if key not in guarded_keys(wanted) or now > pause.until + _FORGIVEN_AFTER_S:
@@ -87,7 +87,7 @@ class Guard:
 
     def watch(
         self,
-        wanted: Mapping[AppKey, AppValues],
+        wanted: AppValues,
         subjects: Mapping[SubjectKey, Subject],
         devices: Callable[[], Sequence[Device]],
         changed: bool,

@@ -12,7 +12,7 @@ from napictl.core.units import counted
 from napictl.host import procfs
 from napictl.host.base import Host
 from napictl.kinds.ntuple import flow_rules, takes_rules
-from napictl.kinds.port_list import Port
+from napictl.kinds.port_list import DestinationPort
 from napictl.kinds.rss import read_rss
 from napictl.server.advice import (
     DEFERRAL_PRESET,
@@ -140,7 +140,7 @@ def _rx_napis(device: Device) -> list[RxNapi]:
     )
 
 
-def ports_of(host: Host, server: Observation, worker: Worker) -> set[Port]:
+def ports_of(host: Host, server: Observation, worker: Worker) -> set[DestinationPort]:
     """List the ports of a worker's listeners, for flow rules.
 
     IPv6 is left out where the host has no global address, as some drivers have no rules for it.
@@ -148,7 +148,7 @@ def ports_of(host: Host, server: Observation, worker: Worker) -> set[Port]:
     six = ["tcp6"] if any(is_global for _, is_global in procfs.ipv6_addresses(host)) else []
     own = (e.listener for e in server.listeners if worker.listeners.intersection(e.inodes))
     return {
-        Port(flow, listener.port)
+        DestinationPort(flow, listener.port)
         for listener in own
         for flow in (["tcp4"] if len(listener.address) == 4 else six + ["tcp4"] * listener.dual)
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from napictl.core.changes import Rule, Wanted
+from napictl.core.changes import AppValues, Rule, Wanted
 from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList, format_list
 from napictl.core.errors import Failure
@@ -41,7 +41,7 @@ from napictl.server.model import Observation
 from napictl.server.observe import Unobserved
 from napictl.server.view import ServerView
 
-AppValues = Mapping[str, Value]  # all that is wanted of one app as a whole
+Intent = Mapping[str, Value]  # `steer`, `queues` and `cpus`, among all that is wanted of an app
 
 
 class AppPlan(NamedTuple):
@@ -68,11 +68,11 @@ class AppPlan(NamedTuple):
         )
 
 
-def _steer(intent: AppValues) -> Value | None:
+def _steer(intent: Intent) -> Value | None:
     return None if (steer := intent.get(STEER.name)) == "off" else steer
 
 
-def _cpus(intent: AppValues) -> str | None:
+def _cpus(intent: Intent) -> str | None:
     return None if (cpus := intent.get(CPUS.name)) in (None, "none") else str(cpus)
 
 
@@ -81,7 +81,7 @@ def _steered_devices(view: ServerView, server: Observation, steer: Value) -> lis
     return active_devices(view, names)
 
 
-def observe_apps(view: ServerView, intents: Mapping[AppKey, AppValues]) -> None:
+def observe_apps(view: ServerView, intents: AppValues) -> None:
     """Observe what `place_apps` will need. Only this step may hold up a server, or sample."""
     for key, intent in intents.items():
         if (steer := _steer(intent)) or _cpus(intent):
@@ -108,7 +108,7 @@ def _for_steering(view: ServerView, server: Observation, steer: Value) -> Observ
 
 def place_apps(
     view: ServerView,
-    intents: Mapping[AppKey, AppValues],
+    intents: AppValues,
     asked: Iterable[Wanted] = (),
     overrides: Iterable[Wanted] = (),
 ) -> list[AppPlan]:
@@ -173,7 +173,7 @@ class _Placer:
     """Fills in one app's plan."""
 
     def __init__(
-        self, plan: Plan, view: ServerView, app: App, intent: AppValues, busy: Counter[int]
+        self, plan: Plan, view: ServerView, app: App, intent: Intent, busy: Counter[int]
     ) -> None:
         self._plan, self._view, self._app, self._intent = plan, view, app, intent
         self._host, self._busy, self._cpus = view.host, busy, _cpus(intent)

@@ -6,13 +6,13 @@ from typing import Protocol
 from napictl.core.errors import Failure
 from napictl.core.keys import AppKey
 from napictl.core.model import App, Link
-from napictl.kinds.base import View
+from napictl.kinds.base import HostView
 from napictl.nic.survey import Selection
 from napictl.server.model import Observation
 from napictl.server.observe import Observer
 
 
-class ServerView(View, Protocol):
+class ServerView(HostView, Protocol):
     """A survey, with the servers that were observed before planning began."""
 
     observations: dict[AppKey, Observation | Failure]  # or why observing failed

@@ -15,7 +15,8 @@ from napictl.core.settings import Setting
 from napictl.discover.survey import Survey
 from napictl.engine.export import app_match, matches_for, unnamable
 from napictl.profile.store import present_text
-from napictl.render.profile import Keys, left_out, toml_table
+from napictl.profile.write import Keys, toml_table
+from napictl.render.profile import left_out
 from napictl.tune.candidates import Setup
 from napictl.tune.results import Candidate
 

@@ -4,6 +4,14 @@ from tests.support import memory
 from tests.support.memory_traffic import TrafficHost
 
 
+@pytest.fixture(autouse=True)
+def own_journal(monkeypatch, tmp_path_factory):
+    """No unit test reads or makes this machine's journal, even one that forgets `host`."""
+    monkeypatch.setattr(
+        "napictl.state.folder.FOLDER", tmp_path_factory.getbasetemp() / "no/journal"
+    )
+
+
 @pytest.fixture
 def host(monkeypatch, tmp_path):
     """A MemoryHost, which every command then works on."""

@@ -9,6 +9,7 @@ import pytest
 from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.engine.profiles import StatePlanner
+from napictl.server.apps import scan_processes
 from napictl.server.harm import assess
 from napictl.server.measure import measure
 from napictl.server.record import from_json, to_json
@@ -65,7 +66,8 @@ def test_a_command_doctor_and_a_recording_give_the_same_cause(host, load, starve
     assert faults("eth0", "--unit", WEB).keys() - {"queues-on-one-cpu"} == {cause}
     survey = Survey(host)
     app = survey.app(UnitKey(WEB))
-    found = measure(survey, survey.receiving().devices, [survey.observer.observe(app)], [app])
+    server, (processes, _) = survey.observer.observe(app), scan_processes(host)
+    found = measure(survey, survey.receiving().devices, [server], processes)
     stored = json.loads(json.dumps(to_json(found.servers[0])))
     assert [(harm.cause, harm.degree) for harm in assess(from_json(stored))] == [(cause, "present")]
     assert to_json(from_json(stored)) == stored

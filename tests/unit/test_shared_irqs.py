@@ -5,6 +5,7 @@ import pytest
 from napictl.discover.survey import Survey
 from napictl.doctor.facts import Facts
 from napictl.doctor.gather import _with_drift
+from napictl.state.journal import Journal
 from tests.support.memory import Clock
 from tests.support.ports import BDF, PCI, PortsHost
 from tests.support.rounds import Rounds
@@ -184,5 +185,5 @@ def test_doctor_knows_that_a_siblings_profile_pinned_it(host, write_profile):
     write_profile(sections(pf="2-4"))
     napictl("apply")
     survey = Survey(host)
-    facts = Facts(survey.kernel, survey.cpus, survey.select(["rep1"]).devices)
-    assert 102 in _with_drift(facts, survey, ["rep1"]).pinned
+    facts = Facts(survey, survey.select(["rep1"]).devices)
+    assert 102 in _with_drift(facts, Journal(), ["rep1"]).pinned
