@@ -3,10 +3,11 @@
 from napictl.core.cpuset import format_cpus
 from napictl.monitor.activity import Activity, DeviceActivity, QueueActivity
 from napictl.render.documents import Document
-from napictl.top.watch import Report
+from napictl.top.watch import TopReport
 
 
-def report_document(report: Report) -> Document:
+def report_document(report: TopReport) -> Document:
+    """Return one report as `top --json` prints it."""
     activity = report.activity
     return {
         "time": round(report.time, 3),

@@ -1,4 +1,4 @@
-"""The rows of one report, and the plain text that a pipe gets."""
+"""The table of one `top` report, and its plain text for a pipe."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,15 +11,17 @@ from napictl.core.presets import matching_presets
 from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
 from napictl.render.output import Line, printable
 from napictl.render.table import UNKNOWN, padded, runs, short_list
-from napictl.top.watch import Report
+from napictl.top.watch import TopReport
 
 ALL, OTHER = "all", "other"
 _LONGEST_CPU_LIST = 7
 
 
-class Row(NamedTuple):
+class RateRow(NamedTuple):
+    """The rates of a whole device, of RX queues, or of a device's other IRQs."""
+
     device: str
-    queue: str  # "rx3", "rx0-63" where nothing tells those apart, ALL or OTHER
+    queue: str  # "rx3", ALL, OTHER, or "rx0-63" for queues that nothing tells apart
     packets: float | None = None  # per second
     interrupts: float | None = None
     packets_per_interrupt: float | None = None
@@ -34,22 +36,24 @@ class Row(NamedTuple):
 
     @property
     def is_polled(self) -> bool:
-        """Whether packets came in without a single interrupt."""
+        """True if packets came in without a single interrupt."""
         return bool(self.packets) and self.interrupts == 0
 
 
 class Column(NamedTuple):
-    heading: str
-    cell: Callable[[Row], str]
-    is_number: bool = True
-    of_queues: bool = False  # blank in the other rows
+    """A column of the table: its heading, and how to get its text from a row."""
 
-    def text(self, row: Row) -> str:
+    heading: str
+    cell: Callable[[RateRow], str]
+    is_number: bool = True
+    of_queues: bool = False  # it is blank in the ALL and OTHER rows
+
+    def text(self, row: RateRow) -> str:
         return self.cell(row) if row.is_queue or not self.of_queues else ""
 
 
 def rate(value: float | None) -> str:
-    """Three digits at most, and 0 for nothing but zero."""
+    """Format a rate with at most three digits, such as 12.5k. Only an exact zero gives 0."""
     if value is None:
         return UNKNOWN
     if 0 < value < 0.05:
@@ -66,21 +70,23 @@ def percent(share: float | None, decimals: int = 0) -> str:
 
 
 def busy_cpus(activity: Activity) -> str:
+    """Format the host's CPU use, such as "1.50 of 8"."""
     busy = activity.busy_cpus
     return UNKNOWN if busy is None else f"{busy:.2f} of {len(activity.cpus)}"
 
 
-def clock(report: Report) -> str:
+def end_time(report: TopReport) -> str:
     return time.strftime("%H:%M:%S", time.localtime(report.time))
 
 
-def _per_interrupt(row: Row) -> str:
+def _per_interrupt(row: RateRow) -> str:
     if row.queue == OTHER:
         return ""
     return "no-IRQ" if row.is_polled else rate(row.packets_per_interrupt)
 
 
-def _cpus(row: Row) -> str:
+def _cpus(row: RateRow) -> str:
+    """Format the CPUs of a row's IRQ. A list that is too long becomes its first CPU and ",+"."""
     text = short_list(row.cpus) if row.cpus else UNKNOWN
     return text if len(text) <= _LONGEST_CPU_LIST else f"{min(row.cpus or ())},+"
 
@@ -102,11 +108,11 @@ COLUMNS = (
 )
 
 
-def report_lines(report: Report) -> list[Line]:
-    """Every row has every column, so that awk can take it apart."""
+def report_lines(report: TopReport) -> list[Line]:
+    """Return one report as plain text. No cell is blank, so that awk can split the rows."""
     activity = report.activity
     summary = (
-        f"{clock(report)} namespace: {rate(activity.per_second(activity.pollable))} packets/s, "
+        f"{end_time(report)} namespace: {rate(activity.per_second(activity.pollable))} packets/s, "
         f"{percent(activity.busy_polled_share, 1)} busy-polled; "
         f"{busy_cpus(activity)} CPUs busy"
     )
@@ -115,27 +121,28 @@ def report_lines(report: Report) -> list[Line]:
     return [*map(Line, (summary, *table, *remarks(report), ""))]
 
 
-def table_lines(columns: Sequence[Column], rows: Sequence[Row], blank: str = "") -> list[str]:
-    """The heading and the rows, all of one width."""
+def table_lines(columns: Sequence[Column], rows: Sequence[RateRow], blank: str = "") -> list[str]:
+    """Return the heading and the rows as lines of equal width, with `blank` in empty cells."""
     grid = [[column.heading for column in columns]]
     grid += [[column.text(row) or blank for column in columns] for row in rows]
     numbers = {index for index, column in enumerate(columns) if column.is_number}
     return ["  ".join(cells) for cells in padded(grid, numbers)]
 
 
-def all_rows(activity: Activity) -> list[Row]:
+def all_rows(activity: Activity) -> list[RateRow]:
     return [row for device in activity.devices for row in _device_rows(activity, device)]
 
 
-def _device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
+def _device_rows(activity: Activity, counted: DeviceActivity) -> list[RateRow]:
+    """List a device's rows: its total, its RX queues, and its other IRQs."""
     device, name = counted.device, printable(counted.device.name)
     presets = {napi.id: _preset(napi.values) for napi in device.napis}
     distinct = set(presets.values()) or {_preset(device.device_wide)}
     common = distinct.pop() if len(distinct) == 1 else None
 
-    def rates(part: DeviceActivity | QueueActivity, label: str, preset: str) -> Row:
+    def rates(part: DeviceActivity | QueueActivity, label: str, preset: str) -> RateRow:
         packets, interrupts = map(activity.per_second, (part.packets, part.interrupts))
-        return Row(name, label, packets, interrupts, part.packets_per_interrupt, preset)
+        return RateRow(name, label, packets, interrupts, part.packets_per_interrupt, preset)
 
     def preset_of(part: QueueActivity) -> str:
         return presets.get(part.queue.napi or 0) or common or UNKNOWN
@@ -151,17 +158,19 @@ def _device_rows(activity: Activity, counted: DeviceActivity) -> list[Row]:
         use = activity.use_of(first.cpus or ())
         rows.append(row._replace(irq=first.queue.irq, cpus=first.cpus, use=use))
     if counted.queues and counted.other_interrupts is not None:
-        rows.append(Row(name, OTHER, interrupts=activity.per_second(counted.other_interrupts)))
+        rows.append(RateRow(name, OTHER, interrupts=activity.per_second(counted.other_interrupts)))
     return rows
 
 
 def _preset(values: Values) -> str:
+    """Name the first preset that gives a NAPI these values, or return "custom" or UNKNOWN."""
     if all(value is None for value in values.values()):
         return UNKNOWN
     return next(iter(matching_presets(values)), "custom")
 
 
-def remarks(report: Report) -> Iterator[str]:
+def remarks(report: TopReport) -> Iterator[str]:
+    """Yield the notes beneath the table: which devices are gone or have no NAPIs, and why."""
     for name in report.missing:
         yield f"{printable(name)} is gone; waiting for it to return."
     for device, *_ in report.activity.devices:

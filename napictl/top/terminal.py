@@ -1,4 +1,4 @@
-"""The terminal that `top` takes over: its screen, its keys, and giving it back."""
+"""Full-screen use of the terminal: drawing, reading keys, and restoring it afterwards."""
 
 import errno
 import os
@@ -16,8 +16,8 @@ from napictl.host import signals
 from napictl.render.output import is_terminal, print_text, terminal_size
 
 # The alternate screen, no cursor, and no wrapping of a line that a resize made too long.
-_TAKE = "\x1b[?1049h\x1b[?25l\x1b[?7l"
-_GIVE_BACK = "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_ENTER_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+_LEAVE_SCREEN = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.S)
 _KEY_NAMES = {
     **{f"\x1b{lead}{end}": name for lead in "[O" for end, name in (("A", "up"), ("B", "down"))},
@@ -30,10 +30,13 @@ _STDIN = 0
 
 
 def can_redraw() -> bool:
+    """True if standard output is a terminal that can show a full-screen view."""
     return is_terminal() and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
 
 
 class Terminal:
+    """The screen and keyboard of the live view. `give_back` undoes what `take` did."""
+
     def __init__(self, pipe: signals.Pipe) -> None:
         self._pipe = pipe
         self._taken = ExitStack()
@@ -41,27 +44,29 @@ class Terminal:
         self._has_keys = False
 
     def take(self) -> None:
+        """Switch to the alternate screen and, if the keyboard is ours, to unbuffered keys."""
         self._has_keys = _owns_keyboard()
         if self._has_keys:
             self._taken.callback(_restore_modes, termios.tcgetattr(_STDIN))
             tty.setcbreak(_STDIN, termios.TCSANOW)
-        self._taken.callback(print_text, _GIVE_BACK)
-        print_text(_TAKE)
+        self._taken.callback(print_text, _LEAVE_SCREEN)
+        print_text(_ENTER_SCREEN)
 
     @property
     def size(self) -> tuple[int, int]:
         return terminal_size()
 
     def can_show(self, text: str) -> bool:
+        """True if the output's encoding has every character of the text."""
         encoding = sys.stdout.encoding or "utf-8"
         return text.encode(encoding, "ignore").decode(encoding) == text
 
     def draw(self, lines: Sequence[str]) -> bool:
-        """Replace the screen's lines with text that is already safe; False if it is lost."""
+        """Replace the screen's lines, without escaping. Return False if the terminal is gone."""
         return print_text("".join(f"\x1b[{n};1H\x1b[K{text}" for n, text in enumerate(lines, 1)))
 
     def wait(self, seconds: float) -> list[str] | None:
-        """The keys pressed, none if just the screen needs drawing, or None once time is up."""
+        """Wait for keys and return them: [] if the screen needs redrawing, None on a timeout."""
         ready = select.select([self._pipe.fd, *[_STDIN] * self._has_keys], [], [], seconds)[0]
         if self._pipe.fd in ready:
             if signal.SIGTSTP in self._pipe.read():
@@ -77,6 +82,7 @@ class Terminal:
         return [_KEY_NAMES.get(key, key) for key in _KEY.findall(typed.decode("latin-1"))]
 
     def _suspend(self) -> None:
+        """Handle Ctrl-Z: restore the terminal, stop, and take it again once continued."""
         self.give_back()
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
@@ -86,7 +92,8 @@ class Terminal:
 
 @contextmanager
 def full_screen() -> Iterator[Terminal]:
-    # A resize and Ctrl-Z only end the wait, so that neither is handled amid a frame.
+    """Take over the terminal for the block, and restore it however the block ends."""
+    # A resize and Ctrl-Z only end the wait, so neither is handled while a frame is drawn.
     with signals.piped(signal.SIGWINCH, signal.SIGTSTP) as pipe:
         terminal = Terminal(pipe)
         try:
@@ -98,7 +105,10 @@ def full_screen() -> Iterator[Terminal]:
 
 
 def _owns_keyboard() -> bool:
-    """A background job, as under timeout(1), would be stopped for touching it."""
+    """True if standard input is a terminal that this process may read and configure.
+
+    A background job, as under timeout(1), would be stopped for trying.
+    """
     if not os.isatty(_STDIN):
         return False
     try:

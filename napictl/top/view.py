@@ -1,4 +1,4 @@
-"""`top` on a terminal. It lays out its own lines: rich's Table costs too much at 64 queues."""
+"""The live view of `top`. It lays out its own lines, as rich's Table is too slow at 64 queues."""
 
 import time
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -18,10 +18,10 @@ from napictl.top.rows import (
     COLUMNS,
     IN_IRQ,
     IRQ,
-    Row,
+    RateRow,
     all_rows,
     busy_cpus,
-    clock,
+    end_time,
     percent,
     rate,
     remarks,
@@ -29,23 +29,25 @@ from napictl.top.rows import (
     table_lines,
 )
 from napictl.top.terminal import Terminal, full_screen
-from napictl.top.watch import Report, Watch
+from napictl.top.watch import TopReport, Watch
 
-Series = Sequence[float | None]  # oldest first
+Readings = Sequence[float | None]  # oldest first
 Spans = list[tuple[str, str]]  # one line, as texts with their rich styles
 
 _POLLED, _PACKETS, _INTERRUPTS, _CPU = "green", "cyan", "yellow", "magenta"
-# Zero, then eight heights. What is unknown stays blank.
+# A sparkline's glyphs: one for zero, then eight heights. An unknown value stays blank.
 BLOCKS, _ASCII = "·▁▂▃▄▅▆▇█", "._,-~=+*#"
-HISTORY = 240  # reports
+HISTORY = 240  # how many reports the sparklines remember
 _MIN_SPARKLINE = 13
 _MOST_REMARKS = 3
 _HEIGHT_FOR_GAUGES = 12
 # Left out in this order until a sparkline fits.
-_DISPENSABLE = (IN_IRQ, IRQ)
+_OPTIONAL_COLUMNS = (IN_IRQ, IRQ)
 
 
 class _Gauge(NamedTuple):
+    """One of the overall figures above the table."""
+
     label: str
     value: float | None
     text: str
@@ -55,7 +57,7 @@ class _Gauge(NamedTuple):
 
 class _Sparkline(NamedTuple):
     heading: str
-    field: str  # of a Row
+    field: str  # of a RateRow
     style: str
 
 
@@ -66,28 +68,33 @@ _SPARKLINES = (
 
 
 class History:
+    """The recent values of each gauge and row, for the sparklines."""
+
     def __init__(self) -> None:
-        self._series: dict[Hashable, Series] = {}
+        self._series: dict[Hashable, Readings] = {}
 
     def add(self, values: Mapping[Hashable, float | None]) -> None:
-        """Whatever has no value now is forgotten, so devices that come and go leave nothing."""
+        """Append one report's values. Keys that it lacks are dropped, as their device is gone."""
         self._series = {key: [*self.last(key, HISTORY - 1), value] for key, value in values.items()}
 
-    def last(self, key: Hashable, count: int) -> Series:
+    def last(self, key: Hashable, count: int) -> Readings:
         return self._series.get(key, [])[-count:] if count > 0 else []
 
 
 def show_live(watch: Watch, interval: int, count: int | None) -> None:
+    """Run the live view until the user quits, or for `count` reports."""
     with full_screen() as terminal:
         view = LiveView(terminal, watch.blank(), interval)
         for report in islice(watch.every(interval, view.wait_until), count):
             view.add(report)
-    if not view.closed:  # --count ran out, and its result went with the screen
+    if not view.closed:  # --count ran out; the last report vanished with the alternate screen
         print_lines(report_lines(view.report))
 
 
 class LiveView:
-    def __init__(self, terminal: Terminal, blank: Report, interval: int) -> None:
+    """What is on the screen: the latest report, the history, the order and the scroll position."""
+
+    def __init__(self, terminal: Terminal, blank: TopReport, interval: int) -> None:
         self.closed = False
         self._terminal = terminal
         self._interval = interval
@@ -99,16 +106,16 @@ class LiveView:
         self.report, self._rows = blank, all_rows(blank.activity)
         self._draw()
 
-    def add(self, report: Report) -> None:
+    def add(self, report: TopReport) -> None:
         self.report, self._rows = report, all_rows(report.activity)
         values: dict[Hashable, float | None] = {g.label: g.value for g in _gauges(report.activity)}
         for row in self._rows:
-            values |= {_key(row, kind): getattr(row, kind.field) for kind in _SPARKLINES}
+            values |= {_history_key(row, kind): getattr(row, kind.field) for kind in _SPARKLINES}
         self._history.add(values)
         self._draw()
 
     def wait_until(self, due: int) -> bool:
-        """Follow keys and resizing until a time on CLOCK_MONOTONIC; False once it is to end."""
+        """Handle keys and resizing until `due`, on CLOCK_MONOTONIC. Return False to quit."""
         while True:
             left = max(due - time.monotonic_ns(), 0)
             if (keys := self._terminal.wait(left / SECOND)) is not None:
@@ -133,7 +140,9 @@ class LiveView:
     def _draw(self) -> None:
         width, height = self._terminal.size
         styled = wants_style()
-        lines = [_finished(spans, width, styled) for spans in self._frame(width, height)[:height]]
+        lines = [
+            _render_line(spans, width, styled) for spans in self._frame(width, height)[:height]
+        ]
         self.closed |= not self._terminal.draw(lines)
 
     def _frame(self, width: int, height: int) -> list[Spans]:
@@ -141,14 +150,14 @@ class LiveView:
         if height >= _HEIGHT_FOR_GAUGES:
             head += [*(self._gauge(gauge, width) for gauge in _gauges(self.report.activity)), []]
         notes = [[(text, "yellow")] for text in remarks(self.report)][:_MOST_REMARKS]
-        rows = sorted(self._rows, key=_load) if self._busiest_first else self._rows
+        rows = sorted(self._rows, key=_busiest_first_key) if self._busiest_first else self._rows
         self._page = max(height - len(head) - len(notes) - 2, 1)  # less heading and footer
         self._scroll(0)  # the rows or the page may have changed
         lines = head + self._table(rows, width) + notes
         return [*lines, *[[]] * (height - len(lines) - 1), self._footer(len(rows))]
 
     def _title(self) -> Spans:
-        pace = f"  {clock(self.report)}  every {format_duration(self._interval)}"
+        pace = f"  {end_time(self.report)}  every {format_duration(self._interval)}"
         return [("napictl top", "bold"), (pace, ""), ("  (* the whole network namespace)", "dim")]
 
     def _gauge(self, gauge: _Gauge, width: int) -> Spans:
@@ -157,11 +166,11 @@ class LiveView:
         drawn = sparkline(series, max(gauge.full, _peak([series])), self._glyphs)
         return [(label, ""), (value, "bold"), (drawn, gauge.style)]
 
-    def _table(self, rows: Sequence[Row], width: int) -> list[Spans]:
+    def _table(self, rows: Sequence[RateRow], width: int) -> list[Spans]:
         if not rows:
             return []
         shown = rows[self._first_row : self._first_row + self._page]
-        heading, *texts = _fitted(shown, width - _MIN_SPARKLINE - 2)
+        heading, *texts = _fit_table(shown, width - _MIN_SPARKLINE - 2)
         lines = [[(heading, "bold reverse")]]
         lines += [[(text, _style(row))] for row, text in zip(shown, texts, strict=True)]
         room = width - text_width(heading)
@@ -170,7 +179,7 @@ class LiveView:
         for kind in kinds if length >= _MIN_SPARKLINE else ():
             lines[0].append((f"  {kind.heading:<{length}}", "bold reverse"))
             # Totals share one scale and the other rows another, so that an idle queue looks idle.
-            series = {row: self._history.last(_key(row, kind), length) for row in rows}
+            series = {row: self._history.last(_history_key(row, kind), length) for row in rows}
             totals = _peak(values for row, values in series.items() if row.queue == ALL)
             others = _peak(values for row, values in series.items() if row.queue != ALL)
             for line, row in zip(lines[1:], shown, strict=True):
@@ -186,13 +195,13 @@ class LiveView:
         return [("   ".join(parts), "dim")]
 
 
-def sparkline(series: Series, top: float, glyphs: str) -> str:
-    """One glyph for each value. Anything above zero shows; none exceeds `top`."""
+def sparkline(series: Readings, top: float, glyphs: str) -> str:
+    """Draw one glyph for each value, from 0 to `top`. Any value above zero has some height."""
     highest, top = len(glyphs) - 1, top or 1
     return "".join([" " if v is None else glyphs[ceil(v / top * highest)] for v in series])
 
 
-def _peak(several: Iterable[Series]) -> float:
+def _peak(several: Iterable[Readings]) -> float:
     return max((max(filter(None, series), default=0) for series in several), default=0)
 
 
@@ -210,31 +219,32 @@ def _gauges(activity: Activity) -> list[_Gauge]:
     ]
 
 
-def _key(row: Row, kind: _Sparkline) -> Hashable:
+def _history_key(row: RateRow, kind: _Sparkline) -> Hashable:
     return row.device, row.queue, kind.field
 
 
-def _load(row: Row) -> tuple[bool, float, float]:
+def _busiest_first_key(row: RateRow) -> tuple[bool, float, float]:
     return row.queue != ALL, -(row.packets or 0), -(row.interrupts or 0)
 
 
-def _style(row: Row) -> str:
+def _style(row: RateRow) -> str:
     if row.queue == ALL:
         return "bold"
     return _POLLED if row.is_polled else ""
 
 
-def _fitted(rows: Sequence[Row], width: int) -> list[str]:
-    for dropped in range(len(_DISPENSABLE) + 1):
-        columns = [column for column in COLUMNS if column not in _DISPENSABLE[:dropped]]
+def _fit_table(rows: Sequence[RateRow], width: int) -> list[str]:
+    """Lay out the table, dropping optional columns until it fits or none is left."""
+    for dropped in range(len(_OPTIONAL_COLUMNS) + 1):
+        columns = [column for column in COLUMNS if column not in _OPTIONAL_COLUMNS[:dropped]]
         lines = table_lines(columns, rows)
         if text_width(lines[0]) <= width:
             break
     return lines
 
 
-def _finished(spans: Spans, width: int, styled: bool) -> str:
-    """The line cut to the screen. Its text never passes through rich's markup."""
+def _render_line(spans: Spans, width: int, styled: bool) -> str:
+    """Join a line's spans, cut to the screen's width. No text is read as rich's markup."""
     parts = []
     for text, style in spans:
         if (length := text_width(text)) > width:

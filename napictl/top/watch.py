@@ -1,4 +1,4 @@
-"""Sampling again and again, while devices come, go and change."""
+"""Periodic sampling for `top`, which follows devices as they come, go and change."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +13,17 @@ from napictl.monitor.counters import Sampler
 from napictl.nic.survey import DeviceSurvey
 
 # Nothing announces a new NAPI, setting or affinity, and a survey of many queues costs far more
-# than their counters. So surveys get one part in this many of a CPU, within a limit of age.
-_SURVEY_SHARE = 200
-_OLDEST_SURVEY = 10 * SECOND
+# than their counters. So the pause after a survey is this many times its CPU time, up to a limit.
+_SURVEY_PAUSE_FACTOR = 200
+_LONGEST_SURVEY_PAUSE = 10 * SECOND
 
 
-class Report(NamedTuple):
+class TopReport(NamedTuple):
+    """What `top` measured in one interval."""
+
     time: float  # of its end, in seconds since the epoch
     activity: Activity
-    missing: tuple[str, ...]  # the given names that stand for no device at present
+    missing: tuple[str, ...]  # the names on the command line that match no device at present
 
 
 def _sleep_until(due: int) -> bool:
@@ -30,8 +32,10 @@ def _sleep_until(due: int) -> bool:
 
 
 class Watch:
+    """The source of reports on the named devices or, without names, on all that have a NAPI."""
+
     def __init__(self, host: Host, names: Sequence[str]) -> None:
-        """Every name must exist now. Without any, it follows whichever devices have a NAPI."""
+        """Take the first sample. Raises Failure if a name matches no device now."""
         self._host = host
         self._names = tuple(dict.fromkeys(names))
         self._missing: tuple[str, ...] = ()
@@ -40,24 +44,24 @@ class Watch:
         self._sampler = Sampler(survey, survey.select(names).devices)
         self._sample = self._sampler.take()
 
-    def blank(self) -> Report:
-        """The devices, before any time has passed: every rate is unknown."""
-        return Report(time.time(), between(self._sample, self._sample), self._missing)
+    def blank(self) -> TopReport:
+        """Return a report to show before the first interval ends. Every rate in it is unknown."""
+        return TopReport(time.time(), between(self._sample, self._sample), self._missing)
 
-    def read(self) -> Report:
-        """What happened since the last call."""
+    def read(self) -> TopReport:
+        """Take a sample, and return the report on the time since the previous one."""
         if time.monotonic_ns() >= self._survey_due:
             self._survey()
         before, self._sample = self._sample, self._sampler.take()
         if None in self._sample.pollable.values():  # one was removed or renamed
             self._survey()
             self._sample = self._sampler.take()
-        return Report(time.time(), between(before, self._sample), self._missing)
+        return TopReport(time.time(), between(before, self._sample), self._missing)
 
     def every(
         self, interval: int, wait_until: Callable[[int], bool] = _sleep_until
-    ) -> Iterator[Report]:
-        """One report for each interval, for as long as the wait says to go on."""
+    ) -> Iterator[TopReport]:
+        """Yield a report every `interval` nanoseconds, until `wait_until` returns False."""
         due = time.monotonic_ns() + interval
         while wait_until(due):
             yield self.read()
@@ -72,7 +76,9 @@ class Watch:
         self._missing = tuple(name for name, devices in found.items() if not devices)
         self._sampler = Sampler(survey, [*named.values()] if found else survey.receiving().devices)
         cost = time.process_time_ns() - started
-        self._survey_due = time.monotonic_ns() + min(cost * _SURVEY_SHARE, _OLDEST_SURVEY)
+        self._survey_due = time.monotonic_ns() + min(
+            cost * _SURVEY_PAUSE_FACTOR, _LONGEST_SURVEY_PAUSE
+        )
 
 
 def _devices_called(survey: DeviceSurvey, name: str) -> tuple[Device, ...]:

@@ -13,7 +13,7 @@ from napictl.render.metrics import METRICS, PREFIX
 from napictl.render.table import padded
 from napictl.top.rows import rate, report_lines
 from napictl.top.view import BLOCKS, HISTORY, History, LiveView, sparkline
-from napictl.top.watch import Report
+from napictl.top.watch import TopReport
 from tests.support.hosts import SyntheticHost
 from tests.support.running import ROOT
 
@@ -51,7 +51,7 @@ def test_rates_follow_from_two_samples():
     assert activity.busy_polled_share == 0.6
     assert activity.cpus == {0: (0.75, 0.1), 1: (0, 0)}
     assert activity.busy_cpus == 0.75
-    rows = [line.text.split() for line in report_lines(Report(0, activity, ()))]
+    rows = [line.text.split() for line in report_lines(TopReport(0, activity, ()))]
     assert rows[3][1:] == ["rx0", "base", "102", "200", "25", "8.0", "0", "75%", "10%"]
     assert rows[4][4:7] == ["300", "0", "no-IRQ"]
 
@@ -59,7 +59,7 @@ def test_rates_follow_from_two_samples():
 def test_the_gauge_of_rx_interrupts_leaves_out_other_vectors():
     activity = between(sample(0, [0], [0]), sample(1, [90], [3], other=500))
     assert activity.devices[0][1:4] == (90, 503, 500)
-    _, screen = view_of(Report(0, activity, ()), (80, 24))
+    _, screen = view_of(TopReport(0, activity, ()), (80, 24))
     assert screen.lines[3].split()[:3] == ["RX", "IRQs/s", "3.0"]
 
 
@@ -139,7 +139,7 @@ class Screen:
 def wide_nic():
     """128 queues, the later the busier."""
     after = sample(1, [queue * 1000 for queue in range(128)], range(128))
-    return Report(0, between(sample(0, [0] * 128, [0] * 128), after), ())
+    return TopReport(0, between(sample(0, [0] * 128, [0] * 128), after), ())
 
 
 def view_of(report, size):
