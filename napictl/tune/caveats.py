@@ -12,11 +12,11 @@ from napictl.tune.results import Result, Run, measured
 # An idle link still sees some packets.
 _IDLE_PACKETS, _IDLE_PACKETS_PER_SECOND = 100, 10
 _SHORTEST_RUN_S = 1.0  # the kernel counts idle time in steps of 10 ms
-_FOR_LATENCY = {
+_LATENCY_HINTS = {
     "memcaslap": "add -S 1s to memcaslap",
     "json": "add p99_latency_ns to the JSON line",
 }
-_FOR_P99 = {
+_P99_HINTS = {
     "wrk": "add --latency to wrk",
     "memcaslap": "memcaslap prints no percentiles",
     "json": "add p99_latency_ns to the JSON line",
@@ -24,10 +24,11 @@ _FOR_P99 = {
 
 
 def caveats(results: Sequence[Result]) -> list[Notice]:
-    return [*_unread(results), *_unsound(results), *_disturbed(results)]
+    """List the notes and warnings that go with an experiment's results."""
+    return [*_missing_figures(results), *_weak_load(results), *_changed_settings(results)]
 
 
-def _unread(results: Sequence[Result]) -> Iterator[Notice]:
+def _missing_figures(results: Sequence[Result]) -> Iterator[Notice]:
     sources = {run.source for result in results for run in result.runs}
     if None in sources:
         which = "the load command's output" if len(sources) == 1 else "the output of some runs"
@@ -41,12 +42,12 @@ def _unread(results: Sequence[Result]) -> Iterator[Notice]:
         yield Notice("note", f"throughput is missing: add {THROUGHPUT} to the JSON line")
     if not measured(results, LATENCIES[0]):
         some = any(measured(results, metric) for metric in LATENCIES)
-        what, remedies = ("p99 latency", _FOR_P99) if some else ("latency", _FOR_LATENCY)
+        what, remedies = ("p99 latency", _P99_HINTS) if some else ("latency", _LATENCY_HINTS)
         remedy = remedies.get(sources.pop() or "", "the load command printed none")
         yield Notice("note", f"{what} is missing: {remedy}")
 
 
-def _unsound(results: Sequence[Result]) -> Iterator[Notice]:
+def _weak_load(results: Sequence[Result]) -> Iterator[Notice]:
     if all(_is_quiet(run) for result in results for run in result.runs):
         yield Notice(
             "warning",
@@ -68,11 +69,12 @@ def _unsound(results: Sequence[Result]) -> Iterator[Notice]:
 
 
 def _is_quiet(run: Run) -> bool:
+    """True if no more packets arrived during the run than an idle link sees."""
     rate = run.figures["packets_per_second"]
     return rate is not None and rate < max(_IDLE_PACKETS_PER_SECOND, _IDLE_PACKETS / run.seconds)
 
 
-def _disturbed(results: Sequence[Result]) -> Iterator[Notice]:
+def _changed_settings(results: Sequence[Result]) -> Iterator[Notice]:
     for result in results:
         if not all(run.held for run in result.runs):
             yield Notice(

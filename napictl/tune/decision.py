@@ -16,31 +16,34 @@ MOST_FAILURES = 0.01
 
 
 class Decision(NamedTuple):
+    """The recommended preset, or the reason why there is none."""
+
     goal: str
     verdict: str  # docs/tune.md lists them
     metrics: tuple[str, ...] = ()  # what the presets were ranked by
     choice: Candidate | None = None
     tied: tuple[Candidate, ...] = ()  # the others that the best does not beat
-    failing: tuple[Candidate, ...] = ()
+    failing: tuple[Candidate, ...] = ()  # ruled out, as too many requests failed
     few_rounds: bool = False  # whether more rounds like these would break the tie
 
 
 def decide(results: Sequence[Result], goal: str) -> Decision:
+    """Rank the candidates by the goal, and pick one if the differences are more than noise."""
     failing = tuple(result.candidate for result in results if _fails(result))
-    sound = [result for result in results if result.candidate not in failing]
-    metrics = _metrics(sound, goal)
+    usable = [result for result in results if result.candidate not in failing]
+    metrics = _metrics(usable, goal)
     decision = Decision(goal, "noise", metrics, failing=failing)
-    if not sound:
+    if not usable:
         return decision._replace(verdict="failures", metrics=())
     if not metrics:
         return decision._replace(verdict="no-data")
     if len(results) == 1:
         return decision._replace(verdict="alone")
-    if len(sound[0].runs) == 1:
+    if len(usable[0].runs) == 1:
         return decision._replace(verdict="one-round")
-    best = min(sound, key=lambda result: median(_costs(result, metrics)))
-    leaders = [result for result in sound if not _beats(best, result, metrics)]
-    choice = _choice(results[0], leaders, sound, metrics)
+    best = min(usable, key=lambda result: median(_costs(result, metrics)))
+    leaders = [result for result in usable if not _beats(best, result, metrics)]
+    choice = _choice(results[0], leaders, usable, metrics)
     tied = tuple(leader.candidate for leader in leaders if leader is not choice)
     few_rounds = any(_beats(best, other, metrics, lacks_only_rounds) for other in leaders)
     decision = decision._replace(tied=tied, few_rounds=few_rounds)
@@ -50,12 +53,16 @@ def decide(results: Sequence[Result], goal: str) -> Decision:
 
 
 def _choice(
-    baseline: Result, leaders: list[Result], sound: list[Result], metrics: Sequence[str]
+    baseline: Result, leaders: list[Result], usable: list[Result], metrics: Sequence[str]
 ) -> Result | None:
-    """Only a difference from the baseline counts: among all pairs, noise too often makes one."""
-    if baseline in leaders and len(sound) > 1:
-        return baseline if any(_beats(baseline, other, metrics) for other in sound) else None
-    unopposed = baseline not in sound or len(sound) == 1
+    """Return the leader to recommend, or None if the noise hides any difference.
+
+    Only a difference from the baseline counts, as among all pairs noise too often makes one. Of the
+    leaders within LEAST_GAIN of the best, the earliest wins.
+    """
+    if baseline in leaders and len(usable) > 1:
+        return baseline if any(_beats(baseline, other, metrics) for other in usable) else None
+    unopposed = baseline not in usable or len(usable) == 1
     better = [leader for leader in leaders if unopposed or _beats(leader, baseline, metrics)]
     costs = [median(_costs(leader, metrics)) for leader in better]
     close = (cost * (1 - LEAST_GAIN) <= min(costs) for cost in costs)
@@ -63,11 +70,14 @@ def _choice(
 
 
 def _fails(result: Result) -> bool:
+    """True if too many requests failed under this candidate, or none was served."""
     failed, served = result.summary("failed_share"), result.summary(THROUGHPUT)
     return bool(failed and failed.median > MOST_FAILURES) or bool(served and not served.median)
 
 
 def _metrics(results: Sequence[Result], goal: str) -> tuple[str, ...]:
+    """Choose the metrics to rank by, among those that every run has."""
+
     def first_known(*metrics: str) -> tuple[str, ...]:
         return tuple(m for m in metrics if measured(results, m))[:1]
 
@@ -78,7 +88,7 @@ def _metrics(results: Sequence[Result], goal: str) -> tuple[str, ...]:
 
 
 def _costs(result: Result, metrics: Sequence[str]) -> list[float]:
-    """For each run, the geometric mean of its figures, turned so that lower is better."""
+    """Return each run's cost: the geometric mean of its metrics, with throughput inverted."""
     columns = [[_cost(metric, v) for v in result.values(metric) or ()] for metric in metrics]
     rows = zip(*columns, strict=True)
     return [inf if inf in row else prod(row) ** (1 / len(row)) for row in rows]
@@ -96,5 +106,6 @@ def _beats(
     metrics: Sequence[str],
     test: Callable[[Sequence[float], Sequence[float]], bool] = clearly_lower,
 ) -> bool:
+    """True if `one` costs less than `other` by `test`. Equal settings never beat each other."""
     differ = one.candidate.values != other.candidate.values
     return differ and test(_costs(one, metrics), _costs(other, metrics))

@@ -27,6 +27,8 @@ _GRACE_NS = 10 * SECOND  # for the writes before a run, and for ending the load 
 
 
 class Method(NamedTuple):
+    """How an experiment is run: the load command, the number of runs, and the goal."""
+
     argv: Sequence[str]
     rounds: int
     warm_ups: int
@@ -35,6 +37,8 @@ class Method(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One run of the load command, under one candidate."""
+
     candidate: Candidate
     round: int  # from 1; 0 for a warm-up
 
@@ -43,9 +47,10 @@ class Step(NamedTuple):
 
 
 def schedule(candidates: Sequence[Candidate], method: Method) -> list[Step]:
-    """Each round starts one further on, and every other one runs backwards.
+    """List the runs in order: the warm-ups, then every candidate once in each round.
 
-    So neither a drift nor the wake of one preset always falls on the same other.
+    Each round starts one candidate later, and every other round runs backwards. So neither a slow
+    drift nor the after-effects of one preset always fall on the same candidate.
     """
     steps = [Step(candidates[0], 0)] * method.warm_ups
     for number in range(method.rounds):
@@ -58,10 +63,13 @@ def schedule(candidates: Sequence[Candidate], method: Method) -> list[Step]:
 def run_experiment(
     host: Host, setup: Setup, method: Method, announce: Callable[[Step], None]
 ) -> list[Result]:
-    """However this ends, the starting state is back, or the error says what is not."""
+    """Run the load under each candidate, and return the results.
+
+    However it ends, the starting state is restored, or the error says what was not.
+    """
     journal = Journal()
     results = {candidate.label: Result(candidate) for candidate in setup.candidates}
-    # A transaction swallows a signal that comes too late to stop it. The pipe still hears of it.
+    # A transaction ignores a signal that comes too late to stop it, but the pipe still gets it.
     with signals.piped() as stop, signals.deferred():
         for step in schedule(setup.candidates, method):
             announce(step)
@@ -81,6 +89,7 @@ def run_experiment(
 def _measure(
     survey: Survey, setup: Setup, candidate: Candidate, method: Method, stop: signals.Pipe
 ) -> Run:
+    """Run the load once, and then check that the candidate's values are still in force."""
     planner = setup.request(candidate, survey, State()).plan
     keys = {device.key for device in setup.devices}
     sampler = Sampler(survey, [survey.device(k) for k in survey.links.values() if k.key in keys])
@@ -98,9 +107,10 @@ def _measure(
 def _applied(
     host: Host, journal: Journal, setup: Setup, candidate: Candidate, timeout_ns: int
 ) -> Iterator[Outcome]:
-    """A candidate in force for one run, as a transaction that is always taken back.
+    """Put a candidate in force for the block, and always take it back.
 
-    So the daemon honours it, other writes are refused meanwhile, and its deadline outlives us.
+    It is a transaction with a deadline, so the daemon honours it, other writes are refused
+    meanwhile, and it is reverted even if this process is killed.
     """
     names = " ".join(device.name for device in setup.devices)
     command = f"napictl tune {names} (trying {candidate.label})"
@@ -115,12 +125,12 @@ def _applied(
         with journal.lock(patience_s=math.inf):
             # After an `undo`, another transaction gets the same number.
             top, deadline = journal.transactions(outcome.transaction), journal.deadline()
-            disturbed = [transaction.command for transaction in top] != [command]
+            was_changed = [transaction.command for transaction in top] != [command]
             if deadline and deadline == outcome.deadline:
                 revert(host, journal, deadline)
-            elif not disturbed:  # somebody confirmed it
+            elif not was_changed:  # somebody confirmed it
                 take_back(host, journal, top, top[0], None)
-    if disturbed:
+    if was_changed:
         raise Failure(
             "another napictl command, or the deadline, changed the settings during the run",
             "see 'napictl status', and run the command again",

@@ -1,4 +1,4 @@
-"""The user's load command: run once, within a time limit, leaving no process behind."""
+"""Running the user's load command within a time limit, leaving no process behind."""
 
 import os
 import select
@@ -15,13 +15,14 @@ from napictl.core.units import MS, format_duration
 from napictl.host.signals import Pipe
 from napictl.host.syscalls import pidfd_open
 
-_KEPT_BYTES = 1 << 20  # of each stream's end, where the reports are
-_PATIENCE_S = 2.0  # between SIGTERM and SIGKILL
+_KEPT_BYTES = 1 << 20  # from the end of each output stream, where the reports are
+_KILL_DELAY_S = 2.0  # between SIGTERM and SIGKILL
 # Reads a process group's id, and kills that group when its input closes.
 _WATCHDOG = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
 
 
 def require_program(argv: Sequence[str]) -> None:
+    """Raise BadInput unless the load command's program can be found."""
     if shutil.which(argv[0]):
         return
     if " " in argv[0]:
@@ -33,7 +34,10 @@ def require_program(argv: Sequence[str]) -> None:
 
 @contextmanager
 def watchdog() -> Iterator[IO[bytes]]:
-    """A process that ends the load even if this one is killed; `run_load` tells it which."""
+    """Start a process that kills the load if napictl itself is killed, and yield its input.
+
+    `run_load` writes the load's process group there.
+    """
     with _start(_WATCHDOG, subprocess.PIPE, subprocess.DEVNULL) as process:
         try:
             assert process.stdin
@@ -43,12 +47,12 @@ def watchdog() -> Iterator[IO[bytes]]:
 
 
 def run_load(argv: Sequence[str], timeout_ns: int, stop: Pipe, watchdog_input: IO[bytes]) -> str:
-    """The command's standard output."""
+    """Run the command and return its standard output. Raises Failure if it fails or times out."""
     with _start(argv, subprocess.DEVNULL, subprocess.PIPE) as process:
         assert process.stdout and process.stderr
         output, errors = bytearray(), bytearray()
         streams = {process.stdout.fileno(): output, process.stderr.fileno(): errors}
-        with _ending(process.pid) as exited:
+        with _killing_group(process.pid) as exited:
             with suppress(BrokenPipeError):
                 watchdog_input.write(b"%d\n" % process.pid)
             in_time = _collect(streams, exited, time.monotonic_ns() + timeout_ns, stop)
@@ -75,10 +79,10 @@ def _start(argv: Sequence[str], stdin: int, output: int) -> "subprocess.Popen[by
 
 
 @contextmanager
-def _ending(leader: int) -> Iterator[int]:
-    """Yields a descriptor that is readable once the leader has exited, then ends its group.
+def _killing_group(leader: int) -> Iterator[int]:
+    """Yield a descriptor that is readable once the leader exits; afterwards, kill its group.
 
-    The leader is reaped only afterwards, so the group's id can't be another's by then.
+    The leader is reaped only after that, so the group's id can't have been reused.
     """
     try:
         with open(pidfd_open(leader), "rb", buffering=0) as exited:
@@ -86,20 +90,23 @@ def _ending(leader: int) -> Iterator[int]:
                 yield exited.fileno()
             finally:
                 os.killpg(leader, signal.SIGTERM)
-                select.select([exited], [], [], _PATIENCE_S)
+                select.select([exited], [], [], _KILL_DELAY_S)
     finally:
         os.killpg(leader, signal.SIGKILL)
 
 
 def _collect(streams: dict[int, bytearray], exited: int, deadline_ns: int, stop: Pipe) -> bool:
-    """Read until the command exits, not until the pipes close: its children may hold them."""
+    """Read the output until the command exits. Return False if the deadline comes first.
+
+    It doesn't wait for the pipes to close, as the command's children may hold them open.
+    """
     poller = select.poll()
     for fd in (*streams, exited, stop.fd):
         poller.register(fd, select.POLLIN)
     while (left := deadline_ns - time.monotonic_ns()) > 0:
         ready = {fd for fd, _ in poller.poll(left / MS)}
         stop.check()
-        if exited in ready:  # its last words may have come between the poll of a pipe and its own
+        if exited in ready:  # its last output may have come just after a pipe was polled
             ready.update(fd for fd, _ in poller.poll(0))
         for fd in ready & streams.keys():
             if chunk := os.read(fd, _KEPT_BYTES):  # a whole pipe's worth

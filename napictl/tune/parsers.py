@@ -1,4 +1,4 @@
-"""Throughput and latency, from what a load generator printed."""
+"""Reading throughput and latency from a load generator's output."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _LARGEST = 1e18
 
 
 class LoadReport(NamedTuple):
-    """The fields after `source` are also the keys of the JSON line."""
+    """The figures that a load command printed. Those after `source` are the JSON line's keys."""
 
     source: str | None = None
     requests_per_second: float | None = None
@@ -28,13 +28,16 @@ FIGURES = LoadReport._fields[1:]
 
 
 def parse_output(text: str) -> LoadReport:
-    """A JSON line wins, so that a wrapper can correct the tool that it runs."""
+    """Read the figures from a JSON line, or from the report of wrk, memcaslap or mutilate.
+
+    A JSON line wins, so that a wrapper can correct the tool that it runs.
+    """
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r", "")  # memcaslap -S, and ssh -t
     return _json(text) or _wrk(text) or _memcaslap(text) or _mutilate(text) or LoadReport()
 
 
-def _last(pattern: str, text: str) -> re.Match[str] | None:
-    """The last line that starts so: a script may run its tool twice, first to warm up."""
+def _last_line(pattern: str, text: str) -> re.Match[str] | None:
+    """Match the last line that starts with the pattern, as a script may do a warm-up run first."""
     matches = list(re.finditer(rf"^[ \t]*{pattern}", text, re.MULTILINE | re.ASCII))
     return matches[-1] if matches else None
 
@@ -59,17 +62,20 @@ def _figure(value: object) -> float | None:
 
 
 def _wrk(text: str) -> LoadReport | None:
-    start, rate = _last(r"Running \S+ test @", text), _last(rf"Requests/sec: +({_NUMBER})", text)
+    start, rate = (
+        _last_line(r"Running \S+ test @", text),
+        _last_line(rf"Requests/sec: +({_NUMBER})", text),
+    )
     if not rate:
         return None
     report = text[start.start() if start else 0 :]
 
     def latency(label: str) -> float | None:
-        match = _last(rf"{label} +{_WRK_TIME}", report)
+        match = _last_line(rf"{label} +{_WRK_TIME}", report)
         # wrk leaves out the requests that timed out, and prints 0 if that is all of them.
         return (round(float(match[1]) * _WRK_UNITS[match[2]]) or None) if match else None
 
-    done = _last(r"(\d{1,18}) requests in ", report)
+    done = _last_line(r"(\d{1,18}) requests in ", report)
     errors = re.findall(r"(?:connect|read|write|timeout|3xx responses:) (\d{1,18})", report)
     failed = sum(map(int, errors))
     return LoadReport(
@@ -83,23 +89,23 @@ def _wrk(text: str) -> LoadReport | None:
 
 
 def _memcaslap(text: str) -> LoadReport | None:
-    """Its histogram has one bucket per power of two, which is too coarse for percentiles."""
-    rate = _last(rf"Run time: \S+ Ops: \d+ TPS: ({_NUMBER})", text)
+    """Read memcaslap's rate and mean. Its power-of-two histogram is too coarse for percentiles."""
+    rate = _last_line(rf"Run time: \S+ Ops: \d+ TPS: ({_NUMBER})", text)
     if not rate:
         return None
-    mean = _last(rf"Total Statistics \(\d+ events\)\n.*\n.*\n +Avg: +({_NUMBER})", text)
+    mean = _last_line(rf"Total Statistics \(\d+ events\)\n.*\n.*\n +Avg: +({_NUMBER})", text)
     return LoadReport("memcaslap", float(rate[1]), float(mean[1]) * US if mean else None)
 
 
 def _mutilate(text: str) -> LoadReport | None:
-    """Its columns differ between versions, so they are found by their headings."""
-    rate = _last(rf"Total QPS = ({_NUMBER})", text)
+    """Read mutilate's report. Columns are found by heading, as they differ between versions."""
+    rate = _last_line(rf"Total QPS = ({_NUMBER})", text)
     if not rate:
         return None
-    headings = _last(r"#type +(.*)", text)
+    headings = _last_line(r"#type +(.*)", text)
     columns: dict[str, int] = {}
     for kind in ("read", "update"):  # a load of writes alone has only zeros for reads
-        row = _last(rf"{kind}((?: +{_NUMBER})+) *$", text)
+        row = _last_line(rf"{kind}((?: +{_NUMBER})+) *$", text)
         if headings and row and not any(columns.values()):
             latencies = (round(float(cell) * US) for cell in row[1].split())
             columns = dict(zip(headings[1].split(), latencies, strict=False))

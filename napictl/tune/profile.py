@@ -1,4 +1,4 @@
-"""The profile that --output names. It is checked before the experiment, and never half written."""
+"""The profile that `tune --output` writes."""
 
 import os
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ _SIGNATURE = "# Chosen by napictl tune"
 
 
 def require_writable(path: Path) -> None:
+    """Raise BadInput if the path is unwritable, or holds a file that `tune` didn't write."""
     folder = os.path.dirname(os.path.realpath(path))
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
         raise BadInput(f"--output: cannot create a file in {folder}", "name a writable folder")
@@ -34,7 +35,8 @@ def require_writable(path: Path) -> None:
 
 
 def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> str:
-    keys, sections = _keys(choice, NAPI_SETTINGS), []
+    """Return the text of a profile that puts the chosen candidate in force."""
+    keys, sections = _preset_keys(choice, NAPI_SETTINGS), []
     for match, device in matches_for(survey, setup.devices):
         if not match:
             sections.append(left_out([unnamable(device)]))
@@ -43,18 +45,21 @@ def choice_text(survey: Survey, setup: Setup, choice: Candidate, goal: str) -> s
         if setup.queues:
             sections.append(toml_table("device.queue", {"ids": setup.queues.text, **keys}))
     if setup.app:
-        sections.append(_app(setup.app, {**_keys(choice, EPOLL_SETTINGS), **setup.intent}))
+        sections.append(
+            _app_section(setup.app, {**_preset_keys(choice, EPOLL_SETTINGS), **setup.intent})
+        )
     return "\n".join([f"{_SIGNATURE} --goal {goal}.\n", *sections])
 
 
-def _keys(choice: Candidate, settings: Sequence[Setting]) -> Keys:
-    """The preset, and the values that --scale made differ from it."""
+def _preset_keys(choice: Candidate, settings: Sequence[Setting]) -> Keys:
+    """Return a section's keys: the preset's name, and the values that --scale changed."""
     usual = parse_preset(choice.preset).values
     scaled = {name: value for name, value in choice.only(settings).items() if value != usual[name]}
     return {"preset": choice.preset, **scaled}
 
 
-def _app(key: AppKey, keys: Keys) -> str:
+def _app_section(key: AppKey, keys: Keys) -> str:
+    """Return the [[app]] section. For a PID, which no profile can name, it is commented out."""
     if isinstance(key, UnitKey):
         return toml_table("app", {**app_match(key), **keys})
     example = toml_table("app", {"unit": "NAME.service", **keys}).splitlines(keepends=True)

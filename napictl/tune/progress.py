@@ -20,7 +20,7 @@ from napictl.tune.experiment import Step
 
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[Step], None]]:
-    """Yields the function to call before each run: it draws a bar, or for a log prints a line."""
+    """Yield a function to call before each run. It draws a bar on a terminal, or prints a line."""
     on_terminal = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
     bar = _bar() if on_terminal else None
     counter, started = count(), time.monotonic()
@@ -48,7 +48,7 @@ def progress(total: int) -> Iterator[Callable[[Step], None]]:
 
 
 def _bar() -> Progress:
-    # Unbuffered, or Python would fail at exit over what a lost terminal did not take.
+    # Unbuffered, or Python would fail at exit when it flushes to a terminal that is gone.
     raw = io.FileIO(sys.stderr.fileno(), "w", closefd=False)
     bar = Progress(
         BarColumn(24),

@@ -19,7 +19,7 @@ from napictl.tune.results import Candidate, Result, measured
 from napictl.tune.stats import ROUNDS_FOR_RANKS
 
 _WRAP = 79
-_NAMES = {
+_METRIC_NAMES = {
     "requests_per_second": "throughput",
     "p99_latency_ns": "p99 latency",
     "p50_latency_ns": "median latency",
@@ -55,6 +55,7 @@ _FROM_THE_HOST: _Columns = (
 
 
 def comparison_lines(setup: Setup, results: Sequence[Result], decision: Decision) -> list[Line]:
+    """Return the tables of results, followed by the recommendation."""
     rounds = len(results[0].runs)
     lines = stack_lines(setup.stacks)
     for columns in (_FROM_THE_LOAD, _FROM_THE_HOST):
@@ -72,6 +73,7 @@ def comparison_lines(setup: Setup, results: Sequence[Result], decision: Decision
 
 
 def _cell(result: Result, metric: str, show: Callable[[float], str]) -> str:
+    """Format a metric's median, with its spread where that means anything."""
     summary = result.summary(metric)
     if summary is None:
         return UNKNOWN
@@ -85,11 +87,12 @@ def _wrapped(text: str, style: str = "") -> list[Line]:
 
 
 def _listed(words: Sequence[str]) -> str:
+    """Join words as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _conclusion(decision: Decision, rounds: int) -> str:
-    basis = _listed([_NAMES[metric] for metric in decision.metrics])
+    basis = _listed([_METRIC_NAMES[metric] for metric in decision.metrics])
     tied = _listed([candidate.label for candidate in decision.tied])
     more = f"--rounds {ROUNDS_FOR_RANKS}" if rounds < ROUNDS_FOR_RANKS else "more rounds"
     if decision.choice:
@@ -111,6 +114,7 @@ def _conclusion(decision: Decision, rounds: int) -> str:
 
 
 def dry_run_lines(setup: Setup, method: Method) -> list[Line]:
+    """List what each candidate would change, and the command that would be run."""
     lines = stack_lines(setup.stacks)
     for candidate in setup.candidates:
         listed = change_lines(candidate.changes) or [Line("Nothing to change.")]

@@ -1,4 +1,4 @@
-"""What an experiment tries, and what it finds."""
+"""An experiment's candidates, and the measurements of each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from napictl.tune.stats import Summary
 
 
 class Candidate(NamedTuple):
+    """A preset as an experiment tries it."""
+
     label: str  # the preset's name, and a number if it is named again
     preset: str
     values: Mapping[str, Value]  # only those that are written
@@ -23,6 +25,8 @@ class Candidate(NamedTuple):
 
 
 class Run(NamedTuple):
+    """The measurements of one run of the load command."""
+
     source: str | None  # the format of the load command's output
     seconds: float
     figures: Mapping[str, float | None]  # by metric
@@ -30,7 +34,7 @@ class Run(NamedTuple):
 
 
 def figures_of(report: LoadReport, activity: Activity) -> dict[str, float | None]:
-    """What the load command printed, and what the host counted meanwhile. The keys are public."""
+    """Return a run's metrics: the load command's and the host's. Their names are JSON keys."""
     packets = activity.per_second(total(device.packets for device in activity.devices))
     interrupts = activity.per_second(total(device.interrupts for device in activity.devices))
     cpu_ns = None if activity.busy_cpus is None else activity.busy_cpus * SECOND
@@ -47,11 +51,13 @@ def figures_of(report: LoadReport, activity: Activity) -> dict[str, float | None
 
 @dataclass
 class Result:
+    """All the measured runs of one candidate."""
+
     candidate: Candidate
     runs: list[Run] = field(default_factory=list)  # one for each round
 
     def values(self, metric: str) -> list[float] | None:
-        """None unless every run has it: the runs that lack it may be the bad ones."""
+        """List a metric's value in each run. None if any run lacks it: that may be the bad one."""
         known = [value for run in self.runs if (value := run.figures[metric]) is not None]
         return known if known and len(known) == len(self.runs) else None
 
@@ -61,4 +67,5 @@ class Result:
 
 
 def measured(results: Sequence[Result], metric: str) -> bool:
+    """True if every run of every candidate has this metric."""
     return all(result.values(metric) for result in results)

@@ -1,4 +1,4 @@
-"""From a set-up to its report: a dry run, or the experiment with its recommendation."""
+"""The steps of `tune` after its setup: run the experiment, decide, report and save."""
 
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from napictl.tune.progress import progress
 def tune(
     survey: Survey, setup: Setup, method: Method, output: Path | None, dry_run: bool, as_json: bool
 ) -> None:
+    """Run the experiment and print its recommendation; in a dry run, print what it would try."""
     for notice in setup.notices:
         say(*notice)
     if dry_run:

@@ -6,13 +6,17 @@ from math import comb
 from statistics import median
 from typing import NamedTuple
 
-LEAST_GAIN = 0.03
+LEAST_GAIN = 0.03  # a smaller relative difference between medians doesn't count
 SIGNIFICANCE = 0.005
 ROUNDS_FOR_RANKS = 5  # with fewer, no order of the runs is as rare as SIGNIFICANCE
-_GAP_IN_RANGES = {2: 6, 3: 2, 4: 1}  # by rounds; about as rare, in a simulation
+# For fewer rounds: the gap that two sets of runs need between them, in multiples of the wider
+# one's range. In a simulation, noise made such a gap about as rarely as SIGNIFICANCE.
+_GAP_IN_RANGES = {2: 6, 3: 2, 4: 1}
 
 
 class Summary(NamedTuple):
+    """The median and extremes of one metric over several runs."""
+
     median: float
     lowest: float
     highest: float
@@ -32,6 +36,7 @@ class Summary(NamedTuple):
 
 
 def clearly_lower(low: Sequence[float], high: Sequence[float]) -> bool:
+    """True if `low` is below `high` by more than LEAST_GAIN, and by more than noise explains."""
     ours, theirs = Summary.of(low), Summary.of(high)
     rounds = min(len(low), len(high))
     if rounds < 2 or ours.median >= theirs.median * (1 - LEAST_GAIN):
@@ -43,21 +48,27 @@ def clearly_lower(low: Sequence[float], high: Sequence[float]) -> bool:
 
 
 def lacks_only_rounds(low: Sequence[float], high: Sequence[float]) -> bool:
-    """Whether more rounds like these would make `low` clearly lower."""
+    """True if `low` is not yet clearly lower, but more rounds like these would make it so."""
     apart = max(low) < min(high) and median(low) < median(high) * (1 - LEAST_GAIN)
     return apart and not clearly_lower(low, high)
 
 
 def chance_of_order(low: Sequence[float], high: Sequence[float]) -> float:
-    """The exact, one-sided Mann-Whitney test. A tie counts against the difference."""
-    upsets = sum(a >= b for a in low for b in high)
-    orders = _orders_by_upsets(len(low), len(high))
-    return sum(orders[: upsets + 1]) / comb(len(low) + len(high), len(low))
+    """Return the p-value of the exact, one-sided Mann-Whitney test that `low` is lower.
+
+    A tie counts against the difference.
+    """
+    inversions = sum(a >= b for a in low for b in high)
+    orders = _orders_by_inversions(len(low), len(high))
+    return sum(orders[: inversions + 1]) / comb(len(low) + len(high), len(low))
 
 
 @cache
-def _orders_by_upsets(m: int, n: int) -> list[int]:
-    """The coefficients of the Gaussian binomial: the product of (1 - q^(n+i)) / (1 - q^i)."""
+def _orders_by_inversions(m: int, n: int) -> list[int]:
+    """Count the ways to interleave m and n values, for each number of inverted pairs.
+
+    These are the Gaussian binomial's coefficients: the product of (1 - q^(n+i)) / (1 - q^i).
+    """
     counts = [1] + [0] * (m * n)
     for i in range(1, m + 1):
         for power in range(m * n, n + i - 1, -1):
