@@ -1,1 +1,1 @@
-"""Counters to rates. It returns values and draws nothing."""
+"""Reading the kernel's counters and turning them into rates. Nothing here prints."""

@@ -12,13 +12,15 @@ from napictl.monitor.counters import CpuTimes, DeviceCounters, Sample
 
 
 class CpuUse(NamedTuple):
-    """Shares of the time, from 0 to 1."""
+    """How a CPU spent an interval, as shares from 0 to 1."""
 
     busy: float
     irq: float  # in hard and soft interrupts; a part of `busy`
 
 
 class QueueActivity(NamedTuple):
+    """The packets and interrupts of one RX queue between two samples."""
+
     queue: Queue
     packets: int | None
     interrupts: int | None
@@ -27,6 +29,8 @@ class QueueActivity(NamedTuple):
 
 
 class DeviceActivity(NamedTuple):
+    """The packets and interrupts of one device between two samples."""
+
     device: Device
     packets: int | None  # received
     interrupts: int | None  # of all its vectors
@@ -39,26 +43,28 @@ class DeviceActivity(NamedTuple):
 
     @property
     def rx_interrupts(self) -> int | None:
-        """Of the vectors that serve an RX queue; all of them where that is not known."""
+        """The interrupts of the vectors that serve RX queues; of all, if those are unknown."""
         return None if self.interrupts is None else self.interrupts - (self.other_interrupts or 0)
 
 
 class Activity(NamedTuple):
+    """The traffic, interrupts and CPU use between two samples."""
+
     duration_ns: int
     devices: tuple[DeviceActivity, ...]  # those of the later sample
     cpus: Mapping[int, CpuUse]  # those that were online in both
     busy_cpus: float | None  # the whole host's use: 1.5 is one CPU and a half
     host_interrupts: int | None  # of every kind, timers included
     busy_polled: int | None  # packets, in the whole network namespace; unknown if NAPI threads poll
-    pollable: int | None  # the packets of all its devices with NAPIs, sampled or not
+    pollable: int | None  # packets of the namespace's devices with NAPIs, sampled or not
 
     @property
     def busy_polled_share(self) -> float | None:
-        """From 0 to 1; None also without traffic.
+        """The share of packets that programs busy-polled, from 0 to 1; None also without traffic.
 
-        The kernel adds up what drivers' poll functions return, per namespace. So the whole is
-        the drivers' own count, taken before GRO merges packets, of every device that can be
-        polled. Loopback never is, and a stacked device would count a packet again.
+        The kernel adds up what drivers' poll functions return, per namespace. So the divisor is the
+        drivers' own count, taken before GRO merges packets, of every device that can be polled.
+        Loopback never is, and a stacked device would count a packet again.
         """
         share = ratio(self.busy_polled, self.pollable)
         # A poll may be under way while the two counters are read.
@@ -68,7 +74,7 @@ class Activity(NamedTuple):
         return None if count is None else ratio(count * SECOND, self.duration_ns)
 
     def use_of(self, cpus: Iterable[int]) -> CpuUse | None:
-        """The mean of some CPUs."""
+        """Return the mean use of these CPUs; None if none of them was online."""
         uses = [self.cpus[cpu] for cpu in cpus if cpu in self.cpus]
         if not uses:
             return None
@@ -76,6 +82,7 @@ class Activity(NamedTuple):
 
 
 def between(before: Sample, after: Sample) -> Activity:
+    """Return the activity between two samples."""
     duration = after.time_ns - before.time_ns
     earlier = {_identity(counters.device): counters for counters in before.devices}
     spent = {
@@ -90,10 +97,10 @@ def between(before: Sample, after: Sample) -> Activity:
         devices=tuple(_device(earlier.get(_identity(c.device)), c) for c in after.devices),
         cpus={cpu: _use(times, duration) for cpu, times in spent.items()},
         busy_cpus=max(busy, 0.0) if spent else None,
-        host_interrupts=_growth(before.host_interrupts, after.host_interrupts),
-        busy_polled=None if uncounted else _growth(before.busy_polled, after.busy_polled),
+        host_interrupts=_increase(before.host_interrupts, after.host_interrupts),
+        busy_polled=None if uncounted else _increase(before.busy_polled, after.busy_polled),
         pollable=total(
-            _growth(before.pollable.get(ifindex), after.pollable.get(ifindex))
+            _increase(before.pollable.get(ifindex), after.pollable.get(ifindex))
             for ifindex in {*before.pollable, *after.pollable}
         ),
     )
@@ -105,22 +112,26 @@ def is_engaged(busy_polled_share: float | None) -> bool:
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:
+    """Return part / whole; None if either is unknown, or the whole is zero."""
     return part / whole if part is not None and whole else None
 
 
 def total(counts: Iterable[int | None]) -> int | None:
-    """Unknown if any part is, or if there are none."""
+    """Return the sum of the counts; None if any is unknown, or if there are none."""
     parts = list(counts)
     known = [count for count in parts if count is not None]
     return sum(known) if known and len(known) == len(parts) else None
 
 
-def _growth(before: int | None, after: int | None) -> int | None:
+def _increase(before: int | None, after: int | None) -> int | None:
     return None if before is None or after is None or after < before else after - before
 
 
 def _identity(device: Device) -> tuple[DeviceKey, int | None]:
-    """A NIC keeps its key when its driver is bound anew, but not its ifindex or its counters."""
+    """Return what must match in two samples for a device's counters to be comparable.
+
+    When its driver is bound anew, a NIC keeps its key, but not its ifindex or its counters.
+    """
     return device.key, device.ifindex
 
 
@@ -134,10 +145,10 @@ def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActiv
     device = after.device
     before = before or DeviceCounters(device, None, {}, {})
     fired: dict[int | None, int | None] = {
-        irq: _growth(before.interrupts.get(irq), count) for irq, count in after.interrupts.items()
+        irq: _increase(before.interrupts.get(irq), count) for irq, count in after.interrupts.items()
     }
     received = {
-        number: _growth(before.queue_packets.get(number), after.queue_packets.get(number))
+        number: _increase(before.queue_packets.get(number), after.queue_packets.get(number))
         for number in device.rx
     }
     received_on = defaultdict(list)
@@ -156,7 +167,7 @@ def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActiv
     others = (count for irq, count in fired.items() if irq not in received_on)
     return DeviceActivity(
         device,
-        packets=_growth(before.packets, after.packets),
+        packets=_increase(before.packets, after.packets),
         interrupts=total(fired.values()),
         other_interrupts=None if None in received_on else total(others),
         queues=queues,

@@ -13,11 +13,15 @@ from napictl.nic.survey import DeviceSurvey
 
 
 class CpuTimes(NamedTuple):
+    """The time that one CPU has spent idle, and in interrupts."""
+
     idle_ns: int
     irq_ns: int  # in hard and soft interrupts
 
 
 class DeviceCounters(NamedTuple):
+    """One device's running totals of packets and interrupts."""
+
     device: Device
     packets: int | None  # received
     queue_packets: Mapping[int, int]  # by RX queue; only the known ones
@@ -25,13 +29,15 @@ class DeviceCounters(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """The counters of the sampled devices and of the host, at one moment."""
+
     time_ns: int  # on CLOCK_MONOTONIC
     devices: tuple[DeviceCounters, ...]
     cpus: Mapping[int, CpuTimes]  # the online ones
     host_interrupts: int | None  # of every kind, timers included
     busy_polled: int | None  # in the whole network namespace
-    pollable: Mapping[int, int | None]  # packets of its devices with NAPIs, by ifindex
-    threads_poll: bool = False  # `busy_polled` leaves out what NAPI threads poll
+    pollable: Mapping[int, int | None]  # packets of each device with NAPIs, by ifindex
+    threads_poll: bool = False  # a NAPI thread busy-polls, which `busy_polled` doesn't count
 
 
 class Sampler:
@@ -57,7 +63,7 @@ class Sampler:
         names = {link.ifindex: link.name for link in self._pollable}
         names |= {device.ifindex: device.name for device in self.devices if device.ifindex}
         packets: dict[int | None, int | None] = {
-            ifindex: by_name.get(name) if self._is_called(ifindex, name) else None
+            ifindex: by_name.get(name) if self._still_has_name(ifindex, name) else None
             for ifindex, name in names.items()
         }
         return Sample(
@@ -70,8 +76,8 @@ class Sampler:
             threads_poll=self._threads_poll,
         )
 
-    def _is_called(self, ifindex: int, name: str) -> bool:
-        """False once another interface has taken the name."""
+    def _still_has_name(self, ifindex: int, name: str) -> bool:
+        """True unless another interface has taken this one's name."""
         return self._host.read_int(f"/sys/class/net/{name}/ifindex") in (ifindex, None)
 
     def _counters(self, device: Device, packets: int | None) -> DeviceCounters:
@@ -85,6 +91,7 @@ class Sampler:
 
 
 def read_queue_packets(host: Host, device: Device) -> dict[int, int]:
+    """Return the packets received by each RX queue that the driver counts for."""
     return {
         entry["queue-id"]: entry["rx-packets"]
         for entry in host.netlink("qstats", device.ifindex) or []
@@ -93,11 +100,13 @@ def read_queue_packets(host: Host, device: Device) -> dict[int, int]:
 
 
 def packets_by_name(net_dev: str) -> dict[str, int]:
+    """Return each interface's received packets, from the text of /proc/net/dev."""
     lines = re.findall(r"^ *([^:\n]+): *[0-9]+ +([0-9]+)", net_dev, re.M)
     return {name: int(packets) for name, packets in lines}
 
 
 def read_busy_polled(host: Host) -> int | None:
+    """Return how many packets programs have busy-polled in this network namespace."""
     rows = re.findall("^TcpExt:(.*)", host.read("/proc/net/netstat") or "", re.M)
     if len(rows) != 2:
         return None
