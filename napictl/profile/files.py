@@ -16,14 +16,17 @@ MAX_DEPTH = 16
 NAMING = "to make it a profile, give it a name that ends in .toml"
 
 # Hidden files, notes, and the copies that editors, package managers and Ansible leave.
-_SET_ASIDE = r"^[.#]|^README|~$|\.(bak|old|orig|save|off|disabled|(dpkg-|ucf-|rpm|pac)[a-z]+)$"
+_NOT_MEANT_AS_PROFILE = (
+    r"^[.#]|^README|~$|\.(bak|old|orig|save|off|disabled|(dpkg-|ucf-|rpm|pac)[a-z]+)$"
+)
 _STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*"""
 
 
 def profile_paths(folders: Sequence[str], staged: str | None = None) -> list[str]:
-    """For one file name the first folder wins; a link to /dev/null masks the others.
+    """List the profiles in these folders, sorted by file name.
 
-    A staged file counts as if it were in the first folder.
+    Of files with the same name, the first folder's wins; if that is a link to /dev/null, none is
+    read. A staged file counts as if it were in the first folder.
     """
     chosen: dict[str, str] = {}
     if staged is not None:
@@ -42,11 +45,11 @@ def profile_paths(folders: Sequence[str], staged: str | None = None) -> list[str
 
 
 def ignored_paths(folders: Sequence[str]) -> list[str]:
-    """What somebody may take for a profile in force."""
+    """List the files that are not read because of their names, but may be meant as profiles."""
     return [
         path
         for name, path in _entries(folders)
-        if not _is_profile_name(name) and not re.search(_SET_ASIDE, name)
+        if not _is_profile_name(name) and not re.search(_NOT_MEANT_AS_PROFILE, name)
     ]
 
 
@@ -70,6 +73,7 @@ def _is_profile_name(name: str) -> bool:
 
 
 def read_file(path: str) -> ProfileFile:
+    """Read a profile's text, with its comments removed and its line ends made uniform."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -90,6 +94,7 @@ def read_file(path: str) -> ProfileFile:
 
 
 def parse_toml(path: str, text: str) -> dict[str, Any]:
+    """Parse a profile's text. A syntax error becomes BadInput, with its place and a hint."""
     _check_depth(path, text)
     try:
         return tomllib.loads(text)
@@ -104,7 +109,7 @@ def parse_toml(path: str, text: str) -> dict[str, Any]:
 
 
 def _check_depth(path: str, text: str) -> None:
-    """tomllib recurses into brackets, and takes quadratic time over a dotted key."""
+    """Refuse deep nesting: tomllib recurses into brackets, and is quadratic in a dotted key."""
     depth = dots = 0
     for mark in re.findall(r"[][{}.=,\n]", re.sub(_STRING_OR_COMMENT, "", text)):
         depth += (mark in "[{") - (mark in "]}")
@@ -118,6 +123,7 @@ def _too_deep(path: str) -> BadInput:
 
 
 def _syntax_hint(line: str) -> str:
+    """Return the likeliest fix for a line with a TOML syntax error."""
     code = line.partition("#")[0]
     if code.lstrip().startswith("```"):
         return "that line is a Markdown fence; remove it and the closing one"

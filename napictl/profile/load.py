@@ -1,4 +1,4 @@
-"""From TOML to a checked profile."""
+"""Loading profiles: checking their TOML and turning it into sections and rules."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from napictl.profile.model import (
     parse_cgroup,
     parse_unit,
 )
-from napictl.profile.tables import Source, Table
+from napictl.profile.tables import SourceLines, TomlTable
 from napictl.registry import options
 
 _DEVICE, _APP = options(Device), options(App)
@@ -34,7 +34,7 @@ MATCH_KEYS = Match._fields
 
 
 def load_profile(paths: Sequence[str] = (), staged: str | None = None) -> Profile:
-    """Read the files in order; without any, the profile folders."""
+    """Read and check these files in order or, without any, those in the profile folders."""
     ignored = [] if paths else files.ignored_paths(files.FOLDERS)
     paths = paths or files.profile_paths(files.FOLDERS, staged and os.path.abspath(staged))
     profile = parse_profile(tuple(map(files.read_file, paths)))
@@ -44,19 +44,20 @@ def load_profile(paths: Sequence[str] = (), staged: str | None = None) -> Profil
 
 @lru_cache(maxsize=8)
 def parse_profile(sources: tuple[ProfileFile, ...]) -> Profile:
+    """Check the files' texts, and join their sections into one profile."""
     devices: list[DeviceSection] = []
     apps: list[AppSection] = []
     warnings: list[str] = []
     for path, text in sources:
-        source = Source(path, text)
-        top = Table(source, 0, files.parse_toml(path, text), ("device", "app"))
+        source = SourceLines(path, text)
+        top = TomlTable(source, 0, files.parse_toml(path, text), ("device", "app"))
         devices += map(_device_section, top.sections("device", DEVICE_KEYS))
         apps += map(_app_section, top.sections("app", APP_KEYS))
         warnings += source.warnings
     return Profile(sources, tuple(devices), tuple(apps), tuple(warnings))
 
 
-def _device_section(table: Table) -> DeviceSection:
+def _device_section(table: TomlTable) -> DeviceSection:
     criteria = table.inline(table.require("match", _criteria, '{ name = "eth0" }'), MATCH_KEYS)
     match = Match(
         name=criteria.get("name", _string),
@@ -71,7 +72,7 @@ def _device_section(table: Table) -> DeviceSection:
     return DeviceSection(table.place, match, bool(table.get("optional", _boolean)), tuple(rules))
 
 
-def _app_section(table: Table) -> AppSection:
+def _app_section(table: TomlTable) -> AppSection:
     cgroup = table.get("cgroup", lambda value: parse_cgroup(_string(value)))
     if cgroup and table.get("unit", _string):
         raise BadInput(f"{table.place}: unit and cgroup exclude each other", "keep one of them")
@@ -79,13 +80,14 @@ def _app_section(table: Table) -> AppSection:
     return AppSection(table.place, name, _rule(table, _APP))
 
 
-def _rule(table: Table, settings: Sequence[Setting]) -> Rule:
+def _rule(table: TomlTable, settings: Sequence[Setting]) -> Rule:
     preset = table.get("preset", lambda value: parse_preset(_string(value)))
     explicit = {s.name: table.get(s.name, partial(_value, table, s)) for s in settings}
     return Rule(with_preset(settings, preset, explicit), origin=os.path.abspath(table.source.path))
 
 
-def _value(table: Table, setting: Setting, value: Any) -> Any:
+def _value(table: TomlTable, setting: Setting, value: Any) -> Any:
+    """Convert a TOML value to a setting's. A boolean may stand for off or on."""
     if setting.syntax == "switch":
         return _boolean(value)
     if isinstance(value, bool) and (setting.choices or "on" in setting.words):
@@ -98,14 +100,15 @@ def _value(table: Table, setting: Setting, value: Any) -> Any:
     return parsed
 
 
-def _shown(value: Any) -> str:
+def _describe(value: Any) -> str:
+    """Name a TOML value for an error message, mostly by its type."""
     kinds = {dict: "a table", list: "an array", str: "a string", int: "a number"}
     return kinds.get(type(value)) or str(value).lower()
 
 
 def _string(value: Any) -> str:
     if not isinstance(value, str):
-        raise BadInput(f"this takes a string, not {_shown(value)}", "put the value in quotes")
+        raise BadInput(f"this takes a string, not {_describe(value)}", "put the value in quotes")
     if not value.strip():
         raise BadInput("the value is empty", "give one, or remove the key")
     return value.strip()
@@ -116,18 +119,20 @@ def _number_or_string(value: Any) -> str:
         return str(value)
     if not isinstance(value, str):
         hint = 'write digits, or a string such as "0.5ms"'
-        raise BadInput(f"{_shown(value)} is no whole number in range", hint)
+        raise BadInput(f"{_describe(value)} is no whole number in range", hint)
     return value
 
 
 def _list_text(value: Any) -> str:
-    """A list may be a string, a number or an array of those."""
+    """Return the text of a list that was written as a string, a number or an array of those."""
     return ",".join(map(_number_or_string, value if isinstance(value, list) else [value]))
 
 
 def _boolean(value: Any) -> bool:
     if not isinstance(value, bool):
-        raise BadInput(f"this takes true or false, not {_shown(value)}", "write it without quotes")
+        raise BadInput(
+            f"this takes true or false, not {_describe(value)}", "write it without quotes"
+        )
     return value
 
 
@@ -138,5 +143,6 @@ def _criteria(value: Any) -> dict[str, Any]:
 
 
 def _pci_glob(value: Any) -> str:
+    """Return a glob of PCI addresses, with domain 0000 added if it has none."""
     glob = _string(value).lower()
     return f"0000:{glob}" if re.fullmatch(r"[0-9a-f]{2}:[^:]*\.[^:]*", glob) else glob

@@ -1,4 +1,4 @@
-"""Writing a profile: whole or not at all, and never over somebody else's file."""
+"""Writing profiles atomically, and taking them back unless somebody has edited them."""
 
 import os
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ from napictl.profile.model import SavedFile
 
 
 def present_text(path: str) -> str | None:
-    """None if there is no file; a NUL for one that is unreadable, or that we can't have written."""
+    """Return a file's text, or None if there is no file.
+
+    An unreadable or special file gives a NUL, which equals no text that napictl writes.
+    """
     if not os.path.lexists(path):
         return None
     try:
@@ -22,7 +25,7 @@ def present_text(path: str) -> str | None:
 
 
 def store(path: str, text: str | None) -> None:
-    """None removes it."""
+    """Replace a file's text atomically, or remove the file if `text` is None."""
     import tempfile
 
     real = Path(os.path.realpath(path))
@@ -43,7 +46,10 @@ def store(path: str, text: str | None) -> None:
 
 
 def take_back_files(files: Iterable[SavedFile]) -> list[tuple[str, str]]:
-    """Returns notices, each with its level."""
+    """Restore or remove the profiles that a command wrote, unless they were edited since.
+
+    Return the notices to print, as pairs of level and message.
+    """
     notices = []
     for path, old, new in files:
         if (text := present_text(path)) == new:

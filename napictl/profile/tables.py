@@ -12,8 +12,8 @@ T = TypeVar("T")
 _HEADER = re.compile(r"\s*\[\[\s*([^]]*?)\s*\]\]")
 
 
-class Source:
-    """A file's lines. tomllib keeps no positions, so headers and keys are looked up here."""
+class SourceLines:
+    """A file's lines, in which headers and keys are looked up, as tomllib keeps no positions."""
 
     def __init__(self, path: str, text: str) -> None:
         self.path = path
@@ -27,12 +27,13 @@ class Source:
         self._starts: dict[str, Iterator[int]] = {}
 
     def next_header(self, name: str) -> int:
-        """The line index of the next [[name]]; 0 where it is written another way."""
+        """Return the line index of the next [[name]]; 0 if the section has no such header."""
         if name not in self._starts:
             self._starts[name] = (index for index, header in self._headers if header == name)
         return next(self._starts[name], 0)
 
     def place(self, start: int, key: str | None = None) -> str:
+        """Return FILE:LINE for the line with index `start`, or for the next line with `key`."""
         if key is not None:
             spelling = re.compile(rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""")
             lines = range(start, len(self._lines))
@@ -40,8 +41,12 @@ class Source:
         return f"{self.path}:{start + 1}"
 
 
-class Table:
-    def __init__(self, source: Source, start: int, content: dict[str, Any], keys: Iterable[str]):
+class TomlTable:
+    """A TOML table that may have only the given keys. In a key, `_` may stand for `-`."""
+
+    def __init__(
+        self, source: SourceLines, start: int, content: dict[str, Any], keys: Iterable[str]
+    ):
         self.source = source
         self.place = source.place(start)
         self._start = start
@@ -51,7 +56,7 @@ class Table:
         for written in content:
             key = written.replace("_", "-")
             if key not in valid:
-                hint = _nearest(key, valid)
+                hint = _unknown_key_hint(key, valid)
                 if key in Match._fields and "match" in valid:
                     hint = f'it goes inside match, as in match = {{ {key} = "..." }}'
                 raise self._error(written, f"unknown key {quoted(written)}", hint)
@@ -62,6 +67,7 @@ class Table:
         return BadInput(f"{self.source.place(self._start, written)}: {message}", hint)
 
     def get(self, key: str, convert: Callable[[Any], T]) -> T | None:
+        """Return a key's converted value, or None. An error gets the key's file and line."""
         if (written := self._spelling.get(key)) is None:
             return None
         try:
@@ -70,6 +76,7 @@ class Table:
             raise self._error(written, f"{written}: {error.message}", error.hint) from None
 
     def require(self, key: str, convert: Callable[[Any], T], example: str) -> T:
+        """Like `get`, but raise BadInput if the key is missing."""
         if (value := self.get(key, convert)) is None:
             raise BadInput(f"{self.place}: this section has no {key}", f"add {key} = {example}")
         return value
@@ -78,20 +85,23 @@ class Table:
         place = self.source.place(self._start, self._spelling[key])
         self.source.warnings.append(f"{place}: {message}")
 
-    def inline(self, content: dict[str, Any], keys: Iterable[str]) -> "Table":
-        return Table(self.source, self._start, content, keys)
+    def inline(self, content: dict[str, Any], keys: Iterable[str]) -> "TomlTable":
+        """Wrap an inline table that is a value in this one."""
+        return TomlTable(self.source, self._start, content, keys)
 
-    def sections(self, header: str, keys: Iterable[str]) -> Iterator["Table"]:
+    def sections(self, header: str, keys: Iterable[str]) -> Iterator["TomlTable"]:
+        """Yield the [[header]] sections within this table."""
+
         def array(value: Any) -> list[dict[str, Any]]:
             if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
                 raise BadInput("this must be a list of sections", f"start each with [[{header}]]")
             return value
 
         for content in self.get(header.rpartition(".")[2], array) or []:
-            yield Table(self.source, self.source.next_header(header), content, keys)
+            yield TomlTable(self.source, self.source.next_header(header), content, keys)
 
 
-def _nearest(key: str, valid: list[str]) -> str:
+def _unknown_key_hint(key: str, valid: list[str]) -> str:
     from difflib import get_close_matches
 
     key = key.lower()[:100]
