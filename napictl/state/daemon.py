@@ -1,4 +1,4 @@
-"""The daemon's files: its lock, what it tells `status`, `doctor` and `metrics`, and its memory."""
+"""The daemon's files: its lock, its status for other commands, and the links it has seen."""
 
 import json
 import os
@@ -26,20 +26,25 @@ class BackOff(NamedTuple):
 
 
 class DaemonStatus(NamedTuple):
+    """What the daemon publishes for `status`, `doctor` and `metrics`."""
+
     pid: int
     summary: str
     problems: tuple[str, ...] = ()
     backoffs: tuple[BackOff, ...] = ()
     repairs: int = 0
     namespace: str = ""
-    cannot_guard: str | None = None
+    cannot_guard: str | None = None  # why the guard can't work
     trips: tuple[Trip, ...] = ()
     trip_count: int = 0
-    may_steer: bool = False
+    may_steer: bool = False  # it has the capabilities to steer connections
 
 
 def daemon_status(folder: Folder) -> DaemonStatus | None:
-    """None unless a daemon is running: a dead one's lock is gone, though its file may stay."""
+    """Return the running daemon's status; None if none runs, or its status can't be read.
+
+    The lock tells whether one runs, as a dead daemon's status file may stay.
+    """
     if not folder.is_locked(LOCK_FILE):
         return None
     try:
@@ -54,7 +59,7 @@ def daemon_status(folder: Folder) -> DaemonStatus | None:
 
 
 class DaemonLock:
-    """Two daemons with different profiles would undo each other's work for ever."""
+    """The lock that allows one daemon per host. Two might undo each other's work for ever."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -63,7 +68,7 @@ class DaemonLock:
         self._fd = self._take()
 
     def renew(self) -> bool:
-        """Takes the lock again if its file was deleted, and says whether it was."""
+        """Take the lock again if its file was deleted. Return True if it was."""
         with suppress(OSError):
             if os.path.samestat(os.fstat(self._fd), os.stat(self._folder.folder / LOCK_FILE)):
                 return False
@@ -90,12 +95,13 @@ def _already_running(pid: int | None) -> Failure:
 
 
 def save_status(folder: Folder, status: DaemonStatus) -> bool:
+    """Publish the daemon's status. Return False if it can't be stored."""
     trips = [(str(key), *rest) for key, *rest in status.trips]
     return _save(folder, STATUS_FILE, status._asdict() | {"trips": trips})
 
 
 def known_links(folder: Folder) -> set[str]:
-    """The links that an earlier daemon saw in this boot."""
+    """Return the links that an earlier daemon saw in this boot."""
     try:
         return set(json.loads(folder.read(_LINKS_FILE)))
     except (ValueError, TypeError):
@@ -107,7 +113,7 @@ def save_known_links(folder: Folder, links: Iterable[str]) -> bool:
 
 
 def _save(folder: Folder, name: str, document: object) -> bool:
-    """A full /run must not stop the repairs that need no room."""
+    """Store a document, or return False: a full /run must not stop repairs that need no room."""
     try:
         folder.replace(name, json.dumps(document))
     except CannotStore:

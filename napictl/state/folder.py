@@ -23,6 +23,8 @@ class Locked(Failure):
 
 
 class Folder:
+    """The folder of the journal and the daemon's files: /run/napictl, unless another is given."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or FOLDER
 
@@ -33,7 +35,10 @@ class Folder:
         check: Callable[[], None] = lambda: None,
         name: str = "lock",
     ) -> Iterator[None]:
-        """`check` raises to stop waiting."""
+        """Hold a lock for the block. Raises Locked after waiting `patience_s` for it.
+
+        `check` is called while waiting, and may raise to give up sooner.
+        """
         give_up = time.monotonic() + patience_s
         while (fd := self.try_lock(name)) is None:
             if time.monotonic() >= give_up:
@@ -49,7 +54,10 @@ class Folder:
             os.close(fd)
 
     def try_lock(self, name: str) -> int | None:
-        """The descriptor that holds it. Each try opens it anew, as the folder may be deleted."""
+        """Take a lock without waiting, and return its descriptor; None if it is already held.
+
+        Each try creates the folder and opens the file anew, as they may have been deleted.
+        """
         with self.storing():
             for folder in (self.folder, self.folder / "transactions"):
                 with suppress(FileExistsError):
@@ -66,9 +74,9 @@ class Folder:
         return fd
 
     def holder_of_deleted(self, name: str) -> int | None:
-        """The process that still holds a lock whose file is gone."""
+        """Return the PID of the process that still holds a lock whose file was deleted, if any."""
         with suppress(OSError):
-            device = _device(self.folder.parent.stat())
+            device = _device_number(self.folder.parent.stat())
             for pid in re.findall(rf"WRITE ([0-9]+) {device}:", Path("/proc/locks").read_text()):
                 with suppress(OSError):
                     files = map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
@@ -77,21 +85,22 @@ class Folder:
         return None
 
     def is_locked(self, name: str = "lock") -> bool:
-        """Asks /proc/locks, which needs no privilege and disturbs no holder."""
+        """True if the lock is held. /proc/locks tells, without privilege or taking the lock."""
         try:
             file = (self.folder / name).stat()
             locks = Path("/proc/locks").read_text()
         except OSError:
             return False
-        return f" {_device(file)}:{file.st_ino} " in locks
+        return f" {_device_number(file)}:{file.st_ino} " in locks
 
     def read(self, name: str) -> str:
-        """Empty if it can't be read."""
+        """Return a file's text, or "" if it can't be read."""
         with suppress(OSError):
             return os.fsdecode((self.folder / name).read_bytes())
         return ""
 
     def replace(self, name: str, text: str) -> None:
+        """Replace a file's text atomically."""
         draft = self.folder / f"{name}.draft"
         with self.storing():
             try:
@@ -107,6 +116,7 @@ class Folder:
 
     @contextmanager
     def storing(self) -> Iterator[None]:
+        """Turn the block's OSError into CannotStore or, for lack of permission, a Failure."""
         try:
             yield
         except PermissionError:
@@ -121,6 +131,6 @@ class Folder:
             ) from None
 
 
-def _device(file: os.stat_result) -> str:
-    """As /proc/locks spells it."""
+def _device_number(file: os.stat_result) -> str:
+    """Return the major and minor number of a file's file system, as /proc/locks spells them."""
     return f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}"

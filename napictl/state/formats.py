@@ -1,4 +1,4 @@
-"""The journal's documents, in each version. docs/dev/formats.md describes them."""
+"""Converting the journal's values to and from JSON. docs/dev/formats.md describes each version."""
 
 import sys
 from collections.abc import Iterable
@@ -16,32 +16,32 @@ from napictl.state.transaction import Transaction, lasting
 from napictl.state.wanted import ALL_DEVICES, State, merged
 
 VERSION = 2
-Document = dict[str, Any]
+StoredDocument = dict[str, Any]
 
 _PLAIN_KEYS = ("id", "command", "time", "namespace")
 _V1_PROFILE_RANK, _V1_HOLD_RANK = 0, 1
 
 
-def _as_text(item: Wanted | Change) -> Document:
+def _with_text_keys(item: Wanted | Change) -> StoredDocument:
     return item._asdict() | {"subject": str(item.subject), "slot": str(item.slot)}
 
 
-def _typed(document: Document) -> Document:
+def _with_typed_keys(document: StoredDocument) -> StoredDocument:
     return document | {
         "subject": parse_key(document["subject"]),
         "slot": Slot.parse(document["slot"]),
     }
 
 
-def wanted_to_list(wanted: Iterable[Wanted]) -> list[Document]:
-    return [{k: v for k, v in _as_text(item).items() if k != "derived"} for item in wanted]
+def wanted_to_list(wanted: Iterable[Wanted]) -> list[StoredDocument]:
+    return [{k: v for k, v in _with_text_keys(item).items() if k != "derived"} for item in wanted]
 
 
-def wanted_from_list(documents: list[Document]) -> tuple[Wanted, ...]:
-    return tuple(Wanted(**_typed(document)) for document in documents)
+def wanted_from_list(documents: list[StoredDocument]) -> tuple[Wanted, ...]:
+    return tuple(Wanted(**_with_typed_keys(document)) for document in documents)
 
 
-def state_to_document(state: State) -> Document:
+def state_to_document(state: State) -> StoredDocument:
     return {
         "profiles": {
             name: {str(key or ""): file for key, file in versions.items()}
@@ -53,7 +53,8 @@ def state_to_document(state: State) -> Document:
     }
 
 
-def state_from_document(document: Document) -> State:
+def state_from_document(document: StoredDocument) -> State:
+    """Read a stored state. One with "wishes" is of version 1."""
     if "wishes" in document:
         return State(overrides=_v1_overrides(document["wishes"]), transaction=sys.maxsize)
     return State(
@@ -70,13 +71,13 @@ def state_from_document(document: Document) -> State:
     )
 
 
-def originals_from_document(document: Document) -> list[Wanted]:
+def originals_from_document(document: StoredDocument) -> list[Wanted]:
     if "wishes" in document:
         return [_v1_wanted(wish) for wish in document["wishes"]]
     return list(wanted_from_list(document["originals"]))
 
 
-def transaction_to_document(transaction: Transaction) -> Document:
+def transaction_to_document(transaction: Transaction) -> StoredDocument:
     return {
         **{key: getattr(transaction, key) for key in _PLAIN_KEYS},
         "resets": [str(key) for key in transaction.resets],
@@ -85,18 +86,21 @@ def transaction_to_document(transaction: Transaction) -> Document:
         "before": state_to_document(transaction.before),
         "profiles": sorted(transaction.profiles),
         "records": [
-            _as_text(r)
+            _with_text_keys(r)
             | {"address": {k: v for k, v in r.address._asdict().items() if v is not None}}
             for r in transaction.records
         ],
     }
 
 
-def transaction_from_document(document: Document, finished: bool) -> Transaction:
-    common: Document = {key: document[key] for key in _PLAIN_KEYS} | {"finished": finished}
+def transaction_from_document(document: StoredDocument, finished: bool) -> Transaction:
+    common: StoredDocument = {key: document[key] for key in _PLAIN_KEYS} | {"finished": finished}
     is_v1 = document["version"] == 1
     common["records"] = [
-        Change(address=Address(**record.pop("target" if is_v1 else "address")), **_typed(record))
+        Change(
+            address=Address(**record.pop("target" if is_v1 else "address")),
+            **_with_typed_keys(record),
+        )
         for record in document["records"]
     ]
     if is_v1:
@@ -121,7 +125,7 @@ def transaction_from_document(document: Document, finished: bool) -> Transaction
 
 @dataclass
 class _V1Transaction(Transaction):
-    """Its `before` has only the overrides that it replaced, and no profiles."""
+    """A transaction stored by version 1. Its `before` has only the overrides that it replaced."""
 
     replaced: frozenset[tuple[SubjectKey, str, bool]] = frozenset()
     applied_profiles: bool = False
@@ -130,14 +134,14 @@ class _V1Transaction(Transaction):
         kept = (w for w in state.overrides if (w.subject, w.setting, w.hold) not in self.replaced)
         overrides = merged([*kept, *self.before.overrides])
         state = replace(state, overrides=overrides, transaction=self.id - 1)
-        # It doesn't say which files to keep out, so holds must outrank them.
+        # Version 1 doesn't record which profiles were applied, so holds must outrank them.
         holds = lasting(old_values(self.records)) if self.applied_profiles else ()
         return state.overriding(holds, hold=True)
 
 
-def _v1_wanted(wish: Document) -> Wanted:
-    return Wanted(hold=wish.pop("rank") == _V1_HOLD_RANK, **_typed(wish))
+def _v1_wanted(wish: StoredDocument) -> Wanted:
+    return Wanted(hold=wish.pop("rank") == _V1_HOLD_RANK, **_with_typed_keys(wish))
 
 
-def _v1_overrides(wishes: list[Document]) -> tuple[Wanted, ...]:
+def _v1_overrides(wishes: list[StoredDocument]) -> tuple[Wanted, ...]:
     return tuple(_v1_wanted(wish) for wish in wishes if wish["rank"] != _V1_PROFILE_RANK)

@@ -1,8 +1,8 @@
 """The journal: the wanted state, the stack of transactions, the deadline and the originals.
 
-A transaction's file is N.open, N.json or N.undone, and only N.json is in force. Readers take the
-others, and those past their deadline, out of the stored state themselves. So committing and going
-back are each one rename, and a deadline holds even if nothing can be written.
+A transaction's file is N.open, N.json or N.undone, and only N.json is in force. Readers subtract
+the others, and those past their deadline, from the stored state. So committing and undoing are each
+one rename, and a deadline holds even if nothing can be written.
 """
 
 import json
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 class Damaged(Failure):
-    """One of the journal's files makes no sense."""
+    """One of the journal's files can't be parsed."""
 
     def __init__(self, folder: Folder, name: str) -> None:
         hint = "'napictl undo --discard' drops that file, and what it recorded"
@@ -39,14 +39,16 @@ class Damaged(Failure):
 
 
 class Journal(Folder):
-    """Reading needs neither the lock nor privilege."""
+    """The journal's files. Reading them needs neither the lock nor privilege."""
 
     def stored_state(self) -> State:
+        """Return the state as stored, which may include transactions that are not in force."""
         return self._load(_STATE, formats.state_from_document) or State()
 
     def state(self) -> State:
+        """Return the wanted state, without the newest transactions if open, undone or overdue."""
         state, deadline = self.stored_state(), self.deadline()
-        for number, phase in reversed(self._phases().items()):
+        for number, phase in reversed(self._phases_by_id().items()):
             if number <= state.transaction:
                 overdue = deadline and not deadline.remaining_ns and number >= deadline.transaction
                 if phase == _FINISHED and not overdue:
@@ -56,13 +58,14 @@ class Journal(Folder):
         return state
 
     def save_state(self, state: State) -> None:
+        """Store the state, and delete the files of undone transactions."""
         self._save(_STATE, formats.state_to_document(state))
-        for number, phase in self._phases().items():
+        for number, phase in self._phases_by_id().items():
             if phase == _UNDONE:
                 self.remove(_file(number, phase))
 
     def stamp(self) -> object:
-        """Changes when the wanted state may have. It is cheap enough to poll."""
+        """Return a value that changes whenever the wanted state may have. It is cheap to poll."""
         marks: list[object] = []
         for name in (_STATE, "transactions"):
             with suppress(OSError):
@@ -73,21 +76,27 @@ class Journal(Folder):
         return marks
 
     def touch(self) -> None:
+        """Change the stamp, so that the daemon looks at the wanted state again."""
         with suppress(OSError):
             os.utime(self.folder / _STATE)
 
     def numbers(self) -> list[int]:
-        """The ids on the stack, oldest first."""
-        return [number for number, phase in self._phases().items() if phase != _UNDONE]
+        """List the ids of the transactions on the stack, oldest first."""
+        return [number for number, phase in self._phases_by_id().items() if phase != _UNDONE]
 
     def transactions(self, since: int = 0) -> list[Transaction]:
-        """Oldest first."""
-        phases = ((n, p) for n, p in self._phases().items() if n >= since and p != _UNDONE)
+        """List the transactions on the stack from id `since` on, oldest first."""
+        phases = ((n, p) for n, p in self._phases_by_id().items() if n >= since and p != _UNDONE)
         return [transaction for pair in phases if (transaction := self._transaction(*pair))]
 
     def unfinished(self, locked_by_us: bool = False) -> list[Transaction]:
-        """Those that were cut short, or not wholly taken back, and not set anew since."""
-        first = next((number for number, phase in self._phases().items() if phase == _OPEN), None)
+        """List the transactions that were interrupted or not wholly undone, newest first.
+
+        One is left out if later transactions have set all of its settings anew.
+        """
+        first = next(
+            (number for number, phase in self._phases_by_id().items() if phase == _OPEN), None
+        )
         stack = self.transactions(first) if first else []
         if stack and not stack[-1].finished and not locked_by_us and self.is_locked():
             stack.pop()  # it may be under way
@@ -101,6 +110,7 @@ class Journal(Folder):
         return found
 
     def unfinished_complaints(self, locked_by_us: bool = False) -> list[Failure]:
+        """Describe each unfinished transaction, with the step that resolves it."""
         complaints = []
         for transaction in self.unfinished(locked_by_us):
             hint = "'napictl undo' takes it back"
@@ -111,26 +121,31 @@ class Journal(Folder):
         return complaints
 
     def begin(self, transaction: Transaction) -> None:
-        """Store it, or store it again, as one that has not finished."""
-        if _UNDONE in self._phases().values():  # its number may be one of theirs
+        """Store a transaction as open. Calling it again updates the stored copy."""
+        if _UNDONE in self._phases_by_id().values():  # it may reuse an undone one's id
             self.save_state(transaction.before)
         self._save(_file(transaction.id, _OPEN), formats.transaction_to_document(transaction))
 
     def finish(self, number: int) -> None:
-        self._move(number, _FINISHED)
+        """Commit a transaction, and drop the oldest ones beyond HISTORY."""
+        self._set_phase(number, _FINISHED)
         with suppress(Failure):  # it is committed, whatever becomes of the oldest
             if (old := self.numbers()[:-HISTORY]) and not self.deadline():
                 reported = {transaction.id for transaction in self.unfinished(locked_by_us=True)}
                 for number in (number for number in old if number not in reported):
-                    self.remove(_file(number, self._phases()[number]))
+                    self.remove(_file(number, self._phases_by_id()[number]))
 
     def reopen(self, number: int) -> None:
-        self._move(number, _OPEN)
+        """Mark a transaction as unfinished again."""
+        self._set_phase(number, _OPEN)
 
     def pop(self, numbers: Iterable[int], state: State) -> None:
-        """Needs no free space: until `state` can be stored, readers work it out."""
+        """Mark transactions as undone, and store the state without them.
+
+        This needs no free space: until `state` can be stored, readers work it out.
+        """
         for number in numbers:
-            self._move(number, _UNDONE)
+            self._set_phase(number, _UNDONE)
         with suppress(CannotStore):
             self.save_state(state)
 
@@ -146,16 +161,19 @@ class Journal(Folder):
             self._save(_DEADLINE, deadline._asdict())
 
     def originals(self) -> list[Wanted]:
-        """Each value from before napictl first changed it."""
+        """List the values from before napictl first changed them."""
         return self._load(_ORIGINALS, formats.originals_from_document) or []
 
     def save_originals(self, originals: Iterable[Wanted]) -> None:
         self._save(_ORIGINALS, {"originals": formats.wanted_to_list(originals)})
 
     def rounded(self) -> Rounded:
-        """Empty if it is damaged, which costs only one more write of each value."""
+        """Return the values that drivers rounded requests to.
 
-        def convert(document: formats.Document) -> Rounded:
+        A damaged file counts as empty, which costs only one more write of each value.
+        """
+
+        def convert(document: formats.StoredDocument) -> Rounded:
             return {
                 (parse_key(key), name, asked): got for key, name, asked, got in document["rounded"]
             }
@@ -178,7 +196,7 @@ class Journal(Folder):
                 names.append(error.name)
         return list(dict.fromkeys(names))
 
-    def _phases(self) -> dict[int, str]:
+    def _phases_by_id(self) -> dict[int, str]:
         try:
             files = [name.partition(".") for name in os.listdir(self.folder / "transactions")]
         except OSError:
@@ -188,8 +206,8 @@ class Journal(Folder):
             sorted((int(n), phase) for n, _, phase in files if n.isdigit() and phase in phases)
         )
 
-    def _move(self, number: int, phase: str) -> None:
-        if (present := self._phases().get(number)) not in (None, phase):
+    def _set_phase(self, number: int, phase: str) -> None:
+        if (present := self._phases_by_id().get(number)) not in (None, phase):
             with self.storing():
                 (self.folder / _file(number, present)).replace(self.folder / _file(number, phase))
 
@@ -198,7 +216,8 @@ class Journal(Folder):
             _file(number, phase), lambda d: formats.transaction_from_document(d, phase == _FINISHED)
         )
 
-    def _load(self, name: str, convert: Callable[[formats.Document], T]) -> T | None:
+    def _load(self, name: str, convert: Callable[[formats.StoredDocument], T]) -> T | None:
+        """Read and convert one of the journal's files; None if it is missing."""
         path = self.folder / name
         try:
             document = json.loads(path.read_bytes())
@@ -212,7 +231,7 @@ class Journal(Folder):
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Damaged(self, name) from None
 
-    def _save(self, name: str, document: formats.Document) -> None:
+    def _save(self, name: str, document: formats.StoredDocument) -> None:
         document = {"version": formats.VERSION, **document}
         self.replace(name, json.dumps(document, separators=(",", ":")))
 
