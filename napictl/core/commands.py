@@ -18,7 +18,7 @@ class NetnsOption(NamedTuple):
     """The value of --netns."""
 
     text: str
-    path: str | None = None  # unless the text is a name that `ip netns` knows
+    path: str | None = None  # the namespace's file; None if the text is a name for `ip netns`
 
 
 # The command line sets it, once.
@@ -45,7 +45,7 @@ class Command(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """Commands of which each runs only if the one before succeeded."""
+    """Commands joined by `&&`: each runs only if the one before succeeded."""
 
     commands: tuple[Command, ...]
 
@@ -53,7 +53,7 @@ class Chain(NamedTuple):
         return " && ".join(map(str, self.commands))
 
 
-Fix = Command | Chain | str  # a step in words only where no command does it
+Fix = Command | Chain | str  # a step is given in words only where no command does it
 Option = str | int | bool | None  # True for a bare flag; None and False leave the option out
 
 
@@ -63,7 +63,7 @@ def chain(commands: Iterable[Command]) -> Chain:
 
 
 def napictl(verb: str, /, *names: str, **options: Option) -> Command:
-    """Make a command of one of the verbs that take --netns. `gro="on"` gives --gro on."""
+    """Make a napictl command for a verb that takes --netns. `gro="on"` gives --gro on."""
     flags: list[str] = []
     for name, value in options.items():
         if value is not None and value is not False:
@@ -74,12 +74,12 @@ def napictl(verb: str, /, *names: str, **options: Option) -> Command:
 
 
 def selector(key: AppKey) -> dict[str, Option]:
-    """Return the option that names an app, for `napictl`."""
+    """Return the option that names an app, as a keyword argument for `napictl()`."""
     return {"unit": key.name} if isinstance(key, UnitKey) else {"pid": key.pid}
 
 
 def ip(*arguments: str) -> Command:
-    """Make a command of iproute2's."""
+    """Make an `ip` command, which runs in the network namespace of --netns."""
     return Command(("ip", *arguments), "wrapper")
 
 
@@ -92,12 +92,12 @@ def ip_link_set(name: str, state: str) -> Command:
 
 
 def systemctl(*arguments: str) -> Command:
-    """Make a command of systemd's."""
+    """Make a `systemctl` command."""
     return Command(("systemctl", *arguments))
 
 
 def quote(text: str) -> str:
-    """Make one shell word of any text, with backslashes, as messages cite commands in quotes."""
+    """Escape text as one shell word. It uses backslashes, as messages put commands in quotes."""
     if re.fullmatch(r"--\w+=[\w/]+", text):
         return text
     if text.isprintable():

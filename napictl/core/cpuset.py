@@ -19,13 +19,13 @@ _HINT = "write a list such as 0-3,8 or 0-15:1/2; N is the last one"
 
 
 class IdList(NamedTuple):
-    """A list as written. `N` and `all` take their meaning only when the last id is known."""
+    """A list of ids as the user wrote it. `N` and `all` mean nothing until the last id is known."""
 
     text: str
     highest: int = HIGHEST_INDEX
 
     def expand(self, last: int, below: int = HIGHEST_NAPI_ID + 1) -> list[int]:
-        """The ids in the order written, repeats included. Those from `below` on cost nothing."""
+        """List the ids in the order written, with repeats. Those from `below` on are skipped."""
         return [
             number
             for span, used, group in self.regions(last)
@@ -34,7 +34,7 @@ class IdList(NamedTuple):
         ]
 
     def above(self, last: int) -> str:
-        """The ranges that reach past the last id, as a list; empty if none does."""
+        """Return the parts of the list that lie beyond the last id, as text; "" if none do."""
         parts = []
         for span, used, group in self.regions(last):
             first = max(span.start, last + 1)
@@ -45,7 +45,7 @@ class IdList(NamedTuple):
         return ",".join(dict.fromkeys(parts))
 
     def regions(self, last: int) -> list[tuple[range, int, int]]:
-        """Each range, with how many ids it takes of how large a group."""
+        """Parse each FIRST-LAST:USED/GROUP of the list into its range, USED and GROUP."""
         found, budget = [], MAX_ITEMS
         for region in self.text.replace(",", " ").split():
             found.append(self._bounds(region, last))
@@ -75,7 +75,7 @@ class IdList(NamedTuple):
 
 
 def parse_list(text: str, highest: int = HIGHEST_INDEX) -> IdList:
-    """Check all that can be checked of a list before its host is known."""
+    """Parse a list, checking all that can be checked before the last id is known."""
     ids = IdList(text.strip(), highest)
     if not any(span and used for span, used, _ in ids.regions(last=1)) and "N" not in text:
         raise BadInput(f"the list {quoted(text)} is empty", _HINT)
@@ -83,7 +83,7 @@ def parse_list(text: str, highest: int = HIGHEST_INDEX) -> IdList:
 
 
 def format_list(ids: Iterable[int]) -> str:
-    """The canonical form, as the kernel prints it."""
+    """Format ids as the kernel prints them: sorted, with ranges, such as 0-3,8."""
     runs: list[list[int]] = []
     for number in sorted(set(ids)):
         if runs and runs[-1][1] == number - 1:
@@ -94,7 +94,7 @@ def format_list(ids: Iterable[int]) -> str:
 
 
 def format_in_order(ids: Sequence[int]) -> str:
-    """A list that expands to these ids in this order."""
+    """Format ids as a list that expands to them in this order."""
     return format_list(ids) if list(ids) == sorted(set(ids)) else ",".join(map(str, ids))
 
 
@@ -105,7 +105,7 @@ def format_cpus(cpus: CpuSet | None) -> str | None:
 
 @lru_cache(maxsize=4096)
 def read_list(text: str | None) -> CpuSet | None:
-    """The set in a kernel file; None if it is missing or is no list."""
+    """Parse the list in a kernel file; None if the file is missing or holds no list."""
     if text is None or not re.fullmatch(r"[0-9,\-\s]*", text):
         return None
     try:
@@ -116,6 +116,7 @@ def read_list(text: str | None) -> CpuSet | None:
 
 @lru_cache(maxsize=4096)
 def read_mask(text: str | None) -> CpuSet | None:
+    """Parse the hexadecimal mask in a kernel file; None if the file is missing or holds no mask."""
     groups = (text or "").strip().split(",")
     if len(groups) > MAX_ITEMS // 32 or not all(re.fullmatch("[0-9a-f]{1,8}", g) for g in groups):
         return None
@@ -124,7 +125,7 @@ def read_mask(text: str | None) -> CpuSet | None:
 
 
 def format_mask(cpus: Iterable[int]) -> str:
-    """A mask in whole 32-bit groups, the only form that the kernel reads beyond CPU 31."""
+    """Format CPUs as a mask in 32-bit groups, the only form that the kernel reads beyond CPU 31."""
     mask = sum(1 << cpu for cpu in set(cpus))
     shifts = range(0, max(mask.bit_length(), 1), 32)
     return ",".join(f"{mask >> shift & 0xFFFFFFFF:08x}" for shift in reversed(shifts))

@@ -6,7 +6,7 @@ EXIT_FINDINGS = 3
 
 
 class Failure(Exception):
-    """Nothing changed, or all of it was rolled back."""
+    """An error with a hint at the next step. Exit code 1 says that nothing is left changed."""
 
     exit_code = 1
 
@@ -23,7 +23,7 @@ class BadInput(Failure):
 
 
 class Unreadable(BadInput):
-    """A profile or its folder that we lack the permission to read, so it may well be valid."""
+    """We lack the permission to read a profile or its folder, so it may well be valid."""
 
 
 class Interrupted(Failure):
@@ -34,7 +34,7 @@ class Interrupted(Failure):
 
 
 def suggest(word: str, valid: Iterable[str], otherwise: str) -> str:
-    """A hint that names the valid word nearest to a mistyped one."""
+    """Return the hint `otherwise`, led by the valid word nearest to a mistyped one, if any."""
     from difflib import get_close_matches
 
     nearest = get_close_matches(word[:100], list(valid), n=1)
@@ -42,7 +42,7 @@ def suggest(word: str, valid: Iterable[str], otherwise: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """User input as a message cites it, cut to a readable length."""
+    """Quote user input for a message, cut to a readable length."""
     shown = f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"
     # A pasted look-alike, such as a full-width letter, is otherwise invisible.
     odd = next((c for c in text[:60] if not c.isascii() and c not in "µμ"), None)
@@ -50,7 +50,7 @@ def quoted(text: str) -> str:
 
 
 class NoAccess(Failure):
-    """We lack the rights to reach into a process."""
+    """We lack the permission to inspect or change another process."""
 
 
 class NoSupport(Failure):

@@ -1,4 +1,4 @@
-"""A plan, as the engine and the kinds fill it in."""
+"""The plan of a command, which the engine and the kinds fill in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,16 +14,18 @@ from napictl.core.keys import (
 from napictl.core.model import Stack, Subject
 from napictl.core.settings import Value
 
-Job = tuple[Rule, Sequence[Subject]]
+Job = tuple[Rule, Sequence[Subject]]  # a rule, and the devices or apps that it applies to
 
 
 class Notice(NamedTuple):
+    """A note or a warning for the user."""
+
     level: str  # "note" or "warning"
     message: str
 
 
 class Obstacle(NamedTuple):
-    """Why a value cannot be had. A pending one may go away, as when a link comes up."""
+    """A reason why a value can't be set. A pending one may go away, as when a link comes up."""
 
     subject: SubjectKey | None  # None if it is unknown what a profile's section means
     error: Failure
@@ -31,15 +33,17 @@ class Obstacle(NamedTuple):
 
 
 class Save(NamedTuple):
-    """A setting that the daemon may change later on a command's behalf, so that undo needs it."""
+    """A setting to record for undo, as the daemon may change it later on a command's behalf."""
 
     subject: Subject
     setting: str
-    ours: Value | None = None  # what places to come will hold; None for anything
+    ours: Value | None = None  # the value that napictl will give new places; None for any
 
 
 @dataclass
 class Plan:
+    """The values that are wanted, the changes that lead to them, and what stands in the way."""
+
     subjects: dict[SubjectKey, Subject] = field(default_factory=dict)
     # Four ranks of values, from the lowest. Only `wanted` can block the plan.
     restored: list[Wanted] = field(default_factory=list)  # put back, as after a NIC's reset
@@ -61,6 +65,7 @@ class Plan:
         self.wanted.append(Wanted(subject.key, subject.name, setting, slot, value, rule.origin))
 
     def block(self, subject: Subject, message: str, hint: str, pending: bool = False) -> None:
+        """Record why a subject can't have a value."""
         self.obstacles.append(Obstacle(subject.key, Failure(message, hint), pending))
 
     def note(self, message: str) -> None:
@@ -70,10 +75,12 @@ class Plan:
         self.say(Notice("warning", message))
 
     def say(self, notice: Notice) -> None:
+        """Add a notice, unless the plan already has it."""
         if notice not in self.notices:
             self.notices.append(notice)
 
     def unless_blocked(self, even_if_pending: bool = False) -> "Plan":
+        """Return the plan, or raise its first obstacle's error. Pending ones count on request."""
         for obstacle in sorted(self.obstacles, key=lambda obstacle: obstacle.pending):
             if even_if_pending or not obstacle.pending:
                 raise obstacle.error

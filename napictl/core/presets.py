@@ -11,6 +11,8 @@ from napictl.core.units import MS, US, format_scaled
 
 
 class Preset(NamedTuple):
+    """A named set of values, with advice on when to use it."""
+
     name: str  # a final X stands for gro-flush-timeout in microseconds
     values: Mapping[str, Value]
     advice: str
@@ -63,6 +65,7 @@ COMMON_NAMES = (
 
 
 def parse_preset(text: str) -> Preset:
+    """Return the preset of this name. In one such as suspend20, the number is the X."""
     name = text.strip().lower()
     for preset in PRESETS:
         if name == preset.name:
@@ -80,13 +83,16 @@ def parse_preset(text: str) -> Preset:
 def with_preset(
     settings: Sequence[Setting], preset: Preset | None, explicit: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The preset's values, overridden by those that are named."""
+    """Return the preset's values for these settings, overridden by the explicit ones."""
     values = preset.only(settings) if preset else {}
     return values | {s.name: v for s in settings if (v := explicit.get(s.name)) is not None}
 
 
 def matching_presets(values: Mapping[str, Value | None]) -> list[str]:
-    """The presets that give a NAPI these values. Some differ only on the program's side."""
+    """Name the presets that give a NAPI these values.
+
+    There may be several, as some differ only in their epoll settings.
+    """
     timeout = values.get(GRO_FLUSH.name)
     if not isinstance(timeout, int):
         return []

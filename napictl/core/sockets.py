@@ -33,10 +33,10 @@ class Listener(NamedTuple):
 
 
 class HeldListener(NamedTuple):
-    """A TCP listener that remote clients can reach, and an app's hold on it."""
+    """A TCP listener that remote clients can reach, and the sockets of it that an app holds."""
 
     listener: Listener
-    holder: Descriptor  # of one of its sockets, in the oldest process: the least likely to close it
+    holder: Descriptor  # one of its sockets in the oldest process, the least likely to close it
     inodes: frozenset[int]  # those of its sockets that the app has
 
 

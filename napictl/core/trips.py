@@ -1,4 +1,4 @@
-"""What the guard has done, as the daemon tells it to other commands."""
+"""The guard's trips, which the daemon publishes for other commands."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from napictl.core.polling import PREFER
 
 
 class Trip(NamedTuple):
-    """An app that the guard has taken suspension off."""
+    """The record that the guard turned suspension off for an app, and why."""
 
     key: AppKey
     name: str

@@ -1,4 +1,4 @@
-"""Durations and counts, converted with integers alone."""
+"""Parsing and formatting durations and counts, in exact integer arithmetic."""
 
 import os
 import re
@@ -26,12 +26,12 @@ _DURATION_HINT = "write a number and a unit, such as 20us, 0.5ms or 2s"
 
 
 def parse_timeout(text: str) -> int:
-    """A kernel timeout in nanoseconds, which a bare number also means."""
+    """Parse a kernel timeout into nanoseconds. A bare number means nanoseconds."""
     return _parse_duration(text, {**_UNITS, "": 1})
 
 
 def parse_wait(text: str) -> int:
-    """A time to wait, in nanoseconds; a bare number means seconds."""
+    """Parse a time to wait, of at most a week, into nanoseconds. A bare number means seconds."""
     wait = _parse_duration(text, {**_WAIT_UNITS, "": SECOND})
     if wait > _LONGEST_WAIT:
         raise BadInput(f"{quoted(text)} is longer than a week", "give a shorter time, such as 60s")
@@ -39,6 +39,8 @@ def parse_wait(text: str) -> int:
 
 
 def wait_parser(shortest: int, objection: str, hint: str) -> Callable[[str], int]:
+    """Return a `parse_wait` that refuses less than `shortest`, with this message and hint."""
+
     def parse(text: str) -> int:
         if (wait := parse_wait(text)) < shortest:
             raise BadInput(objection, hint)
@@ -82,18 +84,18 @@ def _refuse_comma(text: str) -> None:
 
 
 def looks_like_microseconds(text: str) -> bool:
-    """Whether a timeout is a bare number too small to be meant as nanoseconds."""
+    """True if a timeout is a bare number too small to be meant as nanoseconds."""
     return bool(re.fullmatch(_DIGITS, text.strip())) and 0 < int(text) < US
 
 
 def format_scaled(value: int, scale: int) -> str:
-    """value / scale as an exact decimal, for a scale that is a power of ten."""
+    """Format value / scale as an exact decimal. The scale must be a power of ten."""
     whole, rest = divmod(value, scale)
     return f"{whole}.{rest:0{len(str(scale)) - 1}}".rstrip("0") if rest else str(whole)
 
 
 def format_duration(nanoseconds: int) -> str:
-    """An exact, short form that parse_timeout reads back."""
+    """Format a duration exactly and briefly, in a form that `parse_timeout` reads back."""
     for unit, scale in (("s", SECOND), ("ms", MS), ("us", US)):
         if nanoseconds >= scale:
             return format_scaled(nanoseconds, scale) + unit
@@ -101,4 +103,5 @@ def format_duration(nanoseconds: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 queue" or "2 queues"."""
     return f"{count} {noun}{'' if count == 1 else 's'}"
