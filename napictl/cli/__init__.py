@@ -18,6 +18,7 @@ from napictl.host import signals
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command line, and exit with its code."""
     _open_closed_streams()
     invocation = Invocation(list(sys.argv[1:] if arguments is None else arguments))
     sys.exit(copy_context().run(_exit_code, invocation))  # --netns ends with the command
@@ -35,17 +36,21 @@ def _exit_code(invocation: Invocation) -> int:
 
 
 def _open_closed_streams() -> None:
-    """Python leaves a closed one as None, and its descriptor would go to our next file."""
+    """Open /dev/null for each standard stream that is closed.
+
+    Python leaves such a stream as None, and the next file opened would get its descriptor.
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - open until we exit
 
 
 def _run(invocation: Invocation) -> int:
+    """Run the verb, and return its exit code. Usage errors from click become BadInput."""
     try:
         if os.environ.get("_NAPICTL_COMPLETE"):
             root.main([], "napictl", obj=invocation)
-        # Not through main(), which exits with 1 if nobody reads the help.
+        # Not through click's main(), which exits with 1 if help goes to a closed pipe.
         with root.make_context("napictl", list(invocation.arguments), obj=invocation) as context:
             code = root.invoke(context)
     except click.exceptions.Exit as end:

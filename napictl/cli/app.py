@@ -1,3 +1,5 @@
+"""`app show` and `app set`: a running program's epoll parameters."""
+
 from contextlib import suppress
 from typing import Any
 
@@ -19,8 +21,8 @@ from napictl.server.kinds.steering import STEERING
 def command() -> None:
     """Show or set a running program's epoll busy polling.
 
-    A suspend timeout does nothing until the program prefers busy polling. These commands arrange
-    that from outside: the program needs no patch and no restart.
+    irq-suspend-timeout has no effect until the program sets prefer-busy-poll. These commands set it
+    from outside: the program needs no patch and no restart.
     """
 
 
@@ -35,9 +37,9 @@ def command() -> None:
 def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) -> None:
     """Show each epoll instance's parameters, and where its sockets' packets arrive.
 
-    THREAD is the thread that was asleep in it, and CPUS is where that may run. ON is the CPU that
-    takes a NAPI's interrupts. The NAPIs come from a brief sample of packets, which misses idle
-    connections.
+    THREAD is the thread that was waiting in the instance, and CPUS is where that thread may run. ON
+    is the CPU that takes a NAPI's interrupts. The NAPIs come from a brief sample of packets, which
+    misses idle connections.
     """
     from napictl.cli.sources import open_host
     from napictl.discover.survey import Survey
@@ -73,7 +75,7 @@ def show(pid: int | None, unit: str | None, netns: str | None, as_json: bool) ->
 @options.revert_after
 @options.writing
 def set_(pid: int | None, unit: str | None, preset: Preset | None, **rest: Any) -> None:
-    """Set epoll parameters, steering or CPUs; the others stay as they are."""
+    """Set a program's epoll parameters, steering or CPUs; the rest stay unchanged."""
     from napictl.cli.transact import transact
     from napictl.core.changes import Rule
     from napictl.engine.commands import set_app

@@ -31,24 +31,27 @@ def _units(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> l
     return candidates.among(running_units(LiveHost()))(ctx, parameter, incomplete)
 
 
-pid = click.option("--pid", metavar="PID", callback=parsed_by(_parse_pid), help="This process.")
+pid = click.option(
+    "--pid", metavar="PID", callback=parsed_by(_parse_pid), help="The program, by its process id."
+)
 unit = click.option(
     "--unit",
     metavar="UNIT",
     callback=parsed_by(lambda text: (parse_cgroup if text[:1] == "/" else parse_unit)(text)),
     shell_complete=_units,
-    help="A unit, a glob of units, or a /cgroup.",
+    help="The program, by unit, glob of units or /cgroup.",
 )
 
 
 def program(function: F) -> F:
-    """Both options; the function receives `pid` and `unit`."""
+    """Add --pid and --unit to a command."""
     return pid(unit(function))
 
 
 def required_key(
     pid: int | None, unit: str | None, snapshot: str | None = None, children: bool = False
 ) -> AppKey:
+    """Like `app_key`, but raise BadInput if the options name no program."""
     if key := app_key(pid, unit, snapshot, children):
         return key
     raise BadInput("no program given", "add --unit UNIT or --pid PID")
@@ -57,9 +60,9 @@ def required_key(
 def app_key(
     pid: int | None, unit: str | None, snapshot: str | None = None, children: bool = False
 ) -> AppKey | None:
-    """The key of the program that the options name; None if they name none.
+    """Return the key of the program that --pid or --unit names; None if neither is given.
 
-    A PID that was enabled with its children goes on meaning them all.
+    If a PID was enabled together with its children, it still stands for them all.
     """
     if pid is None and unit is None:
         return None

@@ -1,4 +1,4 @@
-"""What the shell offers on Tab. This host's sysfs is read directly, as netlink is slow to load."""
+"""Candidates for Tab completion. They come straight from sysfs, as netlink is slow to load."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ _PCI = "/sys/bus/pci/devices"
 _NETWORK_CLASS = "0x02"
 
 
-def _starting(words: Iterable[str], incomplete: str) -> list[str]:
+def _starting_with(words: Iterable[str], incomplete: str) -> list[str]:
     return [word for word in words if word.startswith(incomplete) and word.isprintable()]
 
 
@@ -31,8 +31,13 @@ def _entries(folder: str) -> list[str]:
         return []
 
 
-def _elsewhere(ctx: click.Context, question: Callable[["Survey"], list[str]]) -> list[str] | None:
-    """Ask the namespace or the snapshot that the command line names, if any. This takes longer."""
+def _ask_other_host(
+    ctx: click.Context, question: Callable[["Survey"], list[str]]
+) -> list[str] | None:
+    """Get candidates from the namespace of --netns or the snapshot of --from, which is slower.
+
+    Return None if the command line has neither option.
+    """
     if not (ctx.params.get("netns") or ctx.params.get("snapshot")):
         return None
     from napictl.cli.sources import open_host
@@ -50,47 +55,55 @@ def _elsewhere(ctx: click.Context, question: Callable[["Survey"], list[str]]) ->
 
 
 def among(words: Iterable[str]) -> Completer:
-    return lambda _ctx, _parameter, incomplete: _starting(words, incomplete)
+    """Return a completer that offers these words."""
+    return lambda _ctx, _parameter, incomplete: _starting_with(words, incomplete)
 
 
 def first_words(verbs: Mapping[str, str], incomplete: str) -> list["CompletionItem"]:
-    """The verbs with their summaries, and the interfaces of a bare `napictl IFACE`."""
+    """Complete the first word: a verb, with its summary, or the IFACE of `napictl IFACE`."""
     from click.shell_completion import CompletionItem
 
     words = dict.fromkeys([*verbs, *_own_interfaces()])
-    return [CompletionItem(word, help=verbs.get(word)) for word in _starting(words, incomplete)]
+    return [
+        CompletionItem(word, help=verbs.get(word)) for word in _starting_with(words, incomplete)
+    ]
 
 
 def presets(_ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
+    """Complete the last name in a comma-separated list of presets."""
     from napictl.core.presets import COMMON_NAMES
 
     typed = incomplete[: incomplete.rfind(",") + 1]
     fresh = (name for name in COMMON_NAMES if name not in typed.split(","))
-    return _starting((typed + name for name in fresh), incomplete)
+    return _starting_with((typed + name for name in fresh), incomplete)
 
 
 def profiles(_ctx: object, _parameter: object, incomplete: str) -> list["CompletionItem"]:
-    """The shell lists files itself. Our scripts take the help for the ending to look for."""
+    """Have the shell complete a file name. Our scripts read `help` as the suffix to look for."""
     from click.shell_completion import CompletionItem
 
     return [CompletionItem(incomplete, type="file", help=".toml")]
 
 
 def namespaces(_ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
-    return _starting(_entries("/run/netns"), incomplete)
+    return _starting_with(_entries("/run/netns"), incomplete)
 
 
 def interfaces(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
-    if (names := _elsewhere(ctx, _link_names)) is None:
+    """Complete an interface that isn't named yet, or a PCI address if the verb takes those."""
+    if (names := _ask_other_host(ctx, _link_names)) is None:
         names = _own_interfaces()
         if "PCI" in (parameter.metavar or "") and incomplete[:1].isdigit():
             names += filter(_is_network_card, _entries(_PCI))
-    taken = _named(ctx)
-    return _starting((name for name in names if name not in taken), incomplete)
+    taken = _typed_interfaces(ctx)
+    return _starting_with((name for name in names if name not in taken), incomplete)
 
 
-def _named(ctx: click.Context) -> Sequence[str]:
-    """click assigns no arguments while the last option lacks its value."""
+def _typed_interfaces(ctx: click.Context) -> Sequence[str]:
+    """Return the interfaces that are already on the command line.
+
+    While the last option lacks its value, click leaves them in `ctx.args`.
+    """
     return ctx.params.get("names") or ctx.args
 
 
@@ -111,15 +124,16 @@ def _is_network_card(address: str) -> bool:
 
 
 def queues(ctx: click.Context, _parameter: click.Parameter, incomplete: str) -> list[str]:
-    names = _named(ctx)
-    if (numbers := _elsewhere(ctx, lambda survey: _surveyed_queues(survey, names))) is None:
+    """Complete the last number in a list of the named interfaces' RX queues."""
+    names = _typed_interfaces(ctx)
+    if (numbers := _ask_other_host(ctx, lambda survey: _surveyed_queues(survey, names))) is None:
         numbers = [number for name in names for number in _own_queues(name)]
     typed = incomplete.rstrip("0123456789")
-    return _starting((typed + number for number in sorted(set(numbers), key=int)), incomplete)
+    return _starting_with((typed + number for number in sorted(set(numbers), key=int)), incomplete)
 
 
 def _own_queues(name: str) -> list[str]:
-    """A bond or a VLAN has queues too, but the command acts on those of the NICs beneath."""
+    """List an interface's RX queues; for a bond or a VLAN, those of the NICs beneath it."""
     entries = _entries(f"{_NET}/{name}")
     lowers = [entry.removeprefix("lower_") for entry in entries if entry.startswith("lower_")]
     if lowers:

@@ -1,3 +1,5 @@
+"""`check`: validating profiles without applying them."""
+
 import click
 
 from napictl.cli import options

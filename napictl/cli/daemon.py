@@ -1,3 +1,5 @@
+"""`daemon`: its options and its log."""
+
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,14 +13,14 @@ from napictl.core.units import SECOND, wait_parser
 if TYPE_CHECKING:
     from napictl.daemon.reports import Entry
 
-# A silent change is repaired within 10 s, with time to spare for the repair itself.
+# A change that the kernel doesn't announce is repaired within 10 s, the repair itself included.
 INTERVAL_NS = 7 * SECOND
 _parse_interval = wait_parser(SECOND // 10, "that would keep a CPU busy", "give 100ms or more")
 
 
 @click.command("daemon", epilog="Example: systemctl enable --now napictl")
 @options.files
-@options.time_option("--interval", "Check for silent changes this often (7s).", _parse_interval)
+@options.time_option("--interval", "Look for changed settings this often (7s).", _parse_interval)
 @options.dry_run
 @options.netns
 @options.json
@@ -27,8 +29,8 @@ def command(
 ) -> None:
     """Keep the profiles, overrides and holds in force.
 
-    FILE replaces the profile folders. SIGHUP reads the profiles again, and SIGTERM ends the
-    daemon and leaves the settings as they are.
+    With FILE, read those files instead of the profile folders. SIGHUP reads the profiles again, and
+    SIGTERM ends the daemon and leaves the settings as they are.
     """
     from napictl.daemon.loop import Options, run
     from napictl.host.live import LiveHost
@@ -40,6 +42,7 @@ def command(
 
 
 def _log(as_json: bool, entry: "Entry") -> None:
+    """Log an event as a line of JSON, or to systemd's journal, or else to standard error."""
     from napictl.host.systemd import log_to_journal
     from napictl.render.documents import change_document
     from napictl.render.output import print_json, printable, say

@@ -1,3 +1,5 @@
+"""`doctor`: running the checks, and printing their findings."""
+
 import click
 
 from napictl.cli import app_options, options
@@ -18,9 +20,9 @@ def command(
 ) -> int:
     """Say what is wrong and what fixes it. Changes nothing.
 
-    Without a name: every device that has a NAPI. Without --pid or --unit: every program in the
-    network namespace. Under load, it measures whether suspension works. Exits with 3 after an error
-    or a warning.
+    Without IFACE, it checks every device that has a NAPI; without --pid or --unit, every program in
+    the network namespace. Under load, it measures whether IRQ suspension works. Exits with 3 if it
+    finds an error or a warning.
     """
     from napictl.cli.sources import open_host
     from napictl.doctor.examine import examine

@@ -4,9 +4,9 @@ import click
 
 from napictl.cli import options
 
-# Our own, because click's differ between its versions, and break on `=` and `:` in a word. All make
-# click's request for zsh, whose answer is the same in every version: three lines for each
-# candidate, with its kind, its text, and its help or `_`.
+# We ship our own completion scripts, as click's differ between its versions, and break on `=` and
+# `:` in a word. All three use click's protocol for zsh, which is the same in every version: three
+# lines for each candidate, with its kind, its text, and its help or `_`.
 _SCRIPTS = {"bash": "napictl.bash", "zsh": "_napictl", "fish": "napictl.fish"}
 
 
@@ -51,7 +51,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
 @options.netns
 @options.json
 def snapshot_command(macs: bool, netns: str | None, as_json: bool) -> None:
-    """Record this host's raw facts as JSON, for --from and for bug reports.
+    """Record this host's NICs, IRQs and CPUs as JSON, for --from and for bug reports.
 
     It holds no IP addresses, host names or command lines.
     """

@@ -1,3 +1,5 @@
+"""`enable`: giving a server IRQ suspension in one transaction."""
+
 import click
 
 from napictl.cli import app_options, candidates, options
@@ -17,14 +19,14 @@ _PRESET = "suspend20"
 @options.preset
 @options.list_option(
     "--cpus",
-    "A list, local (the default), isolated or none.",
+    "Workers' CPUs: a list, local (default), isolated or none.",
     CPUS.parse,
     shell_complete=candidates.among(CPUS.words),
 )
 @options.queues
 @options.setting_options([CHANNELS])
 @options.revert_after
-@click.option("--save", is_flag=True, help="Also write a profile, for every boot.")
+@click.option("--save", is_flag=True, help="Also write a profile, to keep it after a reboot.")
 @options.dry_run
 @options.netns
 @options.json
@@ -42,10 +44,11 @@ def command(
     netns: str | None,
     as_json: bool,
 ) -> None:
-    """Give each of a server's workers one queue and one CPU, and turn on IRQ suspension.
+    """Give each server worker one queue and one CPU, and turn on IRQ suspension.
 
-    It checks the result under the live traffic, and rolls back on harm. --pid takes in that
-    process's children. Without IFACE: those that its clients use. The default preset is suspend20.
+    It checks the result under live traffic, and rolls back if that shows harm. --pid includes the
+    process's children. Without IFACE, it takes the interfaces that the server's clients use. The
+    default preset is suspend20.
     """
     from napictl.cli.sources import open_host
     from napictl.cli.transact import report, terms
@@ -73,7 +76,7 @@ def command(
                 outcome = rehearse(host, journal, enabling.request, state)
             else:
                 outcome = commit(host, journal, enabling.request, terms(revert_after), arrived)
-                if not trial.is_checked:  # all was already so
+                if not trial.is_checked:  # nothing had to change, so the commit ran no check
                     trial.check_after()
             for what, why, _ in trial.gaps:
                 outcome.plan.warn(f"could not check {what}: {why}")
@@ -92,6 +95,7 @@ def command(
 
 
 def _require_savable(pid: int | None, revert_after: int | None, netns: str | None) -> None:
+    """Raise BadInput if an option rules out --save."""
     if pid is not None:
         raise BadInput("a profile cannot name a PID", "give --unit, with a unit or a /cgroup")
     if revert_after:

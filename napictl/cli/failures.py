@@ -1,4 +1,4 @@
-"""How every error reaches the user."""
+"""Printing the error that ends a command."""
 
 from contextlib import suppress
 from difflib import get_close_matches
@@ -12,6 +12,7 @@ from napictl.render.output import print_json, say
 
 
 def report(failure: Failure, invocation: Invocation) -> None:
+    """Print an error, the values that it left changed, and its hint; with --json, also as JSON."""
     left = failure.left if isinstance(failure, Incomplete) else ()
     hint = _mistyped_verb(failure, invocation) or failure.hint
     say("error", failure.message)
@@ -27,7 +28,7 @@ def report(failure: Failure, invocation: Invocation) -> None:
 
 
 def _mistyped_verb(failure: Failure, invocation: Invocation) -> str | None:
-    """A first word that is no verb is taken for an interface, but may be a slip."""
+    """Return a hint if the first word, which was taken for an interface, resembles a verb."""
     word = invocation.arguments[0] if invocation.verb_implied and invocation.arguments else "-"
     nearest = get_close_matches(word[:100], SUMMARIES, n=1, cutoff=0.7)
     return f"did you mean 'napictl {nearest[0]}'? If not, {failure.hint}" if nearest else None

@@ -9,7 +9,9 @@ from napictl.host import signals
 
 
 @click.command("undo", epilog="Example: napictl undo --dry-run")
-@click.option("--discard", is_flag=True, help="Drop the transaction, but restore nothing.")
+@click.option(
+    "--discard", is_flag=True, help="Forget the transaction without restoring its values."
+)
 @options.dry_run
 @options.json
 def undo_command(discard: bool, dry_run: bool, as_json: bool) -> None:
@@ -60,7 +62,7 @@ def confirm_command(dry_run: bool, as_json: bool) -> None:
 @click.option("--now", is_flag=True)
 @click.option("--detach", is_flag=True)
 def expire_command(token: str, now: bool, detach: bool) -> None:
-    """The timer behind --revert-after. Not public."""
+    """Revert unconfirmed transactions at their deadline. Internal: --revert-after runs it."""
     from napictl.cli.sources import open_host
     from napictl.engine.deadline import expire
     from napictl.host import timer
@@ -86,8 +88,8 @@ def expire_command(token: str, now: bool, detach: bool) -> None:
 def reset_command(names: tuple[str, ...], **rest: Any) -> None:
     """Return to the values from before napictl first changed them in this boot.
 
-    Without a name: every device and program that it changed. The daemon leaves them so until the
-    next plain apply.
+    Without IFACE, it resets every device and program that napictl changed. The daemon doesn't put
+    the profiles' values back until the next plain 'napictl apply'.
     """
     from napictl.cli.transact import transact
     from napictl.engine.commands import reset

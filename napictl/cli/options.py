@@ -20,7 +20,7 @@ Callback = Callable[[click.Context, click.Parameter, Any], Any]
 
 
 def parsed_by(parse: Callable[[str], Any]) -> Callback:
-    """A callback that parses an option's text; a repeated list option is joined first."""
+    """Return a click callback that parses an option's text, after joining a repeated option's."""
 
     def callback(ctx: click.Context, parameter: click.Parameter, text: Any) -> Any:
         if text is None or text == () or ctx.resilient_parsing:
@@ -36,16 +36,18 @@ def parsed_by(parse: Callable[[str], Any]) -> Callback:
 def list_option(
     name: str, help: str, parse: Callable[[str], Any] = parse_list, **more: Any
 ) -> Callable[[F], F]:
+    """Make an option that takes a comma-separated list, and may be repeated."""
     more.setdefault("metavar", "LIST")
     return click.option(name, multiple=True, callback=parsed_by(parse), help=help, **more)
 
 
 def time_option(name: str, help: str, parse: Callable[[str], int] = parse_wait) -> Callable[[F], F]:
+    """Make an option that takes a time to wait, and gives it in nanoseconds."""
     return click.option(name, metavar="T", callback=parsed_by(parse), help=help)
 
 
 def setting_options(settings: Sequence[Setting]) -> Callable[[F], F]:
-    """One option for each setting; the function receives them by their identifiers."""
+    """Add an option for each setting. The command receives each under the setting's identifier."""
 
     def decorate(function: F) -> F:
         for setting in reversed(settings):
@@ -64,7 +66,10 @@ def setting_options(settings: Sequence[Setting]) -> Callable[[F], F]:
 def given_values(
     settings: Sequence[Setting], preset: Preset | None, arguments: dict[str, Any]
 ) -> dict[str, Any]:
-    """Takes what `setting_options` gave out of the arguments."""
+    """Remove the settings' options from `arguments`, and return their values over the preset's.
+
+    Raises BadInput if that leaves nothing to set.
+    """
     values = with_preset(settings, preset, {s.name: arguments.pop(s.identifier) for s in settings})
     if not values:
         command = click.get_current_context().command_path
@@ -86,14 +91,17 @@ _parse_deadline = wait_parser(
 )
 
 
-def _note_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool) -> bool:
+def _remember_json(ctx: click.Context, _parameter: click.Parameter, wanted: bool) -> bool:
+    """Record --json, so that an error is printed as JSON too."""
     if ctx.obj is not None:
         ctx.obj.json = wanted
     return wanted
 
 
-def _note_netns(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
-    """Have every command that is printed from now on name the namespace too."""
+def _remember_netns(
+    _ctx: click.Context, _parameter: click.Parameter, text: str | None
+) -> str | None:
+    """Record --netns, so that every command that is printed from now on names the namespace."""
     if text is not None:
         from napictl.host.netns import NAMED
 
@@ -104,6 +112,7 @@ def _note_netns(_ctx: click.Context, _parameter: click.Parameter, text: str | No
 
 
 def interfaces(required: bool = False, metavar: str = "IFACE") -> Callable[[F], F]:
+    """Add the IFACE arguments, which the command receives as `names`."""
     return click.argument(
         "names",
         nargs=-1,
@@ -114,13 +123,13 @@ def interfaces(required: bool = False, metavar: str = "IFACE") -> Callable[[F], 
 
 
 files = click.argument("files", nargs=-1, metavar="[FILE...]", shell_complete=candidates.profiles)
-json = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
+json = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
 dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only say what would change.")
 netns = click.option(
     "--netns",
     metavar="NAME",
     is_eager=True,
-    callback=_note_netns,
+    callback=_remember_netns,
     shell_complete=candidates.namespaces,
     help="A network namespace's name, PID or path.",
 )
@@ -129,7 +138,7 @@ snapshot = click.option(
     "snapshot",
     metavar="SNAPSHOT",
     type=click.Path(readable=False, allow_dash=True),
-    help="Read a recorded host, not this one.",
+    help="Read a snapshot instead of this host.",
 )
 preset = click.option(
     "--preset",
@@ -139,13 +148,16 @@ preset = click.option(
     help="Start from a preset's values.",
 )
 queues = list_option("--queues", "Only these RX queues.", shell_complete=candidates.queues)
-revert_after = time_option("--revert-after", "Undo unless confirmed in time.", _parse_deadline)
+revert_after = time_option(
+    "--revert-after", "Undo after T, unless you run 'napictl confirm'.", _parse_deadline
+)
 
 
 def reading(function: F) -> F:
-    """The options of a verb that reports on a host, live or recorded."""
+    """Add --netns, --from and --json: the options of a verb that reports on a host."""
     return netns(snapshot(json(function)))
 
 
 def writing(function: F) -> F:
+    """Add the options of a verb that changes a host: --dry-run, and those of `reading`."""
     return dry_run(reading(function))

@@ -1,3 +1,5 @@
+"""`presets`: listing the presets."""
+
 import click
 
 from napictl.cli import options

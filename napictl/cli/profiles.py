@@ -16,7 +16,7 @@ def diff_command(
 ) -> int:
     """Show what differs from the profiles, and exit with 3 if anything does.
 
-    FILE replaces the profile folders.
+    With FILE, compare with those files instead of the profile folders.
     """
     from napictl.cli.sources import open_host, read_profile, wanted_state
     from napictl.engine.apply import apply
@@ -49,10 +49,12 @@ def diff_command(
     "--staged",
     metavar="FILE",
     shell_complete=candidates.profiles,
-    help="As if FILE were in /etc/napictl.d.",
+    help="Apply as if FILE were in /etc/napictl.d.",
 )
 @options.time_option("--wait", "Wait this long for devices to come up.")
-@click.option("--clear-overrides", is_flag=True, help="Let the profiles win again.")
+@click.option(
+    "--clear-overrides", is_flag=True, help="Drop the overrides, so that the profiles win again."
+)
 @click.option(
     "--device",
     multiple=True,
@@ -72,7 +74,7 @@ def apply_command(
 ) -> None:
     """Put the profiles in force.
 
-    FILE replaces the profile folders, and its values become overrides.
+    With FILE, apply those files instead of the profile folders; their values become overrides.
     """
     from napictl.cli.sources import open_host, read_profile
     from napictl.cli.transact import transact

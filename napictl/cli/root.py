@@ -43,14 +43,14 @@ VERBS = {
     },
     "Other": {
         "metrics": "Print settings and counters for Prometheus",
-        "snapshot": "Record this host's raw facts",
+        "snapshot": "Record this host for --from and bug reports",
         "completion": "Print a shell's completion script",
     },
 }
 SUMMARIES = {verb: summary for group in VERBS.values() for verb, summary in group.items()}
 _INTERNAL = ("expire",)
-# A verb is the `command` of the module with its name, or the VERB_command of one that it shares.
-_SHARED = {
+# A verb is `command` in the module of its name or, if it is listed here, VERB_command in this one.
+_SHARED_MODULES = {
     **dict.fromkeys((*VERBS["Take back"], *_INTERNAL), "journal"),
     **dict.fromkeys(("diff", "apply", "export"), "profiles"),
     **dict.fromkeys(VERBS["Other"], "dumps"),
@@ -74,13 +74,15 @@ class Invocation:
 
 
 class _Root(click.Group):
+    """The group of all verbs. It imports only the one that is named, and defaults to `show`."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES and cmd_name not in _INTERNAL:
             return None
-        module = vars(_load(f"napictl.cli.{_SHARED.get(cmd_name, cmd_name)}"))
+        module = vars(_import_without_gc(f"napictl.cli.{_SHARED_MODULES.get(cmd_name, cmd_name)}"))
         command: click.Command = module.get("command") or module[f"{cmd_name}_command"]
         command.short_help = SUMMARIES.get(cmd_name)
         return command
@@ -98,7 +100,10 @@ class _Root(click.Group):
         return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
-        """The first word is a verb, or belongs to `show`. click's own would load every verb."""
+        """Complete the first word: a verb, or an argument of `show`.
+
+        click's own completion would import every verb.
+        """
         from napictl.cli.candidates import first_words
 
         if not incomplete.startswith("-"):
@@ -109,7 +114,7 @@ class _Root(click.Group):
         return own + [item for item in of_show if item.value not in _OWN_OPTIONS]
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """click's own layout would not fit a screen."""
+        """List the verbs by task. click's own layout would not fit a screen."""
         rows = [
             f"{'' if index else task:11}{verb:12}{summary}"
             for task, verbs in VERBS.items()
@@ -118,8 +123,8 @@ class _Root(click.Group):
         formatter.write(_HELP.format("\n".join(rows)))
 
 
-def _load(name: str) -> ModuleType:
-    """Keep the garbage collector off the modules, as scanning them slows every Tab."""
+def _import_without_gc(name: str) -> ModuleType:
+    """Import a module and keep the garbage collector from scanning it, which slows every Tab."""
     if name not in sys.modules:
         gc.disable()
         try:

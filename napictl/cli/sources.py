@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 def open_host(
     netns: str | None = None, snapshot: str | None = None, warn: bool = True
 ) -> Iterator[Host]:
+    """Open this host, one of its network namespaces, or a snapshot.
+
+    With `warn`, a live host's unfinished transactions are reported first.
+    """
     if snapshot is None:
         if warn:
             _warn_of_unfinished(Journal())
@@ -41,11 +45,12 @@ def _warn_of_unfinished(journal: Journal) -> None:
 
 
 def wanted_state(snapshot: str | None) -> State:
-    """This host's journal says nothing about a recorded one."""
+    """Return the journal's wanted state; for a snapshot, which has no journal, an empty one."""
     return Journal().state() if snapshot is None else State()
 
 
 def read_profile(files: Sequence[str], staged: str | None = None) -> "Profile":
+    """Load the profiles, and print their warnings."""
     from napictl.profile.load import load_profile
 
     profile = load_profile(files, staged)

@@ -1,3 +1,5 @@
+"""`top`: its options, and the choice between the live view, plain reports and JSON."""
+
 from contextlib import suppress
 from itertools import islice
 
@@ -37,12 +39,12 @@ def command(
 ) -> None:
     """Watch each RX queue's packets, interrupts and CPU use.
 
-    Without a name: every device that has a NAPI. IRQ suspension is at work when, under load,
-    the busy-polled share nears 100% and interrupts cease. That share is the whole network
-    namespace's. A - means unknown.
+    Without IFACE, it shows every device that has a NAPI. IRQ suspension is working when, under
+    load, the busy-polled share nears 100% and interrupts stop. That share covers the whole network
+    namespace. A dash means unknown.
 
-    Keys: q quits, s puts the busiest queues first, and arrows scroll. A pipe gets one report
-    after another; with --json, one on each line.
+    Keys: q quits, s puts the busiest queues first, and arrows scroll. A pipe gets one report after
+    another; with --json, one on each line.
     """
     with suppress(signals.Stop):  # the ordinary way to end it
         from napictl.cli.sources import open_host

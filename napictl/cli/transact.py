@@ -1,4 +1,4 @@
-"""What every verb that writes does with its request: carry it out or rehearse it, and report."""
+"""The steps shared by the verbs that write: commit or dry-run a request, and report on it."""
 
 import shlex
 from collections.abc import Iterable
@@ -29,26 +29,29 @@ def transact(
     revert_after: int | None = None,
     shares_deadline: bool = True,
 ) -> None:
+    """Commit a request, or only plan it in a dry run, and print the outcome."""
     if snapshot is not None and not dry_run:
         raise BadInput("a snapshot cannot be changed", "add --dry-run, or drop --from")
     with open_host(netns, snapshot) as host:
         if dry_run:
             outcome = rehearse(host, Journal(), request, wanted_state(snapshot))
-            report(_warned(outcome, dry_run), dry_run, as_json)
+            report(_with_harm_warnings(outcome, dry_run), dry_run, as_json)
             return
-        # Up to the last line of the report, as exit code 1 would claim that nothing changed.
+        # Defer signals until the report is out, as exit code 1 would claim that nothing changed.
         with signals.deferred() as arrived:
             asked = terms(revert_after)._replace(shares_deadline=shares_deadline)
             outcome = commit(host, Journal(), request, asked, arrived)
-            report(_warned(outcome, dry_run), dry_run, as_json, revert_after)
+            report(_with_harm_warnings(outcome, dry_run), dry_run, as_json, revert_after)
 
 
 def terms(revert_after: int | None) -> Terms:
+    """Return a transaction's terms: this command line, for the journal, and --revert-after."""
     return Terms(shlex.join(["napictl", *click.get_current_context().obj.arguments]), revert_after)
 
 
-def _warned(outcome: Outcome, dry_run: bool) -> Outcome:
-    with suppress(Exception):  # the change is made, so no fault in mere advice may say otherwise
+def _with_harm_warnings(outcome: Outcome, dry_run: bool) -> Outcome:
+    """Add a warning to the outcome's plan for each harm that its changes cause."""
+    with suppress(Exception):  # the change is made, so a fault in advice must not fail the command
         for finding in harms_of(outcome.survey.host, Journal(), outcome.changes, dry_run):
             outcome.plan.warn(f"{finding.id}: {finding.message}. Fix: {finding.fix}")
     return outcome
@@ -62,6 +65,10 @@ def report(
     more: Document | None = None,
     more_lines: Iterable[Line] = (),
 ) -> None:
+    """Print a command's changes, notices and pending revert.
+
+    `more` adds keys to the JSON, and `more_lines` adds lines beneath the changes.
+    """
     plan = outcome.plan
     if revert_after and not (dry_run or outcome.deadline):
         plan.note("there is nothing to revert, and so nothing to confirm")

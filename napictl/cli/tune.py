@@ -1,3 +1,5 @@
+"""`tune`: its options, and the load command that follows `--`."""
+
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,7 +21,7 @@ _parse_timeout = wait_parser(1, "that leaves no time to run", "give a longer tim
 
 class _Tune(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Only `--` ends the interfaces, so that a mistyped one is never run as a program."""
+        """Split off the load command at `--`, so that a mistyped interface is never run."""
         end = args.index("--") if "--" in args else len(args)
         ctx.meta[_LOAD] = args[end + 1 :]
         if not (ctx.meta[_LOAD] or ctx.resilient_parsing or {*args} & {*ctx.help_option_names}):
@@ -41,7 +43,9 @@ def _parse_goal(text: str) -> str:
     return goal
 
 
-def _count(name: str, default: int, lowest: int, highest: int, help: str) -> Callable[[F], F]:
+def _count_option(
+    name: str, default: int, lowest: int, highest: int, help: str
+) -> Callable[[F], F]:
     def parse(text: str) -> int:
         if not lowest <= (number := parse_count(text)) <= highest:
             raise BadInput(f"{quoted(text)} is out of range", f"give {lowest} to {highest}")
@@ -61,7 +65,11 @@ def _count(name: str, default: int, lowest: int, highest: int, help: str) -> Cal
 @app_options.program
 @options.queues
 @options.list_option(
-    "--presets", "Try these.", _parse_presets, metavar="A,B", shell_complete=candidates.presets
+    "--presets",
+    "The presets to compare.",
+    _parse_presets,
+    metavar="A,B",
+    shell_complete=candidates.presets,
 )
 @click.option(
     "--goal",
@@ -71,10 +79,10 @@ def _count(name: str, default: int, lowest: int, highest: int, help: str) -> Cal
     shell_complete=candidates.among(_GOALS),
     help="latency, throughput, cpu or balanced (the default).",
 )
-@_count("--rounds", 5, 1, 100, "Runs of COMMAND under each preset")
-@_count("--warm-ups", 1, 0, 100, "Unmeasured runs before those")
+@_count_option("--rounds", 5, 1, 100, "Runs of COMMAND under each preset")
+@_count_option("--warm-ups", 1, 0, 100, "Unmeasured runs before the first round")
 @options.time_option("--timeout", "Fail if a run takes longer (2min).", _parse_timeout)
-@_count("--scale", 1, 1, 1000, "Multiply the presets' timeouts, for a slow host")
+@_count_option("--scale", 1, 1, 1000, "Multiply the presets' timeouts, for a slow host")
 @click.option(
     "--output",
     metavar="FILE",
@@ -99,7 +107,7 @@ def command(
     snapshot: str | None,
     as_json: bool,
 ) -> None:
-    """Run COMMAND under each preset, compare, and put everything back."""
+    """Run COMMAND as the load under each preset, compare, and restore the settings."""
     from napictl.cli.sources import open_host, wanted_state
     from napictl.engine.surveys import survey_for_planning
     from napictl.state.journal import Journal
