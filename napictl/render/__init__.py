@@ -1,1 +1,1 @@
-"""Draw values for a person or a program."""
+"""Formatting values as text for a person, or as JSON or metrics for a program."""

@@ -1,4 +1,4 @@
-"""A program's epoll instances, for a person and for a script."""
+"""The output of `app show`: a program's epoll instances, as text and as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -22,6 +22,7 @@ NapisById = Mapping[int, RxNapi]
 def app_lines(
     app: App, workers: Sequence[Worker], feeding: NapisById, steering: Sequence[Place] | None
 ) -> list[Line]:
+    """Return the table of epoll instances, the table of the NAPIs that feed them, and notes."""
     title = f"{app.name}: {counted(len(workers), 'epoll instance')}"
     if len(app.processes) > 1:
         title += f" in {len(app.processes)} processes"
@@ -68,6 +69,7 @@ def _napi_row(rx: RxNapi) -> list[str]:
 
 
 def _notes(workers: Sequence[Worker], feeding: NapisById) -> Iterator[str]:
+    """Yield the notes beneath the tables: shared instances, and what the sample could not tell."""
     for first, *others in (worker.epoll.holders for worker in workers):
         if others:
             places = [f"PID {holder.pid} fd {holder.fd}" for holder in others]
@@ -94,6 +96,7 @@ def _notes(workers: Sequence[Worker], feeding: NapisById) -> Iterator[str]:
 def app_document(
     app: App, workers: Sequence[Worker], feeding: NapisById, steering: Sequence[Place] | None
 ) -> Document:
+    """Return what `app show --json` prints."""
     listeners = [{"port": p.address.port, "steering": p.value} for p in steering or ()]
     return {
         "app": app.name,

@@ -1,4 +1,4 @@
-"""Where each worker ended up, and what the check showed."""
+"""The output of `enable`: each worker's queue and CPUs, and the result of the check."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -42,7 +42,7 @@ class WorkerRow(NamedTuple):
 
 
 def worker_rows(survey: Survey, part: AppPlan, trial: Trial, planned: bool) -> list[WorkerRow]:
-    """List each worker's queue and CPUs as read back or, in a dry run, as `planned`."""
+    """List each worker's queue and CPUs: as read back or, if `planned`, as a dry run planned."""
     if not part.layout:
         return []
     app = survey.app(part.key)
@@ -91,7 +91,7 @@ def enable_document(part: AppPlan, workers: list[WorkerRow], trial: Trial) -> Do
 
 
 def enable_lines(part: AppPlan, workers: list[WorkerRow], trial: Trial) -> Iterator[Line]:
-    """Yield the table of workers, that of the rates, and the verdict."""
+    """Yield the table of workers, the table of rates before and after, and the verdict."""
     if part.layout:
         yield Line("")
         yield Line(f"{part.plan.subjects[part.key].name}: {_WAYS[part.layout.way]}", "bold")

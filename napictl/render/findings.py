@@ -1,4 +1,4 @@
-"""Findings, for a person."""
+"""The output of `doctor`: its findings, as text and as JSON."""
 
 import textwrap
 from collections import Counter
@@ -14,6 +14,7 @@ _COMFORTABLE_WIDTH = 100
 
 
 def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
+    """Yield each finding with its fix, then the verdicts, then a count of errors and warnings."""
     columns = max(min(width(), _COMFORTABLE_WIDTH) - 2, 20)
     for finding in (finding for finding in findings if finding.id not in VERDICTS):
         place = f"{finding.device}: " if finding.device else ""

@@ -28,7 +28,7 @@ def _setting_help(setting: Setting) -> str:
     return f"The value of {setting.name} in force{choices}."
 
 
-# Without the prefix.
+# Each metric's help text, by its name without PREFIX.
 METRICS = {
     "info": "The version of napictl.",
     "device_info": "A device that has a NAPI.",
@@ -62,6 +62,8 @@ Labels = Mapping[str, object]
 
 
 class Series(NamedTuple):
+    """One value of a metric, with its labels."""
+
     metric: str
     value: float | None  # an unknown one is left out
     labels: Labels = MappingProxyType({})
@@ -70,13 +72,13 @@ class Series(NamedTuple):
 def families(
     sample: Sample, drift: Drift, daemon: DaemonStatus | None, netns: str | None
 ) -> list[Document]:
-    """As `metrics --json` prints them."""
+    """List the metrics that have a value, with their samples, as `metrics --json` prints them."""
     samples = defaultdict(list)
     for metric, value, labels in _all_series(sample, drift, daemon):
         if value is not None:
             # The collector merges its files, so two namespaces must not give the same series.
             given = {"netns": netns, **labels}
-            texts = {key: _label(str(v)) for key, v in given.items() if v not in (None, "")}
+            texts = {key: _label_value(str(v)) for key, v in given.items() if v not in (None, "")}
             samples[metric].append({"labels": texts, "value": value})
     return [
         {"name": PREFIX + name, "type": _type(name), "help": text, "samples": samples[name]}
@@ -90,20 +92,24 @@ def _type(name: str) -> str:
 
 
 def exposition(found: Iterable[Document]) -> str:
+    """Format metric families in Prometheus's text format."""
     lines = []
     for family in found:
         name = family["name"]
         lines += [f"# HELP {name} {family['help']}", f"# TYPE {name} {family['type']}"]
-        lines += [f"{name}{_braced(s['labels'])} {s['value']}" for s in family["samples"]]
+        lines += [f"{name}{_format_labels(s['labels'])} {s['value']}" for s in family["samples"]]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _label(text: str) -> str:
-    """Valid UTF-8 that is inert. No interface's name has a space, so two never come out alike."""
+def _label_value(text: str) -> str:
+    """Return a label's value as valid UTF-8 without control characters.
+
+    An escaped value is marked with a space, which no interface's name has, so two never collide.
+    """
     return text if text.isprintable() else f"{text!a} (escaped)"
 
 
-def _braced(labels: Mapping[str, str]) -> str:
+def _format_labels(labels: Mapping[str, str]) -> str:
     escapes = str.maketrans({"\\": r"\\", '"': r"\""})
     pairs = ",".join(f'{key}="{text.translate(escapes)}"' for key, text in labels.items())
     return f"{{{pairs}}}" if pairs else ""
@@ -155,7 +161,7 @@ def _irq_series(device: Device, counts: Mapping[int, int | None]) -> Iterator[Se
 
 
 def _rx_queues_by(device: Device, server: Callable[[Queue], int | None]) -> dict[int | None, str]:
-    """One NAPI or IRQ may serve several queues, and is still one series."""
+    """Return the list of RX queues that each NAPI or IRQ serves, as the label of its one series."""
     served = grouped(device.rx.values(), server)
     return {key: format_list(queue.id for queue in queues) for key, queues in served.items()}
 

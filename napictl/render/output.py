@@ -1,4 +1,4 @@
-"""The only code that prints. Text from the host passes through here, and comes out inert."""
+"""The only code that prints. It escapes control characters in text that comes from the host."""
 
 import errno
 import json
@@ -13,12 +13,14 @@ JSON_VERSION = 1
 
 
 class Line(NamedTuple):
+    """One line of output."""
+
     text: str
     style: str = ""  # a rich style, used only on a terminal
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelt out, so that a name can't steer the terminal."""
+    """Escape a text's control characters, so that a name can't send commands to the terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -29,11 +31,12 @@ def is_terminal() -> bool:
 
 
 def wants_style() -> bool:
+    """True if the output may have colours and bold text."""
     return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def terminal_size() -> tuple[int, int]:
-    """Columns and lines. A serial console reports none."""
+    """Return the terminal's columns and lines; 80 by 24 if unknown, as on a serial console."""
     try:
         columns, lines = os.get_terminal_size()
     except OSError:
@@ -46,7 +49,7 @@ def width() -> int:
 
 
 def print_lines(lines: Iterable[Line]) -> bool:
-    """Like every printer here, returns whether anybody is still reading."""
+    """Print lines, escaped and styled. Like every `print_` here, return False if nobody reads."""
     lines = [Line(printable(line.text), line.style) for line in lines]
     if not (wants_style() and any(line.style for line in lines)):
         return print_text("".join(f"{line.text}\n" for line in lines))
@@ -56,12 +59,13 @@ def print_lines(lines: Iterable[Line]) -> bool:
 
 
 def print_json(document: dict[str, Any], one_line: bool = False) -> bool:
+    """Print a document with its version. It is indented on a terminal, unless `one_line`."""
     indent = None if one_line or not is_terminal() else 2
     return print_text(json.dumps({"version": JSON_VERSION, **document}, indent=indent) + "\n")
 
 
 def print_text(text: str) -> bool:
-    """Print text that is already safe."""
+    """Print text as it is. The caller must have escaped what comes from the host."""
     try:
         _write(sys.stdout, text)
     except OSError as error:
@@ -71,7 +75,7 @@ def print_text(text: str) -> bool:
 
 
 def abandon_output(error: OSError) -> None:
-    """After a failed write. Raises, unless the reader has merely gone."""
+    """Give up on standard output after a failed write. Raises Failure unless the reader left."""
     _discard(sys.stdout)
     if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, a lost terminal
         message = f"cannot write the output: {error.strerror}"
@@ -79,7 +83,7 @@ def abandon_output(error: OSError) -> None:
 
 
 def say(level: str, message: str) -> None:
-    """One line on standard error, such as "warning: ..."."""
+    """Print one line on standard error, such as "warning: ...". Without a level, indent it."""
     try:
         _write(sys.stderr, f"{level}{': ' if level else '  '}{printable(message)}\n")
     except OSError:
@@ -93,6 +97,6 @@ def _write(stream: TextIO, text: str) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Python flushes again at exit, and would complain."""
+    """Point a stream at /dev/null, or Python would complain when it flushes at exit."""
     with open(os.devnull, "wb") as sink:
         os.dup2(sink.fileno(), stream.fileno())

@@ -21,6 +21,7 @@ def print_plan(
     if_none: str = _NO_CHANGE,
     footer: Iterable[Line] = (),
 ) -> None:
+    """Print a plan's notices on standard error, and then the changes."""
     pending = list(dict.fromkeys(o.error.message for o in plan.obstacles if o.pending))
     notices = plan.notices
     overrides = plan.overrides
@@ -48,6 +49,7 @@ def print_changes(
     heading: Sequence[Line] = (),
     footer: Iterable[Line] = (),
 ) -> None:
+    """Print changes as text, or `if_none` without any; or as JSON, with the keys of `extra`."""
     try:
         if as_json:
             print_json({"changes": [change_document(change) for change in changes], **extra})

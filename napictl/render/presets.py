@@ -1,4 +1,4 @@
-"""The presets, for a person and for a program."""
+"""The output of `presets`, as text and as JSON."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`status`: what the journal holds."""
+"""The output of `status`, as text and as JSON."""
 
 import time
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from napictl.state.wanted import State
 
 
 class Status(NamedTuple):
+    """What `status` reads from the journal and the daemon."""
+
     daemon: DaemonStatus | None
     state: State
     deadline: Deadline | None

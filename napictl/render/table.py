@@ -1,4 +1,4 @@
-"""Plain columns, and folding runs of rows that are alike."""
+"""Plain tables, and the folding of similar rows into one."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import pairwise
@@ -13,7 +13,7 @@ UNKNOWN = "-"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> list[Line]:
-    """Columns that are unknown in every row are left out."""
+    """Lay out rows beneath their headings. A column that is UNKNOWN in every row is left out."""
     cells = [[printable(cell) for cell in row] for row in rows]
     shown = [i for i in range(len(headings)) if any(row[i] != UNKNOWN for row in cells)]
     grid = padded([[row[i] for i in shown] for row in (headings, *cells)])
@@ -23,7 +23,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: str = 
 
 
 def padded(grid: Sequence[Sequence[str]], flush_right: Container[int] = ()) -> list[list[str]]:
-    """Each cell as wide as its column. `flush_right` holds the indexes of columns."""
+    """Pad each cell to its column's width. `flush_right` has the right-aligned columns' indexes."""
     widths = [max(map(text_width, column)) for column in zip(*grid, strict=True)]
 
     def pad(index: int, cell: str) -> str:
@@ -34,7 +34,7 @@ def padded(grid: Sequence[Sequence[str]], flush_right: Container[int] = ()) -> l
 
 
 def text_width(text: str) -> int:
-    """In a terminal's columns."""
+    """Return how many columns of a terminal the text takes."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -43,7 +43,10 @@ def text_width(text: str) -> int:
 
 
 def runs(items: Iterable[T], alike: Callable[[list[T]], bool]) -> list[list[T]]:
-    """Runs of three or more, and single items. `alike` judges two or three neighbours."""
+    """Split items into runs of three or more that are alike, and single items.
+
+    `alike` is given two or three neighbours at a time.
+    """
     found: list[list[T]] = []
     for item in items:
         if found and len(found[-1]) == 2 and not alike([*found[-1], item]):
@@ -58,13 +61,13 @@ def runs(items: Iterable[T], alike: Callable[[list[T]], bool]) -> list[list[T]]:
 
 
 def keeps_step(numbers: Sequence[int | None]) -> bool:
-    """Whether they go in equal steps, or are all unknown."""
+    """True if the numbers go in equal steps, or are all unknown."""
     known = [number for number in numbers if number is not None]
     return len(known) in (0, len(numbers)) and len({b - a for a, b in pairwise(known)}) <= 1
 
 
 def series(numbers: Sequence[int | None]) -> str:
-    """Numbers of equal steps, one for each row of a run: "4", "4..11" or "4,6..18"."""
+    """Abbreviate numbers that go in equal steps, as "4", "4..11" or "4,6..18"."""
     first, last = numbers[0], numbers[-1]
     if first is None or last is None:
         return UNKNOWN
@@ -76,7 +79,7 @@ def series(numbers: Sequence[int | None]) -> str:
 
 
 def short_list(ids: Iterable[int]) -> str:
-    """A list in the kernel's syntax, with a stride where that is shorter."""
+    """Format ids in the kernel's list syntax, with a stride where that is shorter."""
     ordered = sorted(set(ids))
     plain = format_list(ordered)
     if len(ordered) > 4 and keeps_step(ordered):
