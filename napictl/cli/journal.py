@@ -89,7 +89,7 @@ def reset_command(names: tuple[str, ...], **rest: Any) -> None:
     """Return to the values from before napictl first changed them in this boot.
 
     Without IFACE, it resets every device and program that napictl changed. The daemon doesn't put
-    the profiles' values back until the next plain 'napictl apply'.
+    the profiles' values back until the next apply without FILE.
     """
     from napictl.cli.transact import transact
     from napictl.engine.commands import reset

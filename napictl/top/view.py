@@ -31,7 +31,7 @@ from napictl.top.rows import (
 from napictl.top.terminal import Terminal, full_screen
 from napictl.top.watch import TopReport, Watch
 
-Readings = Sequence[float | None]  # oldest first
+PastValues = Sequence[float | None]  # oldest first
 Spans = list[tuple[str, str]]  # one line, as texts with their rich styles
 
 _POLLED, _PACKETS, _INTERRUPTS, _CPU = "green", "cyan", "yellow", "magenta"
@@ -71,13 +71,13 @@ class History:
     """The recent values of each gauge and row, for the sparklines."""
 
     def __init__(self) -> None:
-        self._series: dict[Hashable, Readings] = {}
+        self._series: dict[Hashable, PastValues] = {}
 
     def add(self, values: Mapping[Hashable, float | None]) -> None:
         """Append one report's values. Keys that it lacks are dropped, as their device is gone."""
         self._series = {key: [*self.last(key, HISTORY - 1), value] for key, value in values.items()}
 
-    def last(self, key: Hashable, count: int) -> Readings:
+    def last(self, key: Hashable, count: int) -> PastValues:
         return self._series.get(key, [])[-count:] if count > 0 else []
 
 
@@ -195,13 +195,13 @@ class LiveView:
         return [("   ".join(parts), "dim")]
 
 
-def sparkline(series: Readings, top: float, glyphs: str) -> str:
+def sparkline(series: PastValues, top: float, glyphs: str) -> str:
     """Draw one glyph for each value, from 0 to `top`. Any value above zero has some height."""
     highest, top = len(glyphs) - 1, top or 1
     return "".join([" " if v is None else glyphs[ceil(v / top * highest)] for v in series])
 
 
-def _peak(several: Iterable[Readings]) -> float:
+def _peak(several: Iterable[PastValues]) -> float:
     return max((max(filter(None, series), default=0) for series in several), default=0)
 
 
