@@ -86,13 +86,13 @@ def scan_processes(
 ) -> tuple[list[App], list[Failure]]:
     """Read each process of the network namespace as an app, and list why others can't be read.
 
-    Those in `first` are always read, and the rest until `budget_s` of CPU time is used.
+    Those in `first` are read wherever they run, and the rest until `budget_s` of CPU time is used.
     """
     apps: list[App] = []
     refusals = []
     here, named = set(filter(host.contains, all_pids(host))), set(first)
     give_up = time.thread_time() + budget_s
-    for pid in [*sorted(named & here), *sorted(here - named)]:
+    for pid in [*sorted(named), *sorted(here - named)]:
         if pid in named or time.thread_time() < give_up:
             try:
                 apps += filter(None, [read_process(host, pid)])

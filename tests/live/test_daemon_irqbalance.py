@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from napictl.host import services
+from napictl.host.live import LiveHost
 from napictl.kinds.irq import PINS_FILE
 from napictl.state.journal import Journal
 from tests.support.namespaces import mount
@@ -97,7 +98,7 @@ def test_a_script_that_calls_ours_is_no_loop(tmp_path):
 
 def rescan(process):
     entry = {"name": "irqbalance", "pid": process.pid, "napictl-policy": True}
-    services.rescan_irqbalance(SimpleNamespace(services=lambda: [entry]))
+    services.rescan_irqbalance(SimpleNamespace(services=lambda: [entry], read=LiveHost().read))
     return process.wait(60)
 
 

@@ -7,7 +7,7 @@ import termios
 
 import pytest
 
-from napictl.discover.survey import Survey
+from napictl.nic.survey import DeviceSurvey
 from tests.support.namespaces import add_veth, sh
 from tests.support.running import eventually, napictl, spawn
 from tests.support.terminal import on_terminal
@@ -111,14 +111,14 @@ def test_it_ends_with_0_and_gives_the_terminal_back(v0, end):
 
 @pytest.mark.parametrize("lookups_before", [0, 1])
 def test_a_signal_amid_a_survey_is_not_taken_for_a_lost_device(v0, monkeypatch, lookups_before):
-    real, lookups = Survey.select, itertools.count()
+    real, lookups = DeviceSurvey.select, itertools.count()
 
     def select(survey, names):
         if next(lookups) == lookups_before:
             signal.raise_signal(signal.SIGTERM)
         return real(survey, names)
 
-    monkeypatch.setattr(Survey, "select", select)
+    monkeypatch.setattr(DeviceSurvey, "select", select)
     assert napictl("top", v0, "--count", 3, *FAST) == (0, "", "")
 
 
