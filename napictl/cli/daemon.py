@@ -11,7 +11,7 @@ from napictl.core.errors import Failure
 from napictl.core.units import SECOND, wait_parser
 
 if TYPE_CHECKING:
-    from napictl.daemon.reports import Entry
+    from napictl.daemon.reports import LogEntry
 
 # A change that the kernel doesn't announce is repaired within 10 s, the repair itself included.
 INTERVAL_NS = 7 * SECOND
@@ -41,7 +41,7 @@ def command(
         run(host, Journal(), chosen, partial(_log, as_json))
 
 
-def _log(as_json: bool, entry: "Entry") -> None:
+def _log(as_json: bool, entry: "LogEntry") -> None:
     """Log an event as a line of JSON, or to systemd's journal, or else to standard error."""
     from napictl.host.systemd import log_to_journal
     from napictl.render.documents import change_document

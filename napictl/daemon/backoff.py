@@ -1,4 +1,4 @@
-"""When to stop trying for a while. Times are seconds on the monotonic clock."""
+"""Pausing repairs that fail or get overwritten. Times are seconds on the monotonic clock."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -16,6 +16,8 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 300.0
 
 @dataclass
 class _Streak:
+    """The recent overwrites of one subject's setting, and the pause that they have caused."""
+
     strikes: list[float] = field(default_factory=list)
     pause_s: float = 0.0
     until: float = -math.inf
@@ -31,21 +33,29 @@ class _Streak:
 
 
 class Verdict(NamedTuple):
+    """What `Overwrites.judge` finds among the changes of a repair."""
+
     overwritten: set[str]  # the settings that somebody else has changed since the last round
-    withheld: list[Change]
+    withheld: list[Change]  # those that must wait for a pause to end
 
 
 Readings = dict[Topic, list[Place]]  # by subject and setting
 
 
 class Overwrites:
-    """By other writers. A fight with one would move IRQs to and fro for ever."""
+    """Pauses the repair of settings that another program keeps overwriting.
+
+    A fight with that program would move IRQs to and fro for ever.
+    """
 
     def __init__(self) -> None:
         self._streaks: dict[Topic, _Streak] = {}
 
     def judge(self, changes: Sequence[Change], before: Readings, now: float) -> Verdict:
-        """Only a place that held the wanted value counts; a new NAPI or worker never does."""
+        """Count the overwrites that these changes repair, and pick the changes to withhold.
+
+        Only a place that held the wanted value `before` counts; a new NAPI or worker never does.
+        """
         verdict = Verdict(set(), [])
         for key, own in grouped(changes, topic).items():
             held = {place.address: place.value for place in before.get(key, ())}
@@ -60,16 +70,19 @@ class Overwrites:
         return verdict
 
     def expire(self, now: float) -> None:
+        """Forget the settings that have been left alone for long enough."""
         self._streaks = {key: c for key, c in self._streaks.items() if not c.is_over(now)}
 
 
 class Retry(NamedTuple):
+    """A failed repair's error, and when to try again."""
+
     error: Failure
     delay_s: float
     retry_at: float
 
 
-# What a repair is to bring about. Other values are another task, which must not wait for this one.
+# The values that a repair is to set. Other values make another task, with a delay of its own.
 Task = frozenset[Wanted]
 
 
@@ -85,6 +98,7 @@ class Retries:
         self._retries[task] = Retry(error, delay_s, now + delay_s)
 
     def waiting(self, task: Task, now: float) -> Failure | None:
+        """Return a task's last error if its retry is not due yet; None if it may run."""
         retry = self._retries.get(task)
         return retry.error if retry and now < retry.retry_at else None
 

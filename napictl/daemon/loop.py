@@ -1,4 +1,4 @@
-"""The daemon's life: sleep until there is a reason to look, look, and tell how things stand."""
+"""The daemon's main loop: sleep until a round is due, run it, and publish the status."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from napictl.core.trips import Trip
 from napictl.daemon.overdue import revert_overdue
 from napictl.daemon.profiles import Profiles
 from napictl.daemon.reconcile import Reconciler
-from napictl.daemon.reports import Entry, Log, Report, why_cannot_guard
+from napictl.daemon.reports import Log, LogEntry, Report, why_cannot_guard
 from napictl.daemon.schedule import Schedule
 from napictl.engine.drift import with_trips
 from napictl.engine.profiles import app_values
@@ -34,20 +34,24 @@ _START_PATIENCE_US = 60_000_000
 
 
 class Options(NamedTuple):
+    """The command line of `daemon`."""
+
     files: Sequence[str]
     interval_s: float
     dry_run: bool
 
 
 def run(host: Host, journal: Journal, options: Options, log: Log) -> None:
-    """Returns when a signal asks for it, and leaves every setting as it is."""
+    """Run the daemon until a signal stops it. Every setting then stays as it is."""
     with ExitStack() as stack:
-        events = stack.enter_context(host.events())  # before the first look, to miss nothing
+        events = stack.enter_context(host.events())  # before the first round, to miss nothing
         lock = None if options.dry_run else stack.enter_context(closing(DaemonLock(journal)))
         _Daemon(host, journal, events, options, log).run(lock)
 
 
 class _Daemon:
+    """The main loop, and what it remembers between rounds."""
+
     def __init__(
         self, host: Host, journal: Journal, events: Events, options: Options, log: Log
     ) -> None:
@@ -68,7 +72,7 @@ class _Daemon:
         self._stamp: object = None
         self._report = Report()
         self._status: DaemonStatus | None = None
-        self._logged: list[Entry] = []
+        self._logged: list[LogEntry] = []
         self._kept_links: set[int | None] = set()
         self._link_events: dict[int, float] = {}
         self._overflowed = -math.inf
@@ -82,7 +86,7 @@ class _Daemon:
             now = time.monotonic()
             if lock and lock.renew():
                 message = f"{self._journal.folder} was deleted; reading the profiles again"
-                self._log(Entry("warning", "advice", message))
+                self._log(LogEntry("warning", "advice", message))
                 self._reload, self._status = True, None
                 self._schedule.at(now)
             if self._locked_out_since is None and self._journal.stamp() != self._stamp:
@@ -94,11 +98,12 @@ class _Daemon:
                     if self._guard.poll(now):
                         self._schedule.at(now)
             sleep_s = min(self._schedule.due(), self._guard.next_poll()) - time.monotonic()
-            self._hear(self._events.wait(min(sleep_s, _JOURNAL_POLL_S, self._beat_s)))
+            self._handle(self._events.wait(min(sleep_s, _JOURNAL_POLL_S, self._beat_s)))
         systemd.notify("STOPPING=1")
-        self._log(Entry("info", "stop", "stopped; the settings stay as they are"))
+        self._log(LogEntry("info", "stop", "stopped; the settings stay as they are"))
 
     def heartbeat(self) -> None:
+        """Tell systemd's watchdog that the daemon is alive, if that is due."""
         if (now := time.monotonic()) - self._beaten >= self._beat_s:
             self._beaten = now
             systemd.notify("WATCHDOG=1")
@@ -106,20 +111,21 @@ class _Daemon:
                 systemd.notify(f"EXTEND_TIMEOUT_USEC={_START_PATIENCE_US}")
 
     def last_event(self, ifindex: int) -> float:
-        self._hear(self._events.wait(0))
+        self._handle(self._events.wait(0))
         return max(self._link_events.get(ifindex, -math.inf), self._overflowed)
 
-    def is_wanted_elsewhere(self) -> bool:
+    def is_revert_due(self) -> bool:
         return time.monotonic_ns() >= self._revert_ns
 
-    def _hear(self, news: News) -> None:
+    def _handle(self, news: News) -> None:
+        """Schedule the rounds that these events call for."""
         now = time.monotonic()
         self._link_events.update(dict.fromkeys(news.links, now))
         if news.overflow:
             self._overflowed = now
         if news.overflow or news.links & self._kept_links:
             self._schedule.follow(now)
-        elif news.links:  # most likely none of our business, as a container's veth
+        elif news.links:  # most likely an unrelated link, such as a container's veth
             self._schedule.at(now, urgent=False)
         if news.exits:
             self._schedule.follow(now, urgent=False)
@@ -129,6 +135,7 @@ class _Daemon:
         self._stop |= news.stop
 
     def _round(self) -> None:
+        """Run one round under the lock, schedule the retries, and publish the result."""
         began, report = time.monotonic(), Report(self._report.subjects)
         with ExitStack() as stack:
             try:
@@ -136,10 +143,10 @@ class _Daemon:
                     self._wait_for_lock(began)
                     return
                 self._schedule.begin(began)
-                self._keep(report)
+                self._reconcile(report)
                 self._failed = False
             except Failure as error:
-                self._stumble(report, error)
+                self._note_failure(report, error)
                 self._stamp = self._journal.stamp()
             self._locked_out_since = None
         self._schedule.end(time.monotonic())
@@ -150,7 +157,7 @@ class _Daemon:
         self._publish(report)
 
     def _lock(self, stack: ExitStack) -> bool:
-        """False while a command is at work."""
+        """Take the journal's lock, unless this is a dry run. False if a command holds it."""
         if self._dry_run:
             return not self._journal.is_locked()
         try:
@@ -163,7 +170,10 @@ class _Daemon:
         return True
 
     def _wait_for_lock(self, now: float) -> None:
-        """In the main loop, where signals and the watchdog are still served."""
+        """Sleep briefly, and complain if the lock has been held for long.
+
+        It returns to the main loop, so that signals and the watchdog are still served.
+        """
         self._locked_out_since = self._locked_out_since or now
         report = replace(self._report, problems=list(self._report.problems))
         if now - self._locked_out_since > _LOCK_COMPLAINT_S:
@@ -171,9 +181,10 @@ class _Daemon:
             hint = f"'fuser {self._journal.folder}/lock' names it"
             report.complain("locked", Failure(message, hint))
             self._publish(report)
-        self._hear(self._events.wait(_LOCK_POLL_S))
+        self._handle(self._events.wait(_LOCK_POLL_S))
 
-    def _keep(self, report: Report) -> None:
+    def _reconcile(self, report: Report) -> None:
+        """Do a round's work: revert what is overdue, reload, repair, and update the guard."""
         if not self._dry_run:
             revert_overdue(self._host, self._journal, report, self._log)
         if commanded := self._reload or self._journal.stamp() != self._stamp:
@@ -204,17 +215,20 @@ class _Daemon:
             )
         elif guarded_keys(apps):
             report.problems.append(
-                Entry("warning", "unguarded", f"nothing is guarded: {self._cannot_guard}")
+                LogEntry("warning", "unguarded", f"nothing is guarded: {self._cannot_guard}")
             )
 
     def _note_trips(self, trips: list[Trip], report: Report) -> None:
         for name in (trip.name for trip in self._trips if trip not in trips):
-            self._log(Entry("info", "guard-retry", f"{name} has suspension again", name))
-        report.problems += [Entry("warning", "guard", t.message, t.name) for t in trips]
+            self._log(LogEntry("info", "guard-retry", f"{name} has suspension again", name))
+        report.problems += [LogEntry("warning", "guard", t.message, t.name) for t in trips]
         self._trips = trips
 
-    def _stumble(self, report: Report, error: Failure) -> None:
-        """A device that vanishes can spoil one look. A damaged journal spoils them all."""
+    def _note_failure(self, report: Report, error: Failure) -> None:
+        """Retry a failed round soon, or report the error if the previous round failed too.
+
+        A device that vanishes can spoil one round. A damaged journal spoils them all.
+        """
         if self._failed:
             report.complain("failure", error)
         else:
@@ -223,6 +237,7 @@ class _Daemon:
         self._failed = True
 
     def _track(self, report: Report) -> None:
+        """Note the links and the processes whose events concern the daemon from now on."""
         subjects = report.subjects.values()
         links = {subject.ifindex for subject in subjects if isinstance(subject, Device)}
         if any(ifindex in self._link_events for ifindex in links - self._kept_links):
@@ -233,6 +248,7 @@ class _Daemon:
         self._events.watch_processes({epoll.holders[0].pid for app in apps for epoll in app.epolls})
 
     def _publish(self, report: Report) -> None:
+        """Log the new problems, and give the status to systemd and to the journal."""
         if self._profiles.problem:
             report = replace(report, problems=[self._profiles.problem, *report.problems])
         for entry in report.problems:

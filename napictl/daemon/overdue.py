@@ -1,7 +1,7 @@
 """The revert of a deadline whose timer was lost."""
 
 from napictl.core.errors import Failure
-from napictl.daemon.reports import Entry, Log, Report
+from napictl.daemon.reports import Log, LogEntry, Report
 from napictl.discover.survey import Survey
 from napictl.engine.deadline import revert
 from napictl.host.base import Host
@@ -9,7 +9,10 @@ from napictl.state.journal import Journal
 
 
 def revert_overdue(host: Host, journal: Journal, report: Report, log: Log) -> None:
-    """Needs the lock. Stands in for a lost timer, where the sandbox lets us do all of its job."""
+    """Revert an overdue transaction in place of its timer. Needs the lock.
+
+    If the daemon's sandbox keeps it from reverting all of it, it reverts nothing and complains.
+    """
     deadline = journal.deadline()
     if not deadline or deadline.remaining_ns:
         return
@@ -27,4 +30,4 @@ def revert_overdue(host: Host, journal: Journal, report: Report, log: Log) -> No
         return
     if undone and (undone.changes or not journal.deadline()):  # a read-only journal still has it
         message = f"reverted, as nobody confirmed it: {undone.transaction.command}"
-        log(Entry("warning", "revert", message, changes=undone.changes))
+        log(LogEntry("warning", "revert", message, changes=undone.changes))

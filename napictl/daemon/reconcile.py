@@ -10,14 +10,12 @@ from typing import Protocol
 from napictl.core.changes import Change, Wanted, grouped, topic
 from napictl.core.commands import napictl
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    SubjectKey,
-)
+from napictl.core.keys import SubjectKey
 from napictl.core.model import Device, Subject
 from napictl.core.plan import Plan
-from napictl.daemon.appearances import Appearances
 from napictl.daemon.backoff import Overwrites, Readings, Retries, Task
-from napictl.daemon.reports import Entry, Log, Report, described, explained
+from napictl.daemon.new_devices import NewDevices
+from napictl.daemon.reports import Log, LogEntry, Report, described, explained
 from napictl.daemon.schedule import SETTLING_S
 from napictl.discover.survey import Survey
 from napictl.engine.compare import advised, compare, resets, still_there
@@ -40,17 +38,21 @@ _MAX_ADVICE = 1000
 
 
 class Loop(Protocol):
+    """What a round needs from the main loop."""
+
     def heartbeat(self) -> None: ...
 
     def last_event(self, ifindex: int) -> float:
-        """When the kernel last announced a change of this link, on the monotonic clock."""
+        """Return when the kernel last announced a change of this link, on the monotonic clock."""
 
-    def is_wanted_elsewhere(self) -> bool:
-        """Whether the round must end now, as a revert is due."""
+    def is_revert_due(self) -> bool:
+        """True if a revert is due, for which the round must end now and release the lock."""
 
 
 @dataclass
 class _Round:
+    """What one round has read, and which of its repairs have failed."""
+
     report: Report
     originals: Originals
     began: float
@@ -59,6 +61,8 @@ class _Round:
 
 
 class Reconciler:
+    """Runs the rounds, and remembers the failures and overwrites of earlier ones."""
+
     def __init__(self, host: Host, journal: Journal, loop: Loop, log: Log, dry_run: bool) -> None:
         self.repairs = 0
         self._host = host
@@ -68,16 +72,16 @@ class Reconciler:
         self._dry_run = dry_run
         self._observer = Observer(host)
         self._known_links = known_links(journal)
-        self._appearances = Appearances(self._known_links)
+        self._new_devices = NewDevices(self._known_links)
         self._last = _Round(Report(), Originals(journal), -math.inf)
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """The wanted state has changed, so whatever was given up on gets another try."""
+        """Forget all pauses and failures, as the wanted state has changed."""
         self._overwrites, self.retries = Overwrites(), Retries()
         self._advised: set[str] = set()
-        # The kernel announces ethtool's writes, ours too. Those of a failure must earn no retry.
-        self._echoes: dict[SubjectKey, float] = {}
+        # When a failed repair's own writes caused a link event, which must not pass for a restart.
+        self._own_events: dict[SubjectKey, float] = {}
         self._state_changed = True
 
     def run(self, state: State, profile: Profile | None, report: Report) -> Survey:
@@ -98,7 +102,7 @@ class Reconciler:
         survey, planner = look()
         groups = grouped(sorted(KINDS, key=lambda k: k.stage), lambda k: k.group)
         plans = {group: planner(survey, group) for group in groups}
-        new = self._new_devices(survey, plans.values())
+        new = self._resettable(survey, plans.values())
         looked = self.repairs
         # Each group stands or falls alone: a CPU that is offline must not cost a NIC its timeouts.
         for group in groups:
@@ -112,25 +116,27 @@ class Reconciler:
             report.note_plan(plan)
             for change in _resets(plan, True).changes:
                 report.complain(group, _left_to_apply(change), change.name)
-            self._keep_group(current, survey, _resets(plan, False), group)
+            self._repair_group(current, survey, _resets(plan, False), group)
         self.retries.keep_only(current.failed)
-        self._echoes = {k: t for k, t in self._echoes.items() if t > current.began - SETTLING_S}
+        self._own_events = {
+            k: t for k, t in self._own_events.items() if t > current.began - SETTLING_S
+        }
         self._last, self._state_changed = current, False
         if not self._dry_run:
             record_observations(survey, self._journal)
         return survey if self.repairs == looked else survey.again()
 
-    def _new_devices(self, survey: Survey, plans: Iterable[Plan]) -> set[SubjectKey]:
-        """Those that may be reset in this round."""
+    def _resettable(self, survey: Survey, plans: Iterable[Plan]) -> set[SubjectKey]:
+        """Return the keys of the devices that may be reset in this round, as they are new."""
         plan = Plan()
         for part in (_resets(whole, True) for whole in plans):
             plan.subjects |= part.subjects
             plan.wanted += part.ranked()
             plan.changes += part.changes
         new: set[SubjectKey] = {
-            device.key for device in self._appearances.take(survey, plan, self._state_changed)
+            device.key for device in self._new_devices.take(survey, plan, self._state_changed)
         }
-        known = self._appearances.known
+        known = self._new_devices.known
         if (
             known != self._known_links
             and not self._dry_run
@@ -140,13 +146,15 @@ class Reconciler:
         return new
 
     def _reset(self, current: _Round, survey: Survey, plan: Plan, keys: set[SubjectKey]) -> None:
+        """Make all of the plan's changes to these new devices, resets included."""
         for subject, part in self._parts(current, survey, plan, keys):
             try:
                 self._repair(current, survey, subject, part, lambda _: True)
             except Failure as error:
-                self._log(Entry("warning", "failure", explained(error), subject.name))
+                self._log(LogEntry("warning", "failure", explained(error), subject.name))
 
-    def _keep_group(self, current: _Round, survey: Survey, plan: Plan, group: str) -> None:
+    def _repair_group(self, current: _Round, survey: Survey, plan: Plan, group: str) -> None:
+        """Publish one group's wanted values, and repair each subject that differs from them."""
         wanted = plan.ranked()
         for kind in (
             k for k in KINDS if isinstance(k, Published) and k.group == group and not self._dry_run
@@ -158,12 +166,12 @@ class Reconciler:
         for key, setting in set(map(topic, wanted)):
             current.readings[key, setting] = survey.places(plan.subjects[key], setting)
         for subject, part in self._parts(current, survey, plan, {c.subject for c in plan.changes}):
-            self._keep(current, survey, subject, part)
+            self._try_repair(current, survey, subject, part)
 
     def _parts(
         self, current: _Round, survey: Survey, plan: Plan, keys: set[SubjectKey]
     ) -> Iterator[tuple[Subject, Plan]]:
-        """What is wanted of each of these subjects, for as long as the round may go on."""
+        """Yield each of these subjects with its part of the plan, until a revert is due."""
         if keys and not self._dry_run:
             with suppress(CannotStore):  # all at once, or the file would be rewritten for each
                 changes = [change for change in plan.changes if change.subject in keys]
@@ -175,16 +183,17 @@ class Reconciler:
         # As `apply` would refuse these their profile, they get their overrides alone.
         blocked = {obstacle.subject for obstacle in plan.obstacles if not obstacle.pending}
         for key, subject in plan.subjects.items():
-            if key in keys and not self._loop.is_wanted_elsewhere():
+            if key in keys and not self._loop.is_revert_due():
                 yield (
                     subject,
                     Plan(wanted=[] if key in blocked else wanted[key], overrides=overrides[key]),
                 )
 
-    def _keep(self, current: _Round, survey: Survey, subject: Subject, part: Plan) -> None:
+    def _try_repair(self, current: _Round, survey: Survey, subject: Subject, part: Plan) -> None:
+        """Repair one subject, unless it is waiting for a retry, and report a failure."""
         task = frozenset(part.ranked())
         # A link that restarts loses values through nobody's fault, and may have lost its faults.
-        since = max(self._last.began - SETTLING_S, self._echoes.get(subject.key, -math.inf))
+        since = max(self._last.began - SETTLING_S, self._own_events.get(subject.key, -math.inf))
         restarted = self._last_event(subject) > since
         error = None if restarted else self.retries.waiting(task, current.began)
         if error is None:
@@ -195,9 +204,9 @@ class Reconciler:
                 return
             except Failure as failure:
                 if (event := self._last_event(subject)) > current.began:
-                    if _incarnation(survey.again().subject(subject.key)) != _incarnation(subject):
-                        return  # it changed under our hands, and another round is due
-                    self._echoes[subject.key] = event
+                    if _link_state(survey.again().subject(subject.key)) != _link_state(subject):
+                        return  # it changed during the repair, and another round is due
+                    self._own_events[subject.key] = event
                 error = failure
                 self.retries.failed(task, error, time.monotonic())
         current.failed.add(task)
@@ -209,6 +218,7 @@ class Reconciler:
         return -math.inf
 
     def _withhold(self, current: _Round, subject: Subject, changes: list[Change]) -> set[Change]:
+        """Return and report the changes to skip, as another program keeps overwriting them."""
         if self._dry_run:
             return set()
         verdict = self._overwrites.judge(changes, self._last.readings, current.began)
@@ -233,7 +243,7 @@ class Reconciler:
         part: Plan,
         is_allowed: Callable[[Change], bool],
     ) -> None:
-        """All or nothing, like a transaction, but with nothing for `undo` to take back."""
+        """Make a subject's allowed changes, or roll them all back. `undo` gets no transaction."""
 
         def planner(survey: Survey) -> Plan:
             plan = _planned(survey, subject, part)
@@ -244,7 +254,7 @@ class Reconciler:
         self._advise(advised(plan, survey), subject)
         if self._dry_run:
             message = f"{subject.name}: would set {described(plan.changes)}"
-            entry = Entry("info", "dry-run", message, subject.name, tuple(plan.changes))
+            entry = LogEntry("info", "dry-run", message, subject.name, tuple(plan.changes))
             current.report.problems.append(entry)
             return
         done = Execution(planner, survey, plan, self._journal)
@@ -264,19 +274,20 @@ class Reconciler:
             current.readings[key, setting] = done.survey.places(done.plan.subjects[key], setting)
         if done.written:  # else the driver rounded them all to what it had
             message = f"{subject.name}: set {described(done.written)}"
-            self._log(Entry("info", "repair", message, subject.name, done.written))
+            self._log(LogEntry("info", "repair", message, subject.name, done.written))
 
     def _advise(self, plan: Plan, subject: Subject) -> None:
+        """Log each of the plan's warnings once."""
         if len(self._advised) > _MAX_ADVICE:  # names come and go
             self._advised.clear()
         for level, message in plan.notices:
             if level == "warning" and message not in self._advised:
                 self._advised.add(message)
-                self._log(Entry("warning", "advice", message, subject.name))
+                self._log(LogEntry("warning", "advice", message, subject.name))
 
 
 def _resets(plan: Plan, resetting: bool) -> Plan:
-    """The part of a plan that would reset a NIC, or the rest."""
+    """Return the part of a plan that resets a NIC if `resetting`, and else the rest."""
 
     def belongs(item: Wanted | Change) -> bool:
         return resets(plan.subjects[item.subject], item.setting) == resetting
@@ -290,13 +301,15 @@ def _resets(plan: Plan, resetting: bool) -> Plan:
     )
 
 
-def _incarnation(subject: Subject | None) -> object:
+def _link_state(subject: Subject | None) -> object:
+    """Return what changes when a device is replaced, renamed or restarted; None for others."""
     if isinstance(subject, Device):
         return subject.ifindex, subject.name, subject.up, [napi.id for napi in subject.napis]
     return None
 
 
 def _left_to_apply(change: Change) -> Failure:
+    """Return the complaint about a change that the daemon skips, as it would reset the NIC."""
     return Failure(
         f"{change.name} has {setting_of(change.setting).phrase(change.old)}, not {change.new}",
         f"changing that resets the NIC, so run '{napictl('apply')}' when it suits",
@@ -304,5 +317,6 @@ def _left_to_apply(change: Change) -> Failure:
 
 
 def _planned(survey: Survey, subject: Subject, part: Plan) -> Plan:
+    """Plan the changes that give one subject its part's values."""
     subjects = {subject.key: still_there(survey, subject)}
     return compare(Plan(subjects, wanted=part.wanted, overrides=part.overrides), survey)

@@ -1,4 +1,4 @@
-"""What the daemon has to say."""
+"""The daemon's log entries, and its report of a round."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,10 +9,7 @@ from napictl.core.changes import Change
 from napictl.core.commands import chain, systemctl
 from napictl.core.cpuset import format_list, read_list
 from napictl.core.errors import Failure, NoAccess
-from napictl.core.keys import (
-    SubjectKey,
-    UnitKey,
-)
+from napictl.core.keys import SubjectKey, UnitKey
 from napictl.core.model import App, Subject
 from napictl.core.plan import Plan
 from napictl.core.settings import Value
@@ -24,7 +21,7 @@ from napictl.server.measure import WaitWatch
 from napictl.state.daemon import BackOff
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """One line of the log."""
 
     level: str  # "info", "warning" or "error"
@@ -34,24 +31,26 @@ class Entry(NamedTuple):
     changes: Sequence[Change] = ()
 
 
-Log = Callable[[Entry], None]
+Log = Callable[[LogEntry], None]
 
 
 @dataclass
 class Report:
-    """How things stand after a round."""
+    """The subjects and the problems that a round has found."""
 
     subjects: dict[SubjectKey, Subject] = field(default_factory=dict)
-    problems: list[Entry] = field(default_factory=list)  # logged when they begin
+    problems: list[LogEntry] = field(default_factory=list)  # logged when they begin
     pending: list[str] = field(default_factory=list)
     backoffs: list[BackOff] = field(default_factory=list)
 
     def complain(self, event: str, error: Failure, target: str | None = None) -> None:
-        entry = Entry("warning", event, explained(error), target)
+        """Add an error as a problem, unless the report already has it."""
+        entry = LogEntry("warning", event, explained(error), target)
         if entry not in self.problems:
             self.problems.append(entry)
 
     def note_plan(self, plan: Plan) -> None:
+        """Add a plan's subjects, its unmatched sections and its obstacles."""
         self.subjects |= plan.subjects
         for message in plan.unmatched:
             hint = "if it isn't just late, fix the match or set optional = true"
@@ -65,6 +64,7 @@ class Report:
                 self.complain("refused", error, named.name if named else None)
 
     def summary(self) -> str:
+        """Return the one-line status, such as "keeps 2 devices; 1 problem"."""
         apps = sum(isinstance(subject, App) for subject in self.subjects.values())
         counts = ((len(self.subjects) - apps, "device"), (apps, "program"))
         kept = " and ".join(counted(count, noun) for count, noun in counts if count)
@@ -78,10 +78,12 @@ class Report:
 
 
 def explained(error: Failure) -> str:
+    """Format an error with its next step, for the log."""
     return f"{error.message}; {(isinstance(error, NoAccess) and _drop_in_hint()) or error.hint}"
 
 
 def why_cannot_guard(host: Host) -> str | None:
+    """Return why the guard can't work in this process; None if it can."""
     if not procfs.has_capabilities(host, procfs.CAP_SYS_PTRACE):
         hint = _drop_in_hint() or "run it as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
         return f"the daemon may not reach into other processes; {hint}"
@@ -99,7 +101,7 @@ def _drop_in_hint() -> str | None:
 
 
 def described(changes: Sequence[Change]) -> str:
-    """As "defer-hard-irqs 100, irq-cpus 0-3 (8 values)"."""
+    """Summarise changes, such as "defer-hard-irqs 100, irq-cpus 0-3 (8 values)"."""
     values: dict[str, list[Value | None]] = defaultdict(list)
     for change in changes:
         values[change.setting].append(change.new)

@@ -11,8 +11,8 @@ SETTLING_S = FOLLOW_UPS_S[-1]
 _REST_IF_URGENT, _REST = 1, 10
 
 
-class _Lane:
-    """Rounds that are asked for, and the rest that they must wait out."""
+class _Requests:
+    """The requested rounds of one urgency, and the rest that must come before each."""
 
     def __init__(self, rest: float) -> None:
         self.rest = rest
@@ -24,33 +24,38 @@ class _Lane:
 
 
 class Schedule:
+    """The time of the next round: at the interval, or sooner on request."""
+
     def __init__(self, interval_s: float) -> None:
         self._interval_s = interval_s
-        self._lanes = {True: _Lane(_REST_IF_URGENT), False: _Lane(_REST)}
+        self._requests = {True: _Requests(_REST_IF_URGENT), False: _Requests(_REST)}
         self._began = self._ended = -interval_s  # so the first round is due at once
 
     def due(self) -> float:
+        """Return when the next round is due."""
         length = self._ended - self._began
         rested = (
-            max(lane.due(), self._ended + length * lane.rest) for lane in self._lanes.values()
+            max(requests.due(), self._ended + length * requests.rest)
+            for requests in self._requests.values()
         )
         return min(self._ended + self._interval_s, *rested)
 
     def at(self, time: float, urgent: bool = True) -> None:
-        lane = self._lanes[urgent]
-        lane.first = min(lane.first, time)
+        """Request a round at this time. One that isn't urgent waits out a longer rest."""
+        requests = self._requests[urgent]
+        requests.first = min(requests.first, time)
 
     def follow(self, now: float, urgent: bool = True) -> None:
-        """Look soon, and again until whatever began now has settled."""
+        """Request a round soon, and several more while the event's effects settle."""
         self.at(now + FOLLOW_UPS_S[0], urgent)
-        self._lanes[urgent].follow_ups = [now + delay for delay in FOLLOW_UPS_S[1:]]
+        self._requests[urgent].follow_ups = [now + delay for delay in FOLLOW_UPS_S[1:]]
 
     def begin(self, now: float) -> None:
-        """What is asked for from here on takes another round, as this one may have missed it."""
+        """Note that a round begins. Later requests get another, as this one may miss them."""
         self._began = now
-        for lane in self._lanes.values():
-            lane.first = math.inf
-            lane.follow_ups = [time for time in lane.follow_ups if time > now]
+        for requests in self._requests.values():
+            requests.first = math.inf
+            requests.follow_ups = [time for time in requests.follow_ups if time > now]
 
     def end(self, now: float) -> None:
         self._ended = now

@@ -21,7 +21,7 @@ class Rounds:
     def last_event(self, ifindex):
         return self.events.get(ifindex, -math.inf)
 
-    def is_wanted_elsewhere(self):
+    def is_revert_due(self):
         return False
 
     def run(self):

@@ -1,24 +1,25 @@
-"""Which devices have just appeared. Only those may be reset, as by a change of channels."""
+"""Tracking which devices have just appeared, as the daemon may reset only those."""
 
 from napictl.core.model import Device
 from napictl.core.plan import Plan
 from napictl.discover.survey import Survey
 
 
-class Appearances:
-    """A device appears when it is created or, by a rename or as a new port, comes to match.
+class NewDevices:
+    """The devices that have just appeared, and have not had their resetting changes yet.
 
-    One that was there all along does not appear because the profile changed or the daemon
-    restarted: it may be carrying traffic.
+    A device appears when it is created or, by a rename or as a new port, comes to match. One that
+    was there all along does not appear because the profile changed or the daemon restarted: it may
+    be carrying traffic.
     """
 
     def __init__(self, known: set[str]) -> None:
-        self.known = known  # the links that are past their appearance
+        self.known = known  # the links that no longer count as new
         self._wanted: set[int | None] = set()
         self._due: dict[int | None, bool] = {}  # by ifindex: whether it was tried while down
 
     def take(self, survey: Survey, plan: Plan, state_changed: bool) -> list[Device]:
-        """Of a plan of resets, the devices that may have theirs now."""
+        """List the devices that may be reset now, given a plan of only the resetting changes."""
         subjects = (plan.subjects[item.subject] for item in plan.ranked())
         wanted = {s.ifindex: s for s in subjects if isinstance(s, Device)}
         names: dict[int | None, str] = {
