@@ -1,4 +1,4 @@
-"""What discovery finds. None always means unknown or unsupported."""
+"""The devices, CPUs and apps that discovery finds. None means unknown or unsupported."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 from napictl.core.commands import ip_link_set, napictl
 from napictl.core.cpuset import CpuSet, IdList
-from napictl.core.keys import (
-    AppKey,
-    DeviceKey,
-)
+from napictl.core.keys import AppKey, DeviceKey
 from napictl.core.polling import DEFER, GRO_FLUSH, PREFER, SUSPEND, USECS
 from napictl.core.settings import Value
 
@@ -20,7 +17,7 @@ NEWER_KERNEL = "use Linux 6.13 or later, or Linux 6.12 with the series in napict
 
 
 class Kernel(NamedTuple):
-    """Features, as probed."""
+    """The kernel's features, as probed."""
 
     lists_napis: bool
     per_napi: frozenset[str]  # the settings that napi-set takes
@@ -28,10 +25,12 @@ class Kernel(NamedTuple):
 
 
 class Cpus(NamedTuple):
+    """The host's CPUs and their topology."""
+
     online: CpuSet | None
     last: int  # the highest possible CPU, which `N` means in a list
     isolated: CpuSet
-    reserved: CpuSet  # those and the nohz_full ones: they get no interrupt unasked
+    reserved: CpuSet  # isolated or nohz_full; napictl puts IRQs there only on request
     nodes: Mapping[int, CpuSet]
     sibling_rank: Mapping[int, int]  # 0 for a core's first online thread, 1 for its second
 
@@ -56,6 +55,8 @@ class Link(NamedTuple):
 
 
 class Irq(NamedTuple):
+    """An interrupt, with the CPUs that it may use and those that it does use."""
+
     number: int
     names: tuple[str, ...]
     cpus: CpuSet | None
@@ -65,11 +66,13 @@ class Irq(NamedTuple):
 
     @property
     def strays(self) -> bool:
-        """Whether it is delivered outside the requested CPUs."""
+        """True if it is delivered outside the requested CPUs."""
         return bool(self.cpus and self.effective_cpus and not self.effective_cpus <= self.cpus)
 
 
 class Napi(NamedTuple):
+    """A NAPI instance, with its settings and, if it is threaded, its kernel thread."""
+
     id: int
     irq: int | None
     values: Values
@@ -92,6 +95,8 @@ class Napi(NamedTuple):
 
 
 class Queue(NamedTuple):
+    """An RX or a TX queue, with the NAPI and the IRQ that serve it."""
+
     type: str  # "rx" or "tx"
     id: int
     napi: int | None
@@ -102,6 +107,8 @@ class Queue(NamedTuple):
 
 @dataclass(frozen=True)
 class Device:
+    """A network interface, or a PCI function that is passed through to a guest."""
+
     key: DeviceKey
     name: str
     ifindex: int | None  # None for a PCI device that is passed through to a guest
@@ -113,10 +120,10 @@ class Device:
     irqs: Mapping[int, Irq]  # all its vectors
     napis: tuple[Napi, ...] = ()  # by id
     queues: tuple[Queue, ...] = ()  # RX, then TX, by id
-    device_wide: Values = field(default_factory=dict)  # sysfs: in force, or only the default
+    device_wide: Values = field(default_factory=dict)  # from sysfs; a NAPI's own may differ
     path: str | None = None  # its folder in sysfs
     vectors: Mapping[int, Irq] = field(default_factory=dict)  # by a guest's numbers, if it has one
-    has_irqs: bool = True  # so an empty `irqs` means that they are unknown
+    has_irqs: bool = True  # if true, an empty `irqs` means that they are unknown
     siblings: tuple["Sibling", ...] = ()
     napis_need: str | None = None  # the setting that must be on for its driver to use NAPIs
 
@@ -140,15 +147,17 @@ class Device:
 
     @cached_property
     def queue_irqs(self) -> frozenset[int]:
-        """A NAPI's IRQ counts even if its queue is unknown."""
+        """The IRQs that serve its queues. A NAPI's IRQ counts even if its queue is unknown."""
         numbers = (*(queue.irq for queue in self.queues), *(napi.irq for napi in self.napis))
         return frozenset(filter(None, numbers))
 
     def node_of(self, irq: int | None) -> int | None:
+        """Return the NUMA node of one of its IRQs, which is the device's unless it has its own."""
         node = self.irqs[irq].node if irq and irq in self.irqs else None
         return self.numa_node if node is None else node
 
     def named_napis(self, ids: IdList | None) -> set[int]:
+        """Expand a list of NAPI ids, in which `N` means this device's last."""
         return set(ids.expand(last=self.napis[-1].id if self.napis else 0) if ids else ())
 
     @property
@@ -183,6 +192,8 @@ class Sibling(NamedTuple):
 
 
 class Idle(NamedTuple):
+    """Why a device has no receive path, and the next step."""
+
     reason: str
     hint: str
 
@@ -201,6 +212,8 @@ class Stack(NamedTuple):
 
 
 class Process(NamedTuple):
+    """A running process."""
+
     pid: int
     started: int  # in clock ticks since boot; tells a reused PID
     name: str
@@ -210,7 +223,7 @@ class Process(NamedTuple):
 
 
 class Descriptor(NamedTuple):
-    """Sorts the oldest process first."""
+    """A file descriptor in a process. The oldest process's sort first."""
 
     started: int
     pid: int
@@ -218,6 +231,8 @@ class Descriptor(NamedTuple):
 
 
 class Epoll(NamedTuple):
+    """An epoll instance, with its busy-poll settings."""
+
     holders: tuple[Descriptor, ...]  # several after a fork or a dup; the oldest process's first
     values: Values
 
@@ -228,6 +243,7 @@ class Epoll(NamedTuple):
 
     @property
     def busy_polls(self) -> bool:
+        """True if it prefers busy polling, or has a time to poll for."""
         return self.prefers or bool(self.values[USECS.name])
 
 
@@ -238,7 +254,7 @@ class App(NamedTuple):
     name: str
     processes: tuple[Process, ...] = ()
     epolls: tuple[Epoll, ...] = ()
-    unknown: tuple[str, str] | None = None  # that systemd has no such unit, and the next step
+    unknown: tuple[str, str] | None = None  # if systemd has no such unit: a message and a hint
 
 
 Subject = Device | App
