@@ -51,7 +51,7 @@ def command(
     default preset is suspend20.
     """
     from napictl.cli.sources import open_host
-    from napictl.cli.transact import report, terms
+    from napictl.cli.transact import commit_options, report
     from napictl.engine.commit import commit, rehearse
     from napictl.engine.enable import Enabling
     from napictl.engine.enable_profile import next_steps
@@ -75,7 +75,9 @@ def command(
             if dry_run:
                 outcome = rehearse(host, journal, enabling.request, state)
             else:
-                outcome = commit(host, journal, enabling.request, terms(revert_after), arrived)
+                outcome = commit(
+                    host, journal, enabling.request, commit_options(revert_after), arrived
+                )
                 if not trial.is_checked:  # nothing had to change, so the commit ran no check
                     trial.check_after()
             for what, why, _ in trial.gaps:

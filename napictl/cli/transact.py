@@ -8,8 +8,8 @@ import click
 
 from napictl.cli.sources import open_host, wanted_state
 from napictl.core.errors import BadInput
-from napictl.doctor.aftermath import harms_of, why_unguarded
-from napictl.engine.commit import Outcome, Terms, commit, rehearse
+from napictl.doctor.after_change import harms_of, why_unguarded
+from napictl.engine.commit import CommitOptions, Outcome, commit, rehearse
 from napictl.engine.proposal import Request
 from napictl.host import signals
 from napictl.render.documents import Document
@@ -39,14 +39,16 @@ def transact(
             return
         # Defer signals until the report is out, as exit code 1 would claim that nothing changed.
         with signals.deferred() as arrived:
-            asked = terms(revert_after)._replace(shares_deadline=shares_deadline)
+            asked = commit_options(revert_after)._replace(shares_deadline=shares_deadline)
             outcome = commit(host, Journal(), request, asked, arrived)
             report(_with_harm_warnings(outcome, dry_run), dry_run, as_json, revert_after)
 
 
-def terms(revert_after: int | None) -> Terms:
-    """Return a transaction's terms: this command line, for the journal, and --revert-after."""
-    return Terms(shlex.join(["napictl", *click.get_current_context().obj.arguments]), revert_after)
+def commit_options(revert_after: int | None) -> CommitOptions:
+    """Return a transaction's options: this command line, for the journal, and --revert-after."""
+    return CommitOptions(
+        shlex.join(["napictl", *click.get_current_context().obj.arguments]), revert_after
+    )
 
 
 def _with_harm_warnings(outcome: Outcome, dry_run: bool) -> Outcome:

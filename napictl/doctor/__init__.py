@@ -1,1 +1,1 @@
-"""From gathered facts to findings."""
+"""`napictl doctor`: gather facts about the host, and check them for findings."""

@@ -3,13 +3,8 @@
 from collections.abc import Iterator
 
 from napictl.core.changes import grouped
-from napictl.core.commands import (
-    napictl,
-    systemctl,
-)
-from napictl.core.keys import (
-    AppKey,
-)
+from napictl.core.commands import napictl, systemctl
+from napictl.core.keys import AppKey
 from napictl.core.model import Device
 from napictl.core.polling import DEFER, GRO_FLUSH, SUSPEND, THREADED
 from napictl.doctor.facts import Facts
@@ -23,6 +18,7 @@ from napictl.server.advice import plain_deferral
 
 
 def profiles(facts: Facts) -> Iterator[Finding]:
+    """Report profiles that are broken, ignored, blocked or unmatched, and unfinished commands."""
     if error := facts.profile_error:
         yield Finding("profile-invalid", "error", None, error.message, error.hint)
     for path in facts.ignored_files:
@@ -38,6 +34,7 @@ def profiles(facts: Facts) -> Iterator[Finding]:
 
 
 def drift(facts: Facts) -> Iterator[Finding]:
+    """Report values that differ from the wanted ones, and repairs that the daemon has paused."""
     for key, changes in grouped(facts.drift, lambda change: change.subject).items():
         name, is_app = changes[0].name, isinstance(key, AppKey)
         settings = dict.fromkeys(change.setting for change in changes)
@@ -65,13 +62,14 @@ def drift(facts: Facts) -> Iterator[Finding]:
 
 
 def guard(facts: Facts) -> Iterator[Finding]:
+    """Report the apps from which the guard has taken suspension."""
     for key, _, _, message in facts.daemon.trips if facts.daemon else ():
         fix = plain_deferral((device.name for device in _suspended_for(facts, key)), [key])
         yield Finding("guard-tripped", "warning", None, message, fix)
 
 
 def _suspended_for(facts: Facts, key: AppKey) -> Iterator[Device]:
-    """The devices whose suspend timeout serves this app and no other."""
+    """Yield the devices whose suspend timeout serves this app and no other."""
     for device in facts.devices:
         ids = {napi.id for napi in device.napis if napi.suspend_timeout}
         fed = [worker for worker in facts.workers if worker.napis.keys() & ids]
@@ -80,6 +78,7 @@ def _suspended_for(facts: Facts, key: AppKey) -> Iterator[Device]:
 
 
 def competitors(facts: Facts) -> Iterator[Finding]:
+    """Report irqbalance and tuned where they may undo napictl's settings."""
     irqbalance = [service for service in facts.survey.services if service["name"] == "irqbalance"]
     unruly = any(not service.get("napictl-policy") for service in irqbalance)
     tuned = any(service["name"] == "tuned" for service in facts.survey.services)
@@ -121,6 +120,7 @@ def competitors(facts: Facts) -> Iterator[Finding]:
 
 
 def forgetful_drivers(facts: Facts) -> Iterator[Finding]:
+    """Report settings that a driver will lose, if no daemon runs to put them back."""
     for device in () if facts.daemon or facts.recorded else facts.devices:
         clauses = []
         for (event, certain), group in grouped(_at_risk(device, facts), lambda r: r[1:]).items():
@@ -139,7 +139,7 @@ def forgetful_drivers(facts: Facts) -> Iterator[Finding]:
 
 
 def _at_risk(device: Device, facts: Facts) -> Iterator[tuple[str, Event, bool]]:
-    """What is set and will be lost, when, and whether that is certain."""
+    """Yield each setting that a device will lose: its name, the event, and whether it is sure."""
     known = lookup(device.driver).losses
     losses = known or Losses(napis="open")
     pinned = {number: irq.cpus for number, irq in device.irqs.items() if number in facts.pinned}
@@ -163,7 +163,7 @@ def _at_risk(device: Device, facts: Facts) -> Iterator[tuple[str, Event, bool]]:
 
 
 def _has_own_values(device: Device) -> bool:
-    """Whether a NAPI differs from the default that a new one would get."""
+    """True if a NAPI's values differ from the defaults that a new one would get."""
     return any(
         (napi.values.get(setting.name) or 0) != (device.device_wide.get(setting.name) or 0)
         for napi in device.napis
@@ -172,5 +172,6 @@ def _has_own_values(device: Device) -> bool:
 
 
 def gaps(facts: Facts) -> Iterator[Finding]:
+    """Report what could not be checked."""
     for what, why, hint in dict.fromkeys(facts.gaps):
         yield Finding("not-checked", "info", None, f"could not check {what}: {why}", hint)

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from napictl.core.keys import (
-    AppKey,
-)
+from napictl.core.keys import AppKey
 from napictl.discover.survey import Survey
 from napictl.doctor import (
     drift,

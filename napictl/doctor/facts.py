@@ -1,4 +1,4 @@
-"""All that the checks may know."""
+"""The facts that doctor's checks work from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,7 @@ from functools import cached_property
 from napictl.core.changes import Change, Wanted
 from napictl.core.commands import Chain, Command, Fix
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    DeviceKey,
-)
+from napictl.core.keys import DeviceKey
 from napictl.core.model import App, Cpus, Device, Kernel
 from napictl.discover.survey import Survey
 from napictl.server.harm import Harm, assess
@@ -25,18 +23,18 @@ class Facts:
     survey: Survey
     devices: Sequence[Device]  # those under examination
     names: Sequence[str] = ()  # as they were given
-    other_devices: Sequence[Device] = ()  # the rest that receive
+    other_devices: Sequence[Device] = ()  # the other devices that receive packets
     strays: Mapping[int, bool] = field(default_factory=dict)  # see IrqReader.strays
     busy_poll_sysctl: int = 0
     rfs_queues: Mapping[DeviceKey, Sequence[int]] = field(default_factory=dict)
     recorded: bool = False  # a snapshot: no processes, profiles, journal or daemon
 
     measured: Measurement = field(default_factory=Measurement)
-    saw_every_worker: bool = False  # whether none can have escaped the sample
+    saw_every_worker: bool = False  # true if the sample can't have missed a worker
     app_named: bool = False
     app_fault: Failure | None = None  # why the named program has no epoll instance
-    children: Sequence[int] = ()  # those of a named process without traffic that use epoll
-    enabling: Mapping[str, Command] = field(default_factory=dict)  # by the program's name
+    children: Sequence[int] = ()  # if a named process has no traffic: its children with epoll
+    enabling: Mapping[str, Command] = field(default_factory=dict)  # a fitting `enable`, by program
 
     wanted: Sequence[Wanted] = ()  # by the profiles, and then by the overrides
     pinned: frozenset[int] = frozenset()  # IRQs whose CPUs a profile or `pin` has chosen
@@ -68,7 +66,7 @@ class Facts:
 
     @cached_property
     def harms(self) -> list[tuple[Observation, Harm]]:
-        """What the judge makes of each server."""
+        """Each harm that `assess` finds, with its server."""
         return [(server, harm) for server in self.measured.servers for harm in assess(server)]
 
     def polls(self, worker: Worker) -> bool:
@@ -76,5 +74,5 @@ class Facts:
         return worker.epoll.busy_polls or bool(self.busy_poll_sysctl)
 
     def with_gap(self, what: str, why: str, hint: Fix | None) -> "Facts":
-        """Add something that could not be checked."""
+        """Return these facts with one more thing that could not be checked."""
         return replace(self, gaps=[*self.gaps, Gap(what, why, hint)])

@@ -1,12 +1,8 @@
-"""Spelling the commands that fix, and the places that findings name."""
+"""Helpers for a finding's text: the `set` that fixes it, and the names of queues and programs."""
 
 from collections.abc import Iterable, Sequence
 
-from napictl.core.commands import (
-    Command,
-    Option,
-    napictl,
-)
+from napictl.core.commands import Command, Option, napictl
 from napictl.core.cpuset import format_list
 from napictl.core.model import Device, Napi
 from napictl.server.model import Worker

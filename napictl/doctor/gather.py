@@ -6,11 +6,7 @@ from dataclasses import replace
 
 from napictl.core.commands import Command, napictl, selector
 from napictl.core.errors import Failure, NoAccess, NoSupport, Unreadable
-from napictl.core.keys import (
-    AppKey,
-    ProcessKey,
-    UnitKey,
-)
+from napictl.core.keys import AppKey, ProcessKey, UnitKey
 from napictl.core.model import App, Device
 from napictl.core.polling import THREADED
 from napictl.discover.survey import Survey
@@ -61,6 +57,7 @@ def gather(
 
 
 def _with_rfs(facts: Facts, host: Host) -> Facts:
+    """Add the RX queues on which RFS is in effect."""
     queues = {
         d.key: [q for q in d.rx if host.read_int(f"{d.path}/queues/rx-{q}/rps_flow_cnt")]
         for d in facts.devices
@@ -74,6 +71,7 @@ def _with_rfs(facts: Facts, host: Host) -> Facts:
 
 
 def _with_servers(facts: Facts, servers: Sequence[Observation], processes: Sequence[App]) -> Facts:
+    """Measure these servers, and add the result. `processes` are all that may suspend a queue."""
     found = measure(facts.survey, facts.devices, servers, processes)
     commands = {server.app.name: enable_command(facts.survey, server) for server in found.servers}
     enabling = {name: command for name, command in commands.items() if command}
@@ -81,6 +79,7 @@ def _with_servers(facts: Facts, servers: Sequence[Observation], processes: Seque
 
 
 def _with_app(facts: Facts, key: AppKey) -> Facts:
+    """Add the facts about the program that was named."""
     host = facts.survey.host
     try:
         app = read_app(host, key)
@@ -108,6 +107,7 @@ def _with_app(facts: Facts, key: AppKey) -> Facts:
 
 
 def _with_every_app(facts: Facts) -> Facts:
+    """Add the facts about every program in the network namespace that may busy poll."""
     host = facts.survey.host
     try:
         apps, refusals = scan_processes(host)
@@ -128,6 +128,7 @@ def _with_every_app(facts: Facts) -> Facts:
 
 
 def _with_drift(facts: Facts, journal: Journal, names: Sequence[str]) -> Facts:
+    """Add the facts about the profiles, the journal and the daemon."""
     survey = facts.survey
     drift = read_drift(survey, journal, names)
     plan, obstacles = drift.plan, []

@@ -1,4 +1,4 @@
-"""The judge's harms as findings, and the verdict on whether suspension works."""
+"""Reporting servers' harms as findings, and the verdict on whether suspension works."""
 
 from collections.abc import Iterator
 

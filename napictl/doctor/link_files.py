@@ -1,4 +1,4 @@
-"""systemd's .link files, from which udev sets some of the same things."""
+"""Checks for systemd .link files from which udev sets the same things as napictl."""
 
 import posixpath
 import re
@@ -62,14 +62,14 @@ def _wanted(facts: Facts, device: Device) -> set[tuple[str, Value]]:
 
 
 def _agrees(key: str, text: str, value: Value) -> bool:
-    """Only where it is plainly the same. A time without a unit is in seconds."""
+    """True if a .link file's text plainly means this value. A time without a unit is in seconds."""
     if key.endswith("Sec"):
         return text.replace(" ", "") == f"{value}us" or text == str(value) == "0"
     return text.lower() in (str(value), *_SPELLINGS.get(str(value), ()))
 
 
 def _assigned(host: Host, device: Device) -> dict[str, tuple[str, str]]:
-    """The file and the text of each key's last assignment. An empty one takes it back."""
+    """Map each key to the file and the text of its last assignment, unless that is empty."""
     assigned = {}
     for path in _files(host, device):
         section = ""
@@ -82,7 +82,10 @@ def _assigned(host: Host, device: Device) -> dict[str, tuple[str, str]]:
 
 
 def _files(host: Host, device: Device) -> list[str]:
-    """The file that udev chose, and its drop-ins. [Match] needs facts that only udev has."""
+    """List the .link file that udev chose for a device, and its drop-ins.
+
+    It goes by udev's record, as [Match] needs facts that only udev has.
+    """
     record = host.read(f"/run/udev/data/n{device.ifindex}") or ""
     udev = dict(re.findall(r"^E:(\w+)=(.*)", record, re.M))
     # In another network namespace, that ifindex is another device's.

@@ -41,7 +41,7 @@ def _value(survey: Survey, device: Device, setting: Setting) -> Value | None:
 
 
 def _lro(device: Device, polling: bool) -> Finding:
-    """With LRO, vmxnet3_rq_rx_complete() bypasses GRO, which is what marks a packet's NAPI."""
+    """Report that LRO hides NAPI ids: vmxnet3_rq_rx_complete() then skips GRO, which sets them."""
     matters = any(napi.suspend_timeout or (polling and napi.defers) for napi in device.napis)
     return Finding(
         "lro-hides-napi",
@@ -66,6 +66,8 @@ def _tx_interrupts(device: Device) -> Finding:
 
 
 def _overruns(survey: Survey, device: Device) -> Iterator[Finding]:
+    """Report packets that the NIC dropped because an RX ring was full."""
+
     def counter(name: str) -> int:
         return survey.host.read_int(f"{device.path}/statistics/{name}") or 0
 

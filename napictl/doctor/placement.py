@@ -15,7 +15,7 @@ from napictl.kinds.cpu_choice import pool_of
 
 
 def _destination(irq: Irq) -> CpuSet:
-    """Where it arrives; while a move is under way, where it is going."""
+    """Return the CPUs on which an IRQ arrives or, while a move is under way, will arrive."""
     return (None if irq.strays else irq.effective_cpus) or irq.cpus or frozenset()
 
 
@@ -29,6 +29,7 @@ def _list(irqs: Iterable[Irq]) -> str:
 
 
 def moves(facts: Facts) -> Iterator[Finding]:
+    """Report IRQs that have not moved to the CPUs that they are set to."""
     for device in facts.devices:
         strays = [irq for irq in device.irqs.values() if irq.number in facts.strays]
         for irq in (irq for irq in strays if facts.strays[irq.number]):
@@ -46,6 +47,7 @@ def moves(facts: Facts) -> Iterator[Finding]:
 
 
 def piled_queues(facts: Facts) -> Iterator[Finding]:
+    """Report a CPU that takes far more than its share of a device's RX interrupts."""
     for device in facts.devices:
         irqs = _rx_irqs(device)
         free = [irq for irq in irqs if irq.number not in facts.pinned and not irq.managed]
@@ -64,7 +66,7 @@ def piled_queues(facts: Facts) -> Iterator[Finding]:
 
 
 def _fair_share(irqs: Sequence[Irq], device: Device, facts: Facts) -> int:
-    """The most that `--cpus local` would give one CPU."""
+    """Return the most of these IRQs that `--cpus local` would give one CPU."""
     try:
         pools = Counter(pool_of(Plan(), "local", device, irq.number, facts.cpus) for irq in irqs)
     except Failure:
@@ -73,6 +75,7 @@ def _fair_share(irqs: Sequence[Irq], device: Device, facts: Facts) -> int:
 
 
 def isolated_cpus(facts: Facts) -> Iterator[Finding]:
+    """Report IRQs that arrive on an isolated CPU without being pinned there."""
     isolated = facts.cpus.reserved
     for device in (device for device in facts.devices if not device.passed_through):
         intruders = [
@@ -96,6 +99,7 @@ def isolated_cpus(facts: Facts) -> Iterator[Finding]:
 
 
 def _evict(device: Device, irqs: Sequence[Irq], facts: Facts) -> Fix:
+    """Return the fix that moves these IRQs off the isolated CPUs."""
     if irqs[0].managed:
         return "the kernel manages it: use fewer channels, or boot with isolcpus=managed_irq,..."
     if not device.rx or any(queue.irq is None for queue in device.rx.values()):
@@ -110,7 +114,9 @@ def _evict(device: Device, irqs: Sequence[Irq], facts: Facts) -> Fix:
     return napictl("pin", device.name, cpus="local" if queues else None, other_cpus=others)
 
 
-class _Apart(NamedTuple):
+class _DistantQueue(NamedTuple):
+    """An RX queue whose IRQ arrives on none of its workers' CPUs."""
+
     irq: Irq
     queue: int
     workers: CpuSet
@@ -118,13 +124,14 @@ class _Apart(NamedTuple):
 
 
 def distant_workers(facts: Facts) -> Iterator[Finding]:
+    """Report RX queues that interrupt another CPU or NUMA node than their workers run on."""
     for device in facts.devices:
         groups = defaultdict(list)
-        for apart in _queues_apart(device, facts):
-            here, there = (_nodes(c, facts) for c in (_destination(apart.irq), apart.workers))
-            groups[bool(here and there and not here & there)].append(apart)
+        for distant in _distant_queues(device, facts):
+            here, there = (_nodes(c, facts) for c in (_destination(distant.irq), distant.workers))
+            groups[bool(here and there and not here & there)].append(distant)
         for other_node, group in groups.items():
-            costly = other_node and any(apart.polled for apart in group)
+            costly = other_node and any(distant.polled for distant in group)
             severity: Severity = "warning" if costly else "info"
             yield Finding(
                 "worker-on-other-node" if other_node else "worker-on-other-cpu",
@@ -134,27 +141,28 @@ def distant_workers(facts: Facts) -> Iterator[Finding]:
                 f"{format_list(cpu for a in group for cpu in _destination(a.irq))}, but its "
                 f"workers run on CPU {format_list(cpu for a in group for cpu in a.workers)}"
                 + (", on another NUMA node" if other_node else ", so each packet changes caches"),
-                _reunite(device, group),
+                _colocate(device, group),
             )
 
 
-def _queues_apart(device: Device, facts: Facts) -> Iterator[_Apart]:
+def _distant_queues(device: Device, facts: Facts) -> Iterator[_DistantQueue]:
     for queue in device.rx.values():
         fed = [w for w in facts.workers if queue.napi in w.napis]
         fed = [w for w in fed if facts.polls(w) or facts.app_named]
         workers = frozenset(cpu for worker in fed for cpu in worker.cpus)
         irq = device.irqs.get(queue.irq or 0)
         if irq and workers and _destination(irq) and not _destination(irq) & workers:
-            yield _Apart(irq, queue.id, workers, any(map(facts.polls, fed)))
+            yield _DistantQueue(irq, queue.id, workers, any(map(facts.polls, fed)))
 
 
 def _nodes(cpus: CpuSet, facts: Facts) -> set[int]:
     return {node for node, members in facts.cpus.nodes.items() if members & cpus}
 
 
-def _reunite(device: Device, group: Sequence[_Apart]) -> Fix:
-    if any(apart.irq.managed for apart in group):
+def _colocate(device: Device, group: Sequence[_DistantQueue]) -> Fix:
+    """Return the fix that puts these queues' IRQs and their workers on the same CPUs."""
+    if any(distant.irq.managed for distant in group):
         return "the kernel manages these IRQs: move the workers, with CPUAffinity= or taskset"
-    cpus = (sorted(apart.workers)[i % len(apart.workers)] for i, apart in enumerate(group))
-    queues = format_list(apart.queue for apart in group)
+    cpus = (sorted(distant.workers)[i % len(distant.workers)] for i, distant in enumerate(group))
+    queues = format_list(distant.queue for distant in group)
     return napictl("pin", device.name, queues=queues, cpus=",".join(map(str, cpus)))

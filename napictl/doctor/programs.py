@@ -18,6 +18,7 @@ from napictl.server.model import Worker
 
 
 def named_program(facts: Facts) -> Iterator[Finding]:
+    """Report a named program that lacks epoll, traffic, or both halves of suspension."""
     if fault := facts.app_fault:
         yield Finding("app-without-epoll", "error", None, fault.message, fault.hint)
     if not (facts.app_named and facts.workers):
@@ -42,8 +43,9 @@ def named_program(facts: Facts) -> Iterator[Finding]:
 
 
 def _without_traffic(workers: Sequence[Worker], children: Sequence[int]) -> Iterator[Finding]:
+    """Report why no NAPI was seen to feed these workers."""
     samples = [worker.traffic for worker in workers if not worker.unsampled]
-    if len(samples) < len(workers):  # not-checked says why
+    if len(samples) < len(workers):  # the finding not-checked says why
         return
     fix = "run doctor again while clients send requests through a NIC, on lasting connections"
     if children:
@@ -70,12 +72,14 @@ def _without_napi_ids(facts: Facts) -> list[Worker]:
 
 
 def unknown_units(facts: Facts) -> Iterator[Finding]:
+    """Report [[app]] sections that name a unit that systemd doesn't have."""
     for why, hint in (app.unknown for app in facts.unknown_units if app.unknown):
         message = f"a profile's [[app]] section does nothing: {why}"
         yield Finding("profile-unknown-unit", "warning", None, message, hint)
 
 
 def missing_program_half(facts: Facts) -> Iterator[Finding]:
+    """Report NAPIs that have a suspend timeout, but whose program doesn't prefer busy polling."""
     if not facts.saw_every_worker or (facts.app_named and _without_napi_ids(facts)):
         return
     if facts.held_off or (facts.daemon and facts.daemon.trips):  # other findings say why it is off
@@ -100,7 +104,10 @@ def missing_program_half(facts: Facts) -> Iterator[Finding]:
 
 
 def _blame_named(workers: Sequence[Worker], ids: set[int]) -> tuple[str, list[Worker]] | None:
-    """Without traffic, any of its instances may turn out to be fed by these NAPIs."""
+    """Return what the named program lacks for these NAPIs, and in which workers; else None.
+
+    Without traffic, any of its instances may turn out to be fed by these NAPIs.
+    """
     if any(worker.napis for worker in workers):
         culprits = [w for w in workers if w.napis.keys() & ids and not w.prefers]
     else:
@@ -109,7 +116,10 @@ def _blame_named(workers: Sequence[Worker], ids: set[int]) -> tuple[str, list[Wo
 
 
 def _blame_any(workers: Sequence[Worker], ids: set[int]) -> tuple[str, list[Worker]] | None:
-    """One preferring program is enough: sshd and its like need not."""
+    """Return what the programs lack for these NAPIs, and in which workers; else None.
+
+    One program that prefers busy polling is enough: sshd and its like need not.
+    """
     fed = [worker for worker in workers if worker.napis.keys() & ids]
     preferring = {w.program for w in workers if w.prefers and _may_be_fed(w, ids)}
     if forgotten := [w for w in fed if w.program in preferring and not w.prefers]:
@@ -128,6 +138,7 @@ def _may_be_fed(worker: Worker, ids: set[int]) -> bool:
 
 
 def _busiest(workers: Sequence[Worker], ids: set[int]) -> list[Worker]:
+    """List the workers of the program that has the most connections on these NAPIs."""
     sockets: Counter[str] = Counter()
     for worker in workers:
         sockets[worker.program] += sum(count for n, count in worker.napis.items() if n in ids)
@@ -135,6 +146,7 @@ def _busiest(workers: Sequence[Worker], ids: set[int]) -> list[Worker]:
 
 
 def _make_prefer(facts: Facts, workers: Iterable[Worker]) -> Chain:
+    """Return the commands that make these workers prefer busy polling."""
     return chain(
         facts.enabling.get(w.program)
         or napictl("app set", **selector(w.key), preset=SUSPEND_PRESET)
@@ -143,7 +155,10 @@ def _make_prefer(facts: Facts, workers: Iterable[Worker]) -> Chain:
 
 
 def missing_device_half(facts: Facts) -> Iterator[Finding]:
-    """With no time to poll, preferring serves suspension alone."""
+    """Report programs that prefer busy polling on NAPIs without a suspend timeout.
+
+    Only those with no time to poll for count, as their preference can serve only suspension.
+    """
     lost = _without_napi_ids(facts)
     workers = [w for w in facts.workers if w.prefers and not _spins(w, facts) and w not in lost]
     for device in facts.devices:
@@ -190,6 +205,7 @@ def _no_timeout(
 
 
 def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
+    """Report programs that prefer busy polling and spin, on NAPIs that don't defer their IRQs."""
     workers = [worker for worker in facts.workers if worker.prefers and _spins(worker, facts)]
     for device in facts.devices:
         bare = (napi for napi in device.napis if not napi.defers and not napi.suspend_timeout)
@@ -205,6 +221,7 @@ def polling_without_deferral(facts: Facts) -> Iterator[Finding]:
 
 
 def _spins(worker: Worker, facts: Facts) -> bool:
+    """True if a worker polls for some time before it sleeps."""
     return bool(worker.epoll.values[USECS.name] or facts.busy_poll_sysctl)
 
 

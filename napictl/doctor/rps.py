@@ -11,6 +11,7 @@ from napictl.doctor.finding import Finding
 
 
 def rps_and_rfs(facts: Facts) -> Iterator[Finding]:
+    """Report RPS and RFS on queues that are busy polled or can be suspended."""
     for device in facts.devices:
         polled = _polled_queues(facts, device)
         if queues := [queue for queue in polled if device.rx[queue].steering]:

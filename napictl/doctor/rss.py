@@ -1,4 +1,4 @@
-"""RX queues to which RSS sends nothing."""
+"""A check for RX queues to which RSS sends nothing."""
 
 from collections.abc import Iterator
 

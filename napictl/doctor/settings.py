@@ -16,6 +16,7 @@ USUAL_SUSPEND_TIMEOUT = 20 * MS
 
 
 def kernel_support(facts: Facts) -> Iterator[Finding]:
+    """Report a kernel that can't suspend IRQs."""
     kernel = facts.kernel
     if SUSPEND.name not in kernel.per_napi and (facts.devices or not facts.recorded):
         lack = "cannot suspend IRQs" + ("" if kernel.per_napi else ", or set a single NAPI")
@@ -24,6 +25,7 @@ def kernel_support(facts: Facts) -> Iterator[Finding]:
 
 
 def busy_poll_sysctl(facts: Facts) -> Iterator[Finding]:
+    """Report net.core.busy_poll, which makes every epoll instance poll."""
     if usecs := facts.busy_poll_sysctl:
         message = (
             f"net.core.busy_poll makes every epoll instance on this host poll for up to {usecs}us "
@@ -35,12 +37,14 @@ def busy_poll_sysctl(facts: Facts) -> Iterator[Finding]:
 
 
 def idle_devices(facts: Facts) -> Iterator[Finding]:
+    """Report devices that have no receive path at present."""
     for device in facts.devices:
         if idle := device.why_idle:
             yield Finding("device-idle", "info", device.name, f"it {idle.reason}", idle.hint)
 
 
 def combinations(facts: Facts) -> Iterator[Finding]:
+    """Report NAPI values that are harmful or useless together."""
     for device in facts.devices:
         affected: dict[tuple[Concern, tuple[tuple[str, str], ...]], list[Napi]] = defaultdict(list)
         for napi in device.napis:
@@ -69,6 +73,7 @@ def _remedy(concern: Concern, values: Values) -> tuple[tuple[str, str], ...]:
 
 
 def suspend_delay(facts: Facts) -> Iterator[Finding]:
+    """Report how long other traffic may wait on a suspended queue."""
     for device in facts.devices:
         if napis := [napi for napi in device.napis if napi.suspends]:
             longest = format_duration(max(n.suspend_timeout for n in napis))

@@ -1,4 +1,4 @@
-"""Why a tunnel's traffic lands on one queue, and where busy polling cannot follow it."""
+"""Checks for tunnels whose traffic lands on one queue, or that busy polling can't see through."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -16,12 +16,16 @@ _SUGGESTED_PORT = 5555
 
 
 class _Nic(NamedTuple):
+    """A NIC beneath a tunnel."""
+
     name: str
     rx_queues: int
     hashes_udp_ports: Mapping[int, bool]  # by IP version, where known
 
 
 class _TunnelFacts(NamedTuple):
+    """What the checks know of one tunnel."""
+
     tunnel: Tunnel
     ports: Sequence[_Nic]  # those that see its headers, with no other tunnel in between
     wrapped: bool  # it reaches NICs only inside other tunnels
@@ -80,11 +84,13 @@ def _check(facts: _TunnelFacts) -> Iterator[Finding]:
 
 
 def _unresolved(facts: _TunnelFacts) -> Iterator[Finding]:
+    """Report the parts of a tunnel that lead to no NIC."""
     for error in facts.dead_ends:
         yield Finding("tunnel-unresolved", "info", facts.name, error.message, error.hint)
 
 
 def _fixed_source_port(facts: _TunnelFacts) -> Iterator[Finding]:
+    """Report a tunnel whose outer packets all have one source port."""
     tunnel = facts.tunnel
     if tunnel.fixed_sport is None or facts.wrapped:
         return
@@ -102,6 +108,7 @@ def _fixed_source_port(facts: _TunnelFacts) -> Iterator[Finding]:
 
 
 def _without_udp(facts: _TunnelFacts) -> Iterator[Finding]:
+    """Report an IP tunnel that has no UDP header for the NIC to hash."""
     tunnel, link = facts.tunnel, facts.tunnel.link
     if link.kind not in IP_KINDS or tunnel.encap or not tunnel.recorded:
         return
@@ -119,7 +126,10 @@ def _without_udp(facts: _TunnelFacts) -> Iterator[Finding]:
 
 
 def _ports_not_hashed(facts: _TunnelFacts) -> Iterator[Finding]:
-    """Info only, as several drivers start like this to keep fragments in order."""
+    """Report NICs that don't hash the ports of a UDP tunnel.
+
+    It is only an info, as several drivers start like this to keep fragments in order.
+    """
     tunnel = facts.tunnel
     if not tunnel.encap and tunnel.link.kind not in ("vxlan", "geneve"):
         return
@@ -136,6 +146,7 @@ def _ports_not_hashed(facts: _TunnelFacts) -> Iterator[Finding]:
 
 
 def _one_flow_per_peer(facts: _TunnelFacts) -> Iterator[Finding]:
+    """Report a VPN that has fewer peers than its NIC has RX queues, and no RPS."""
     if facts.tunnel.link.kind not in VPN_KINDS or facts.has_rps:
         return
     # Multipath lists a peer once for each hop, so the busiest route is the count that is sure.
@@ -151,6 +162,7 @@ def _one_flow_per_peer(facts: _TunnelFacts) -> Iterator[Finding]:
 
 
 def _no_busy_poll(facts: _TunnelFacts) -> Iterator[Finding]:
+    """Report WireGuard, inside which no socket can busy poll."""
     if facts.tunnel.link.kind == "wireguard":
         message = (
             "WireGuard drops the NAPI id when it decrypts, so a socket inside it cannot busy-poll "

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from napictl.core.changes import grouped, topic
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    SubjectKey,
-)
+from napictl.core.keys import SubjectKey
 from napictl.core.plan import Plan
 from napictl.core.units import format_duration
 from napictl.discover.survey import Survey
@@ -30,9 +28,9 @@ def apply(
     clear_overrides: bool = False,
     staged: bool = False,
 ) -> Request:
-    """Put the folders' `profile` in force or, `as_overrides`, the values of other files.
+    """Make the request that puts a profile in force or, if `as_overrides`, sets its values.
 
-    The values of a `staged` one become holds, so that they outlast a reload.
+    The values of a `staged` profile become holds, so that they outlast a reload.
     """
 
     def request(survey: Survey, before: State) -> Proposal:
@@ -65,15 +63,18 @@ def apply(
             return state.overriding(plan.wanted if as_overrides or staged else (), hold=staged)
 
         lifted = set(before.overrides) - set(state.overrides)
-        is_trial = not staged and all(item.hold and item.origin != "hold" for item in lifted)
-        trial = frozenset(lifted if is_trial else ())
-        return Proposal(planner, after, trial=trial, observe=plan_state.observe)
+        promotes = not staged and all(item.hold and item.origin != "hold" for item in lifted)
+        promoted = frozenset(lifted if promotes else ())
+        return Proposal(planner, after, promoted=promoted, observe=plan_state.observe)
 
     return request
 
 
 def wait_for_devices(host: Host, profile: Profile, names: Sequence[str], patience_ns: int) -> None:
-    """Wait for all matching devices to work. At the end, one for each section will do."""
+    """Wait until every device that a required section matches has its NAPIs.
+
+    When the time is up, one such device for each section will do. Raises Failure if there is none.
+    """
     give_up = time.monotonic_ns() + patience_ns
     while True:
         lacking, idle = _missing(Survey(host), profile, names)
@@ -88,7 +89,7 @@ def wait_for_devices(host: Host, profile: Profile, names: Sequence[str], patienc
 
 
 def _missing(survey: Survey, profile: Profile, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Required sections with no working device, and idle devices."""
+    """Return why required sections have no working device, and why devices are idle."""
     lacking, idle = [], []
     for section in [None] if names else [s for s in profile.devices if not s.optional]:
         try:

@@ -6,30 +6,23 @@ from napictl.core.changes import AppValues, Rule, Wanted, condensed, grouped, to
 from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-    AppKey,
-    SubjectKey,
-)
+from napictl.core.keys import EVERY_SLOT, AppKey, SubjectKey
 from napictl.core.model import NEWER_KERNEL, Device, Stack, Subject
 from napictl.core.plan import Job, Plan
 from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, advised, compare, resets, stays_idle, still_there
-from napictl.engine.intents import (
-    PLACING,
-    add_for_command,
-    intents_among,
-    observe_intents,
-)
+from napictl.engine.intents import PLACING, add_for_command, intents_among, observe_intents
 from napictl.engine.matching import split_for_tunnel, tunnel_named, why_skipped
 from napictl.engine.proposal import Proposal, Request
-from napictl.engine.sharing import agree
+from napictl.engine.sharing import resolve_shared
 from napictl.nic.survey import Selection
 from napictl.state.transaction import lasting
 from napictl.state.wanted import State
 
 
 def set_devices(names: Sequence[str], rule: Rule) -> Request:
+    """Make the request of `set` or `pin`. A tunnel passes most settings to the NIC beneath."""
+
     def request(survey: Survey, state: State) -> Proposal:
         own, rest = split_for_tunnel(rule)
         jobs: list[Job] = []
@@ -50,6 +43,8 @@ def _tunnels(survey: Survey, names: Sequence[str]) -> dict[str, Device]:
 
 
 def set_app(key: AppKey, rule: Rule) -> Request:
+    """Make the request of `app set`."""
+
     def request(survey: Survey, state: State) -> Proposal:
         from napictl.server.apps import why_no_epoll
 
@@ -92,7 +87,9 @@ def overriding(
 
     def after(plan: Plan) -> State:
         slots = grouped((item for item in plan.wanted if item.derived), topic)
-        return state.without(lambda item: _meets(item, slots[topic(item)])).overriding(plan.wanted)
+        return state.without(lambda item: _overlaps(item, slots[topic(item)])).overriding(
+            plan.wanted
+        )
 
     return Proposal(planner, after, observe=observe)
 
@@ -105,7 +102,8 @@ def _reset_devices(plan: Plan) -> set[SubjectKey]:
     return {w.subject for w in plan.wanted if resets(plan.subjects[w.subject], w.setting)}
 
 
-def _meets(item: Wanted, others: Sequence[Wanted]) -> bool:
+def _overlaps(item: Wanted, others: Sequence[Wanted]) -> bool:
+    """True if one of the others is for this value's slot, or either is for every slot."""
     return any(EVERY_SLOT in (item.slot, other.slot) or item.slot == other.slot for other in others)
 
 
@@ -132,7 +130,10 @@ def _wiped_by_resets(survey: Survey, state: State, plan: Plan) -> list[Wanted]:
 
 
 def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Selection, list[str]]:
-    """The named devices; of a stack's ports, those that can take the rule, if any can."""
+    """Select the named devices, and list a warning for each that is left out.
+
+    A stack's ports that can't take the rule are left out, unless that would leave no device.
+    """
     selection = survey.select(names)
     reasons = {
         device.key: f"left out: {device.name} {reason}"
@@ -148,13 +149,14 @@ def usable_devices(survey: Survey, names: Sequence[str], rule: Rule) -> tuple[Se
 
 
 def _unfit(device: Device, rule: Rule) -> str | None:
+    """Return why a stack's port can't take a rule; None if it can."""
     if idle := stays_idle(device, [rule]):
         return idle.reason
     return why_skipped(rule, device)
 
 
 def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> None:
-    """Each id that --napi names must belong to one of the devices."""
+    """Raise Failure unless each id that --napi names belongs to one of the devices."""
     if not survey.kernel.per_napi:
         raise Failure("this kernel cannot set a single NAPI", f"drop --napi, or {NEWER_KERNEL}")
     present = {napi.id for device in devices for napi in device.napis}
@@ -169,7 +171,10 @@ def _require_napis(survey: Survey, rule: Rule, devices: Sequence[Device]) -> Non
 
 
 def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> Request:
-    """The originals become holds: above the daemon's profiles, until the next plain `apply`."""
+    """Make the request of `reset`, which puts the original values back.
+
+    They become holds, which outrank the daemon's profiles until the next plain `apply`.
+    """
 
     def request(survey: Survey, state: State) -> Proposal:
         originals = read_originals()  # only now, under the lock
@@ -191,9 +196,11 @@ def reset(names: Sequence[str], read_originals: Callable[[], list[Wanted]]) -> R
         def planner(survey: Survey) -> Plan:
             plan = Plan({s.key: still_there(survey, s) for s in subjects}, stacks=list(stacks))
             plan.restored = wanted
-            agree(plan, survey, [*reversed(originals), *(w for w in staying.overrides if w.value)])
+            resolve_shared(
+                plan, survey, [*reversed(originals), *(w for w in staying.overrides if w.value)]
+            )
             compare(plan, survey)
-            # As they were at first: the reset itself may take a device's NAPIs away.
+            # Go by the subjects from before the reset, which may itself end a device's NAPIs.
             for subject in (s for s in subjects if s.key in with_values):
                 if isinstance(subject, Device) and subject.why_idle and survey.kernel.per_napi:
                     plan.warn(

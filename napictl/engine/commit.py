@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from napictl.core.changes import Change, Incomplete, Topic, Wanted, grouped, topic, writes_among
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-)
+from napictl.core.keys import EVERY_SLOT
 from napictl.core.plan import Plan, Save
 from napictl.discover.survey import Survey
 from napictl.engine.deadline import revert, revert_if_overdue
@@ -31,13 +29,17 @@ from napictl.state.transaction import Deadline, Transaction
 from napictl.state.wanted import State
 
 
-class Terms(NamedTuple):
+class CommitOptions(NamedTuple):
+    """How a transaction is named, and whether it must be confirmed."""
+
     command: str  # as `status` shows it
     revert_after_ns: int | None = None
-    shares_deadline: bool = True  # with other commands, before or after
+    shares_deadline: bool = True  # whether it may join a deadline, and others may join its own
 
 
 class Outcome(NamedTuple):
+    """The result of a command, or of its dry run."""
+
     plan: Plan  # the first one, with the notices of all
     changes: list[Change]
     survey: Survey  # after the changes
@@ -46,6 +48,7 @@ class Outcome(NamedTuple):
 
 
 def rehearse(host: Host, journal: Journal, request: Request, state: State) -> Outcome:
+    """Plan a request for a dry run. It takes no lock, and writes nothing."""
     survey = survey_for_planning(host, journal)
     plan = request(survey, state).plan(survey).unless_blocked()
     return Outcome(plan, plan.changes, survey)
@@ -55,10 +58,13 @@ def commit(
     host: Host,
     journal: Journal,
     request: Request,
-    terms: Terms,
+    options: CommitOptions,
     arrived: signals.Deferred | None = None,
 ) -> Outcome:
-    """A caller that defers signals itself, to finish its report, passes them as `arrived`."""
+    """Carry out a request as one transaction, under the lock.
+
+    A caller that defers signals itself, to finish its report, passes them as `arrived`.
+    """
     arrived = arrived or signals.Deferred()
     with journal.lock(check=arrived.check):
         overdue = revert_if_overdue(host, journal)
@@ -66,7 +72,7 @@ def commit(
             journal.save_deadline(stuck)  # raises why the revert could not be noted
         survey = survey_for_planning(host, journal)
         before = journal.state().without(lambda item: survey.has_ended(item.subject))
-        change = _Commit(journal, survey, before, request(survey, before), terms)
+        change = _Commit(journal, survey, before, request(survey, before), options)
         if overdue:
             change.plan.warn(f"first reverted, as overdue: {overdue.transaction.command}")
         with signals.deferred(arrived):
@@ -76,15 +82,22 @@ def commit(
 
 
 class _Commit:
+    """One transaction, from its plan to its end or its rollback."""
+
     def __init__(
-        self, journal: Journal, survey: Survey, before: State, proposal: Proposal, terms: Terms
+        self,
+        journal: Journal,
+        survey: Survey,
+        before: State,
+        proposal: Proposal,
+        options: CommitOptions,
     ) -> None:
         self._journal = journal
         self._proposal = proposal
-        self._terms = terms
+        self._options = options
         self._transaction = Transaction(
             id=max(journal.numbers(), default=0) + 1,
-            command=terms.command,
+            command=options.command,
             time=int(time.time()),
             namespace=survey.host.namespace,
             before=before,
@@ -92,7 +105,7 @@ class _Commit:
         )
         self._deadline = self._earlier_deadline = journal.deadline()
         self._joined = journal.transactions(self._deadline.transaction) if self._deadline else []
-        self._require_room_under_deadline()
+        self._refuse_if_unconfirmed()
         # Where a reset can't reach the unconfirmed values, the revert must still try.
         unconfirmed = [r for t in self._joined for r in t.records if r.subject in proposal.resets]
         hidden = {record.subject for record in plan_restoration(survey, unconfirmed).unreachable}
@@ -107,7 +120,7 @@ class _Commit:
         return self._proposal.plan(survey).unless_blocked()
 
     def _saves(self, survey: Survey) -> list[Save]:
-        """Those of the intents that this changes."""
+        """List the settings to save for `undo`, for the apps whose wanted values this changes."""
         if not self.plan.saves:
             return []
         from napictl.engine.profiles import app_values
@@ -117,14 +130,15 @@ class _Commit:
         changed = (key for key in self.plan.saves if before.get(key) != after.get(key))
         return [save for key in changed for save in self.plan.saves[key]]
 
-    def _require_room_under_deadline(self) -> None:
-        deadline, terms = self._deadline, self._terms
+    def _refuse_if_unconfirmed(self) -> None:
+        """Raise Failure if a transaction is unconfirmed, unless this one may join it or resets."""
+        deadline, options = self._deadline, self._options
         if not deadline or self._proposal.resets:
             return
         hint = "first keep it with 'napictl confirm', or take it back with 'napictl undo'"
         here = all(t.namespace == self._transaction.namespace for t in self._joined)
-        if here and deadline.joinable and terms.shares_deadline:
-            if terms.revert_after_ns:
+        if here and deadline.joinable and options.shares_deadline:
+            if options.revert_after_ns:
                 return
             hint += "; with --revert-after, this command joins it"
         raise Failure(
@@ -134,10 +148,11 @@ class _Commit:
         )
 
     def run(self, arrived: signals.Deferred) -> Outcome:
+        """Record, write and verify the plan, and roll it back on any failure."""
         execution, plan, transaction = self._execution, self.plan, self._transaction
         transaction.fixes = self._fixes()
         is_idle = not (plan.changes or transaction.fixes or transaction.files)
-        if is_idle and self._completes_trial():
+        if is_idle and self._completes_rollout():
             after = replace(self._after(), transaction=transaction.before.transaction)
             self._journal.save_state(after)
             publish_difference(self._journal, execution.survey, transaction, after)
@@ -165,23 +180,27 @@ class _Commit:
         number = self._end_needless_deadline()
         return Outcome(plan, execution.written, execution.survey, number, self._shown_deadline())
 
-    def _completes_trial(self) -> bool:
-        """Then it is part of the newest transaction, so that one `undo` takes a rollout back."""
-        if not self._proposal.trial or self._terms.revert_after_ns:
+    def _completes_rollout(self) -> bool:
+        """True if this `apply` puts in force the values that the newest transaction staged.
+
+        It then becomes part of that transaction, so that one `undo` takes the rollout back.
+        """
+        if not self._proposal.promoted or self._options.revert_after_ns:
             return False
         newest = self._journal.transactions(self._transaction.id - 1)
         return any(
-            t.finished and self._proposal.trial.isdisjoint(t.before.overrides) for t in newest
+            t.finished and self._proposal.promoted.isdisjoint(t.before.overrides) for t in newest
         )
 
     def _shown_deadline(self) -> Deadline | None:
-        return self._deadline if self._terms.revert_after_ns else None
+        return self._deadline if self._options.revert_after_ns else None
 
     def _after(self) -> State:
+        """Return the wanted state as this transaction leaves it."""
         return replace(self._proposal.state(self._execution.plan), transaction=self._transaction.id)
 
     def _fixes(self) -> tuple[Topic, ...]:
-        """What unfinished transactions left half set, and this one sets anew."""
+        """List the settings that unfinished transactions left half set, and this one sets anew."""
         wanted = {(*topic(item), item.slot) for item in self._asked()}
         survey, unfinished = self._execution.survey, self._journal.unfinished(locked_by_us=True)
         records = [r for t in unfinished for r in t.records if r.subject in self.plan.subjects]
@@ -197,14 +216,15 @@ class _Commit:
         return self.plan.restored if self._proposal.resets else self.plan.wanted
 
     def _record(self) -> None:
+        """Store the undo records, the originals and the new state, and arm the deadline."""
         journal, execution, transaction = self._journal, self._execution, self._transaction
         after = self._after()
         transaction.records = execution.records
         transaction.profiles = after.changed_profiles(transaction.before)
         journal.begin(transaction)
         self._originals.note(execution.survey, execution.records)
-        if self._stored is None and self._terms.revert_after_ns:
-            self._arm(time.monotonic_ns() + self._terms.revert_after_ns)
+        if self._stored is None and self._options.revert_after_ns:
+            self._arm(time.monotonic_ns() + self._options.revert_after_ns)
         if after != self._stored:
             journal.save_state(after)
         self._stored = after
@@ -212,11 +232,11 @@ class _Commit:
         publish_difference(journal, execution.survey, transaction, after)
 
     def _arm(self, due_ns: int) -> None:
-        """A command that joins never puts the deadline off."""
+        """Store the deadline and start its timer. A command that joins one never postpones it."""
         from napictl.host import timer
 
         fresh = Deadline(
-            self._transaction.id, os.urandom(6).hex(), due_ns, self._terms.shares_deadline
+            self._transaction.id, os.urandom(6).hex(), due_ns, self._options.shares_deadline
         )
         deadline = self._deadline or fresh
         self._deadline = deadline._replace(deadline_ns=min(due_ns, deadline.deadline_ns))
@@ -224,7 +244,10 @@ class _Commit:
         timer.arm(self._deadline.token, self._deadline.deadline_ns)
 
     def _end_needless_deadline(self) -> int:
-        """Once all that is unconfirmed has been reset, there is nothing to wait for."""
+        """Revert at once if all that is unconfirmed has been reset, as no wait is needed then.
+
+        Returns the number of the newest transaction.
+        """
         if self._deadline and self._joined and self._proposal.resets:
             overrides = set(self._joined[0].before.overrides) ^ set(
                 self._transaction.before.overrides
@@ -238,6 +261,7 @@ class _Commit:
         return max(self._journal.numbers(), default=self._transaction.id)
 
     def _roll_back(self, cause: Exception) -> None:
+        """Take back the writes, the files and the record. Raises Incomplete if a value is left."""
         journal, transaction = self._journal, self._transaction
         message = cause.message if isinstance(cause, Failure) else repr(cause)
         try:

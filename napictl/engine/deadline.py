@@ -17,6 +17,7 @@ _POLL_S = 0.25
 
 
 def confirm(host: Host, journal: Journal) -> Deadline:
+    """Keep the unconfirmed changes, and return the deadline that this ends."""
     with journal.lock():
         revert_if_overdue(host, journal)
         deadline = confirmable(journal)
@@ -25,6 +26,7 @@ def confirm(host: Host, journal: Journal) -> Deadline:
 
 
 def confirmable(journal: Journal) -> Deadline:
+    """Return the pending deadline. Raises Failure if nothing can be confirmed."""
     deadline = journal.deadline()
     if not deadline or not deadline.remaining_ns:
         raise Failure(
@@ -53,7 +55,10 @@ def expire(host: Host, journal: Journal, token: str | None) -> Undone | None:
 
 
 def revert_if_overdue(host: Host, journal: Journal) -> Undone | None:
-    """Needs the lock. Every writer calls it, so even a lost timer ends in the revert."""
+    """Revert if the deadline has passed. Needs the lock.
+
+    `commit` and `confirm` call it first, so that even a lost timer ends in the revert.
+    """
     deadline = journal.deadline()
     return revert(host, journal, deadline) if deadline and not deadline.remaining_ns else None
 
@@ -95,6 +100,7 @@ def revert(host: Host, journal: Journal, deadline: Deadline) -> Undone | None:
 
 
 def _push_again(journal: Journal, reset: Transaction, holds: list[Wanted]) -> None:
+    """Record a `reset` and its holds anew, after a revert has popped it."""
     before, number = journal.state(), max(journal.numbers(), default=0) + 1
     after = before.without(lambda item: item.subject in reset.resets).overriding(holds, hold=True)
     journal.begin(replace(reset, id=number, before=before, records=reset.records[::-1]))

@@ -1,4 +1,4 @@
-"""How the host differs from the profile folders and the overrides, for those that only look."""
+"""How the host differs from the profile folders and the overrides, for read-only commands."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from napictl.core.commands import Chain, chain, napictl
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    SubjectKey,
-)
+from napictl.core.keys import SubjectKey
 from napictl.core.plan import Plan
 from napictl.core.trips import Trip
 from napictl.discover.survey import Survey

@@ -24,7 +24,7 @@ from napictl.state.wanted import State
 
 
 class Enabling:
-    """Examines the server once, outside the lock. `request` is then a command like any other."""
+    """One run of `enable`. It examines the server outside the lock, and then makes a request."""
 
     def __init__(
         self,
@@ -86,6 +86,7 @@ class Enabling:
 
 
 def _refuse_resets(plan: Plan) -> None:
+    """Raise Failure if the plan would reset a NIC."""
     for change in plan.changes:
         device = plan.subjects[change.subject]
         if isinstance(device, Device) and resets(device, change.setting):

@@ -2,10 +2,7 @@
 
 import re
 
-from napictl.core.commands import (
-    Command,
-    systemctl,
-)
+from napictl.core.commands import Command, systemctl
 from napictl.core.errors import Failure
 from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
@@ -55,7 +52,7 @@ def _matches(survey: Survey, setup: EnableSetup) -> list[dict[str, str]]:
 
 
 def next_steps(host: Host, setup: EnableSetup) -> list[Command]:
-    """List the commands without which the next boot would not bring it back."""
+    """List the commands that are still needed for the setup to come back after a reboot."""
     steps = drop_in_fix() if setup.options.polls or setup.intent else []
     if not _is_enabled(host, "napictl.service"):
         steps.append(systemctl("enable", "--now", "napictl"))

@@ -1,4 +1,7 @@
-"""Adding to a plan what the apps' intents stand for. Most hosts have none, and load none of it."""
+"""Adding to a plan the values that follow from apps' intents: `steer`, `queues` and `cpus`.
+
+Most hosts have no intent, so the code that places servers is imported only when needed.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
@@ -108,6 +111,8 @@ class KeptIntents:
 
 
 def _merge(plan: Plan, part: Plan, is_meant: Callable[[Wanted], bool], origin: str | None) -> None:
+    """Add the selected values of one app's plan to the whole plan, marked with their origin."""
+
     def marked(items: Iterable[Wanted]) -> list[Wanted]:
         return [item._replace(origin=origin) for item in items if is_meant(item)]
 

@@ -52,6 +52,7 @@ def why_skipped(rule: Rule, port: Device) -> str | None:
 
 
 def _beneath(survey: Survey, match: Match, top: Link | None) -> tuple[list[Device], list[Stack]]:
+    """Return the matching ports at or beneath a link, and their stack if it is one."""
     if top is None:
         return [], []
     paths = [

@@ -1,4 +1,4 @@
-"""What the wanted state asks of a host now. What is absent may come later."""
+"""Planning the wanted state: the profiles and the overrides. Absent subjects may come later."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,11 +6,7 @@ from dataclasses import dataclass, field
 from napictl import registry
 from napictl.core.changes import Wanted, grouped
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    AppKey,
-    SubjectKey,
-    UnitKey,
-)
+from napictl.core.keys import AppKey, SubjectKey, UnitKey
 from napictl.core.model import App, Device
 from napictl.core.plan import Job, Obstacle, Plan
 from napictl.core.settings import Value
@@ -18,7 +14,7 @@ from napictl.discover.survey import Survey
 from napictl.engine.compare import add_jobs, compare, still_there
 from napictl.engine.intents import KeptIntents, intents_among, observe_intents
 from napictl.engine.matching import matching_devices, split_for_tunnel, tunnel_named, why_skipped
-from napictl.engine.sharing import agree
+from napictl.engine.sharing import resolve_shared
 from napictl.kinds.hooks import Published
 from napictl.nic.stacks import NoPorts
 from napictl.profile.load import parse_profile
@@ -32,13 +28,13 @@ from napictl.state.wanted import ALL_DEVICES, State
 class _Matches:
     """One profile's sections, with the subjects that they mean."""
 
-    holds_for: Callable[[SubjectKey | None], bool]  # by key, in scope or not
+    holds_for: Callable[[SubjectKey | None], bool]  # whether it is a subject's profile
     jobs: list[Job] = field(default_factory=list)
     findings: Plan = field(default_factory=Plan)  # its stacks, obstacles and unmatched sections
 
 
 class StatePlanner:
-    """Its plans carry their obstacles; the caller decides which are fatal."""
+    """Plans the wanted state. Its plans carry their obstacles; the caller picks the fatal ones."""
 
     def __init__(
         self,
@@ -48,7 +44,11 @@ class StatePlanner:
         only: set[SubjectKey] | None = None,
         apps: bool = True,
     ) -> None:
-        """`profile` replaces those in force, and `only` narrows it to these devices' keys."""
+        """Match the profiles' sections with the host's devices and, if `apps`, its apps.
+
+        `profile` replaces those in force, and `only` narrows the plans to the subjects with these
+        keys.
+        """
         self._whole = only is None
         self._in_scope: Callable[[SubjectKey | None], bool] = (
             survey.covers if only is None else only.__contains__
@@ -75,13 +75,15 @@ class StatePlanner:
     def _serving(
         self, keys: set[SubjectKey | None], in_force: Mapping[SubjectKey | None, Profile]
     ) -> Callable[[SubjectKey | None], bool]:
+        """Return a test for whether a subject's profile is one of those in force for `keys`."""
         return lambda key: (key if key in in_force else ALL_DEVICES) in keys
 
     def _served(self, matches: _Matches) -> Callable[[SubjectKey | None], bool]:
+        """Return a test for whether a subject is in scope and under this profile."""
         return lambda key: self._in_scope(key) and matches.holds_for(key)
 
     def concerns(self, group: str) -> bool:
-        """Whether a rule or an override names a setting of this group, whatever the host has."""
+        """True if an app has an intent, or a rule or an override names a setting of this group."""
         options = {s.name for source in inputs() if source.group == group for s in source.options}
         rules = (rule for matches in self._matches for rule, _ in matches.jobs)
         overridden = any(kind_of(item.setting).group == group for item in self._overrides)
@@ -95,7 +97,7 @@ class StatePlanner:
         return compare(self.wanted(survey, group), survey)
 
     def wanted(self, survey: Survey, group: str | None = None) -> Plan:
-        """A plan without its changes; with `group`, for that group of kinds alone."""
+        """Return a plan without its changes; with `group`, for that group of kinds alone."""
         plan, claims = Plan(), []
         if self._whole:
             plan.stacks = self._matches[0].findings.stacks
@@ -118,11 +120,12 @@ class StatePlanner:
         if self._intents:
             self._kept.add(plan, survey, group)
         claims += [w for w in self._every_override if group in (None, kind_of(w.setting).group)]
-        agree(plan, survey, claims)
+        resolve_shared(plan, survey, claims)
         return plan
 
 
 def _match_devices(matches: _Matches, survey: Survey, section: DeviceSection) -> None:
+    """Add a [[device]] section's jobs, or why it matches nothing."""
     findings, why, rules = matches.findings, "", list(section.rules)
     if tunnel := tunnel_named(survey, section.match.name):
         halves = [split_for_tunnel(rule) for rule in rules]
@@ -145,7 +148,10 @@ def _match_devices(matches: _Matches, survey: Survey, section: DeviceSection) ->
 
 
 def _jobs_beneath_stack(job: Job) -> list[Job]:
-    """A bridge's veth and tap ports take its NAPI values, but have nothing to pin."""
+    """Split a job so that each setting goes to the ports that can take it, or else to all.
+
+    A bridge's veth and tap ports take its NAPI values, but have nothing to pin.
+    """
     rule, ports = job
     jobs: list[Job] = []
     for source in inputs():
@@ -171,7 +177,7 @@ def _add_overrides(plan: Plan, survey: Survey, overrides: Sequence[Wanted]) -> N
 def app_values(
     state: State, namespace: str, profile: Profile | None = None
 ) -> dict[AppKey, dict[str, Value]]:
-    """By key, what is wanted of an app as a whole. It reads nothing of the host."""
+    """Map each app to the values that are wanted of it as a whole. It reads nothing of the host."""
     apps: dict[AppKey, dict[str, Value]] = {}
     for section in (profile or parse_profile(state.files_in_force(namespace)[ALL_DEVICES])).apps:
         apps.setdefault(UnitKey(section.unit), {}).update(section.rule.options)
@@ -187,7 +193,7 @@ def app_values(
 
 
 def publish(journal: Journal, survey: Survey, state: State, only: set[SubjectKey] | None) -> None:
-    """Tell other programs, as irqbalance, what the state wants."""
+    """Tell other programs, such as irqbalance, what the state wants."""
     planner = StatePlanner(survey, state, only=only, apps=False)
     planner.observe(survey)
     for kind in (kind for kind in KINDS if isinstance(kind, Published)):

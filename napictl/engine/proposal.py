@@ -10,16 +10,18 @@ from napictl.discover.survey import Survey
 from napictl.profile.model import SavedFile
 from napictl.state.wanted import State
 
-# It is asked again after each stage of writes. It holds its subjects by key, so a rename midway
-# doesn't disturb it.
+# Makes a plan from a survey, and is called again after each stage of writes. It holds its subjects
+# by key, so a rename midway doesn't disturb it.
 Planner = Callable[[Survey], Plan]
 
 
 class Proposal(NamedTuple):
+    """How to plan a command, what state it leaves, and what else its transaction must do."""
+
     planner: Planner
     state: Callable[[Plan], State]  # what is wanted once the plan is carried out
     resets: tuple[SubjectKey, ...] = ()  # the subjects of a `reset`
-    trial: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
+    promoted: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
     files: tuple[SavedFile, ...] = ()  # written last
     observe: Callable[[Survey], None] = lambda _: None  # runs before each call of the planner
     verify: Callable[[], None] = lambda: None  # raises to have it all rolled back
@@ -30,5 +32,6 @@ class Proposal(NamedTuple):
         return self.planner(survey)
 
 
-# A command. It resolves names once, under the lock.
+# A command, which turns the host and the wanted state into a proposal. It is called once, under
+# the lock, and resolves names then.
 Request = Callable[[Survey, State], Proposal]

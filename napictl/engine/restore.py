@@ -1,4 +1,4 @@
-"""Undo records, and the way back from them."""
+"""Making undo records, and planning the changes that put their old values back."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Restoration(NamedTuple):
 
 
 def undo_records(survey: Survey, changes: Sequence[Change]) -> list[Change]:
-    """List the changes, after the records of all else that it takes to reverse them."""
+    """List the undo records for these changes: first all else that reversing needs, then them."""
     records: list[Change] = []
     for key, own in grouped(changes, lambda change: change.subject).items():
         subject = survey.subject(key)
@@ -150,7 +150,7 @@ def _reversals(
     by_place = grouped(() if renumbered else numbered, lambda pair: pair[1].address)
     present = set() if renumbered else {place.address for place in places}
     for address, slots, value in places:
-        # By its slots too, as it may have had another address; but a slot may have moved on.
+        # Match by slot too, as its address may have changed, unless the record's is still in use.
         of_its_slots = (pair for slot in (*slots, EVERY_SLOT) for pair in by_slot[slot])
         own = {
             *by_place[address],

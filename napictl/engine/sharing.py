@@ -1,4 +1,4 @@
-"""Places that belong to the host, and that several devices reach: each has one value."""
+"""Places that several devices share, such as an IRQ, and that can hold only one value."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ def _shared_place(setting: str, address: Address) -> SharedPlace | None:
     return None if number is None else (setting, number)
 
 
-def agree(plan: Plan, survey: Survey, claims: Sequence[Wanted]) -> None:
+def resolve_shared(plan: Plan, survey: Survey, claims: Sequence[Wanted]) -> None:
     """Where siblings want different values in one place, impose the last claim on them all."""
     devices = (s for s in plan.subjects.values() if isinstance(s, Device) and s.siblings)
     keys = {key for device in devices for key in (device.key, *(s.key for s in device.siblings))}

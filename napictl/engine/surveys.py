@@ -1,4 +1,4 @@
-"""Surveys to plan by, which also know what earlier runs have learned about the host."""
+"""Surveys for planning, which also know what earlier runs have learned about the host."""
 
 import json
 from collections.abc import Mapping

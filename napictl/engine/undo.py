@@ -1,4 +1,4 @@
-"""Taking transactions off the stack."""
+"""Undoing transactions, and taking them off the journal's stack."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,6 +26,8 @@ from napictl.state.wanted import State
 
 
 class Undone(NamedTuple):
+    """A transaction that was taken back, or would be, and the changes that this takes."""
+
     transaction: Transaction
     changes: list[Change]
     notices: list[Notice]
@@ -34,6 +36,7 @@ class Undone(NamedTuple):
 def undo(
     host: Host, journal: Journal, discard: bool = False, check: Callable[[], None] = lambda: None
 ) -> Undone:
+    """Take back the newest transaction. With `discard`, drop it and restore no value."""
     with journal.lock(check=check):
         deadline, transaction = journal.deadline(), _newest(journal)
         if discard:
@@ -45,6 +48,7 @@ def undo(
 
 
 def rehearse_undo(host: Host, journal: Journal) -> Undone:
+    """Return what `undo` would do, for a dry run."""
     transaction = _newest(journal)
     with host.entering(transaction.namespace) as there:
         way = plan_restoration(survey := survey_for_planning(there, journal), transaction.records)
@@ -56,6 +60,7 @@ def rehearse_undo(host: Host, journal: Journal) -> Undone:
 
 
 def discard_damaged(journal: Journal, dry_run: bool) -> list[str]:
+    """List the journal's damaged files and, unless it is a dry run, remove them."""
     names = journal.damaged_files()
     if names and not dry_run:
         with journal.lock():
@@ -77,9 +82,9 @@ def take_back(
     whole: Transaction,
     deadline: Deadline | None,
 ) -> Undone:
-    """Pop the `top` transactions, which `whole` sums up. Needs the lock, and no free space.
+    """Undo and pop the `top` transactions, which `whole` sums up.
 
-    A signal doesn't stop it: half a way back helps nobody.
+    It needs the lock, and no free space. A signal doesn't stop it, as half an undo helps nobody.
     """
     with signals.deferred(), host.entering(whole.namespace) as there:
         notices = []
@@ -120,6 +125,7 @@ def take_back(
 
 
 def end_deadline(journal: Journal, deadline: Deadline) -> None:
+    """Remove the deadline from the journal, and stop its timer."""
     from napictl.host import timer
 
     journal.save_deadline(None)
@@ -129,7 +135,10 @@ def end_deadline(journal: Journal, deadline: Deadline) -> None:
 def publish_difference(
     journal: Journal, survey: Survey, transaction: Transaction, after: State, back: bool = False
 ) -> None:
-    """Most commands concern no published kind, and are spared planning the whole host."""
+    """Publish the state `after` a transaction or, if `back`, before it, where that may differ.
+
+    Most commands concern no published kind, and are spared planning the whole host.
+    """
     overrides = set(after.overrides) ^ set(transaction.before.overrides)
     touched = {*map(topic, transaction.records), *map(topic, overrides)}
     keys = {key for key, setting in touched if isinstance(kind_of(setting), Published)}
@@ -141,6 +150,7 @@ def publish_difference(
 
 
 def _gone_notices(host: Host, gone: dict[str, list[Change]]) -> list[Notice]:
+    """List a notice for each subject that is gone; a warning if others may have its values."""
     notices = []
     for name, records in gone.items():
         kind = kind_of(records[0].setting)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from napictl.core.errors import Failure
 from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
-from napictl.engine.commit import Outcome, Terms, commit
+from napictl.engine.commit import CommitOptions, Outcome, commit
 from napictl.engine.deadline import revert
 from napictl.engine.undo import take_back
 from napictl.host import signals
@@ -114,8 +114,8 @@ def _applied(
     """
     names = " ".join(device.name for device in setup.devices)
     command = f"napictl tune {names} (trying {candidate.label})"
-    terms = Terms(command, timeout_ns + _GRACE_NS, shares_deadline=False)
-    outcome = commit(host, journal, partial(setup.request, candidate), terms)
+    options = CommitOptions(command, timeout_ns + _GRACE_NS, shares_deadline=False)
+    outcome = commit(host, journal, partial(setup.request, candidate), options)
     if outcome.transaction is None:  # these very values were overrides already
         yield outcome
         return

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from napictl.doctor import aftermath
+from napictl.doctor import after_change
 from napictl.server import measure
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import harms, servers
@@ -133,7 +133,7 @@ def test_a_command_takes_no_sample_without_both_halves_and_survives_a_fault(
     puppet, client, monkeypatch
 ):
     calls = []
-    monkeypatch.setattr(aftermath, "_examine", lambda *_: calls.append(1) or 1 / 0)
+    monkeypatch.setattr(after_change, "_examine", lambda *_: calls.append(1) or 1 / 0)
     puppet.serve(client, 1)
     napictl("set", "v0", *SUSPEND)
     napictl("undo")

@@ -1,13 +1,11 @@
-"""The harms that a command's changes bring about. Most bring none, and must not pay for asking."""
+"""Checking for harm after a command's changes. Most can cause none, and skip the costly part."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from napictl.core.changes import Change, grouped
 from napictl.core.commands import napictl
-from napictl.core.keys import (
-    AppKey,
-)
+from napictl.core.keys import AppKey
 from napictl.core.model import App, Device, Values
 from napictl.core.polling import DEFER, GRO_FLUSH, PREFER, SUSPEND
 from napictl.discover.survey import Survey
@@ -86,6 +84,7 @@ def _examine(
     watched: Sequence[App],
     dry_run: bool,
 ) -> list[Finding]:
+    """Measure these apps, and list their present harms. `watched` are all that may suspend."""
     from napictl.doctor.harms import finding_of
     from napictl.server.harm import assess
     from napictl.server.measure import by_program, measure
@@ -104,12 +103,14 @@ def _after(values: Values, changes: Sequence[Change]) -> Values:
 
 
 def _device_after(device: Device, changes: Sequence[Change]) -> Device:
+    """Return a device as it would be after these changes."""
     own = grouped((c for c in changes if c.subject == device.key), lambda c: c.address.napi)
     napis = (n._replace(values=_after(n.values, own[None] + own[n.id])) for n in device.napis)
     return replace(device, napis=tuple(napis))
 
 
 def _app_after(app: App, changes: Sequence[Change]) -> App:
+    """Return an app as it would be after these changes."""
     own = grouped(changes, lambda change: (change.address.pid, change.address.fd))
     epolls = (
         e._replace(values=_after(e.values, [c for h in e.holders for c in own[h.pid, h.fd]]))
