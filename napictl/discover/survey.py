@@ -43,6 +43,10 @@ class Survey(DeviceSurvey):
         self._observer = self._observer or Observer(self.host)
         return self._observer
 
+    @observer.setter
+    def observer(self, observer: "Observer") -> None:
+        self._observer = observer
+
     def app(self, key: AppKey) -> App:
         """Return an app's processes and epoll instances; it has none if it isn't running."""
         from napictl.server.apps import read_app

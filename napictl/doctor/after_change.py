@@ -69,12 +69,11 @@ def why_unguarded(survey: Survey, journal: Journal, changes: Sequence[Change]) -
 
 
 def _tuned_pids(host: Host, journal: Journal) -> set[int]:
-    """List the processes of the apps that a profile or an override has given epoll values."""
+    """List this namespace's processes to which a profile or an override gives values."""
     from napictl.engine.profiles import app_values
 
-    return {
-        pid for key in app_values(journal.state(), host.namespace) for pid in pids_of(host, key)
-    }
+    keys = app_values(journal.state(), host.namespace)
+    return {pid for key in keys for pid in pids_of(host, key) if host.contains(pid)}
 
 
 def _examine(

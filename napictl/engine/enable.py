@@ -34,7 +34,7 @@ class Enabling:
         save: bool,
         deadline_ns: int | None,
     ) -> None:
-        self._save = save
+        self._save, self._observer = save, survey.observer
         self.saved: str | None = None  # the profile's path
         wanted = app_values(state, survey.host.namespace)
         self._intents, earlier = intents_among(wanted), wanted.get(options.key, {})
@@ -58,6 +58,7 @@ class Enabling:
     def request(self, survey: Survey, state: State) -> Proposal:
         """Propose the values, the check and, with --save, the profile."""
         setup = self.setup
+        survey.observer = self._observer  # it has waited to see which thread is whose
         plain = overriding(setup.jobs(), state, setup.stacks, self._skipped)
 
         def observe(survey: Survey) -> None:

@@ -29,12 +29,12 @@ def intents_among(apps: AppValues) -> AppValues:
     return {key: values for key, values in apps.items() if PLACING & values.keys()}
 
 
-def observe_intents(survey: Survey, intents: AppValues) -> None:
+def observe_intents(survey: Survey, intents: AppValues, overrides: Iterable[Wanted] = ()) -> None:
     """Observe the apps, so that their intents can then be planned with this survey."""
     if intents:
         from napictl.server.place import observe_apps
 
-        observe_apps(survey, intents)
+        observe_apps(survey, intents, overrides)
 
 
 def add_for_command(

@@ -91,7 +91,7 @@ class StatePlanner:
 
     def observe(self, survey: Survey) -> None:
         """Observe the apps that have an intent. Call it once for each survey, before planning."""
-        observe_intents(survey, self._intents)
+        observe_intents(survey, self._intents, self._overrides)
 
     def __call__(self, survey: Survey, group: str | None = None) -> Plan:
         return compare(self.wanted(survey, group), survey)

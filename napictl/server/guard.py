@@ -28,6 +28,7 @@ POLL_S = 1.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 30, 3600
 _FORGIVEN_AFTER_S = 600  # of suspension without harm, the pause is short again
 _DEVICES_STALE_S = 60
+_LONGEST_RESPITE_S = 30  # between two samples of packets that acquit every suspect
 _CAUSES = {
     "never-polls": "events from elsewhere, such as loopback clients, kept it from polling",
     "spins": "it does not poll, as it waits with a timeout of 0 or other events keep it busy",
@@ -55,7 +56,8 @@ class Guard:
         self._pauses: dict[AppKey, _Pause] = {}  # also past ones, until they are forgiven
         self._watched: dict[AppKey, frozenset[int]] = {}  # the PIDs of each
         self._waits: WaitWatch | None = None
-        self._made = self._polled = -math.inf
+        self._made = self._polled = self._judged = -math.inf
+        self._respite_s = 0.0
 
     def trips(self, now: float) -> list[Trip]:
         """List the apps that must be without suspension now."""
@@ -112,7 +114,13 @@ class Guard:
         """Look for starved queues, and trip for their culprits. True if a round is due for that."""
         self._polled = now
         suspects = {s.program: s for s in self._waits.poll()} if self._waits else {}
+        if not suspects or now < self._judged + self._respite_s:
+            return False
         guilty = self._judge({k: suspects[str(k)] for k in self._watched if str(k) in suspects})
+        # A sample holds a server up briefly, and another namespace can keep it under suspicion.
+        is_repeat = now < self._judged + 2 * _LONGEST_RESPITE_S
+        longer = min(self._respite_s * 2, _LONGEST_RESPITE_S) if is_repeat else 0
+        self._judged, self._respite_s = now, 0 if guilty else longer or POLL_S
         # Of several that fit the same evidence, one at a time, as the others may be healthy.
         likeliest = sorted(guilty, key=lambda pair: -pair[1].share)[:1]
         for app, starvation in [pair for pair in guilty if pair[1].certain] or likeliest:
@@ -121,8 +129,6 @@ class Guard:
 
     def _judge(self, suspects: Mapping[AppKey, Starvation]) -> list[tuple[App, Starvation]]:
         """Sample the suspects' packets, and list those to which the judge puts down a harm."""
-        if not suspects:
-            return []
         survey = DeviceSurvey(self._host)
         around = surroundings(survey, survey.receiving().devices)
         servers = [

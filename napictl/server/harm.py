@@ -118,14 +118,14 @@ def _credible_starvation(server: Observation) -> Starvation | None:
     """Return the starvation that was seen, unless the sample of packets contradicts it.
 
     The watch on waits can't tell network namespaces apart, so it may have seen another's queue.
+    An empty sample contradicts nothing, as a starved queue may deliver no packet.
     """
 
     def fits(worker: Worker, seen: Starvation) -> bool:
         if worker.unsampled or worker.traffic.untraced:
             return True
         if seen.cause == "abandons":
-            return len(worker.napis) > 1
-        # A starved queue may deliver nothing during the sample.
+            return len(worker.napis) > 1 or not server.has_traffic
         is_its_device = seen.device in (None, *feeding_devices(server, [worker]))
         return is_its_device or bool(worker.traffic.idle) or not worker.napis
 

@@ -11,7 +11,7 @@ from napictl.core.changes import grouped
 from napictl.core.errors import Failure
 from napictl.core.keys import AppKey
 from napictl.core.model import App, Descriptor
-from napictl.core.sockets import HeldListener
+from napictl.core.sockets import HeldListener, Listener
 from napictl.host import procfs
 from napictl.host.base import Host
 from napictl.server.listeners import find_held, is_still_held, reachable
@@ -38,7 +38,8 @@ class _Memory:
 
     listeners: tuple[HeldListener, ...] = ()
     listeners_hold_for: object = None
-    watched: dict[Descriptor, frozenset[int]] = field(default_factory=dict)  # bound sockets only
+    watched: dict[Descriptor, frozenset[int]] = field(default_factory=dict)  # of `listeners`
+    udp: tuple[Listener, ...] = ()
     watched_holds_for: object = None
     threads: dict[Descriptor, int] = field(default_factory=dict)
     traffic: dict[Descriptor, Traffic] = field(default_factory=dict)
@@ -89,24 +90,20 @@ class Observer:
     def _with_listeners(self, server: Observation) -> Observation:
         host, memory, listeners = self._host, self._memory(server.app), self.listeners(server.app)
         tcp = {inode for held in listeners for inode in held.inodes}
-        udp = [each for each in reachable(host.listeners(), "udp") if each.port < _EPHEMERAL]
         holders = [worker.holder for worker in server.workers]
         if memory.watched_holds_for != (listeners, holders):
-            bound = frozenset(tcp.union(*(each.inodes for each in udp)))
-            memory.watched = {
-                w.holder: bound.intersection(watched_sockets(host, w)) for w in server.workers
-            }
+            watched = {w.holder: frozenset(watched_sockets(host, w)) for w in server.workers}
+            everything = frozenset[int]().union(*watched.values())
+            udp = (each for each in reachable(host.listeners(), "udp") if each.port < _EPHEMERAL)
+            memory.udp = tuple(each for each in udp if everything.intersection(each.inodes))
+            memory.watched = {holder: inodes & tcp for holder, inodes in watched.items()}
             youngest = max((holder.started for holder in holders), default=0)
             is_up = procfs.age_s(host, youngest) > _STARTING_S
-            is_complete = not tcp.difference(*memory.watched.values())
-            memory.watched_holds_for = (listeners, holders) if is_up and is_complete else None
-        watched = frozenset[int]().union(*memory.watched.values())
+            memory.watched_holds_for = (listeners, holders) if is_up and tcp <= everything else None
         return server._replace(
-            workers=tuple(
-                replace(w, listeners=memory.watched[w.holder] & tcp) for w in server.workers
-            ),
+            workers=tuple(replace(w, listeners=memory.watched[w.holder]) for w in server.workers),
             listeners=listeners,
-            udp=tuple(each for each in udp if watched.intersection(each.inodes)),
+            udp=memory.udp,
         )
 
     def _with_threads(self, server: Observation) -> Observation:

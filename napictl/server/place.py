@@ -81,29 +81,21 @@ def _steered_devices(view: ServerView, server: Observation, steer: Value) -> lis
     return active_devices(view, names)
 
 
-def observe_apps(view: ServerView, intents: AppValues) -> None:
+def observe_apps(view: ServerView, intents: AppValues, overrides: Iterable[Wanted] = ()) -> None:
     """Observe what `place_apps` will need. Only this step may hold up a server, or sample."""
+    observer, seen = view.observer, view.observations
     for key, intent in intents.items():
-        if (steer := _steer(intent)) or _cpus(intent):
+        if _steer(intent) or _cpus(intent):
             try:
-                server = view.observer.observe(view.app(key))
-                view.observations[key] = _for_steering(view, server, steer) if steer else server
+                server = observer.observe(view.app(key))
+                seen[key] = observer.with_early_connections(server) if _steer(intent) else server
             except Failure as error:
-                view.observations[key] = error
-
-
-def _for_steering(view: ServerView, server: Observation, steer: Value) -> Observation:
-    """Add the early connections and, if the server deals out NAPIs itself, how it has done so."""
-    server = view.observer.with_early_connections(server)
-    if server.napi_option != len(server.serving):
-        return server
-    napis: set[int] = set()
-    for device in _steered_devices(view, server, steer):
-        rss = read_rss(view.host, device.ifindex)
-        in_use = {q.napi for q in device.rx.values() if not rss or q.id in rss.table}
-        napis |= {napi.id for napi in device.napis if napi.id in in_use or None in in_use}
-    can_settle = len(napis) >= max(2, len(server.serving))
-    return view.observer.with_traffic(server, napis) if can_settle else server
+                seen[key] = error
+    # Only traffic shows which thread got which NAPI, where a server deals them out itself.
+    dealing = {k: s for k, s in seen.items() if isinstance(s, Observation) and s.napi_option}
+    for part in place_apps(view, intents, (), overrides) if dealing else ():
+        if part.layout and part.layout.way == "server":
+            seen[part.key] = observer.with_traffic(dealing[part.key], part.layout.napis)
 
 
 def place_apps(
@@ -124,14 +116,16 @@ def place_apps(
     dedicated: set[int] = set()
     pool = QueuePool(taken=taken, dedicated=dedicated, fixed_rss=fixed_rss)
     busy: Counter[int] = Counter()
-    parts = []
+    parts, unobserved = [], None
     for key, intent in intents.items():
         plan = Plan()
         try:
             app = plan.subjects[key] = view.app(key)
+            if unobserved:  # so it is unknown which queues and CPUs are left
+                raise unobserved
             part = _Placer(plan, view, app, intent, busy).run(channels, pool)
         except Unobserved as error:
-            part = AppPlan(key, plan, error)
+            part = AppPlan(key, plan, unobserved := error)
         except Failure as error:
             part = AppPlan(key, plan, error)
             if key in plan.subjects and _steer(intent):

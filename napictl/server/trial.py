@@ -13,7 +13,7 @@ from napictl.nic.survey import DeviceSurvey
 from napictl.server.advice import cannot_steer, or_deferral
 from napictl.server.apps import read_app, scan_processes
 from napictl.server.enable import EnableSetup
-from napictl.server.harm import assess
+from napictl.server.harm import Harm, assess
 from napictl.server.measure import measure
 from napictl.server.model import Gap, Observation
 from napictl.server.place import AppPlan
@@ -39,6 +39,16 @@ def sample_until_traffic(host: Host, server: Observation) -> Observation:
         if (server := sample(host, server)).has_traffic:
             break
     return server
+
+
+def _is_our_doing(harm: Harm) -> bool:
+    """True if a harm is a reason to roll back.
+
+    Shared CPUs aren't: placing the workers has warned of them, and the admin may have chosen them.
+    Nor is a harm to workers that poll only because of net.core.busy_poll, as they did before.
+    """
+    polls = harm.starvation or any(worker.epoll.busy_polls for worker in harm.workers)
+    return harm.degree == "present" and harm.cause != "workers-share-cpu" and bool(polls)
 
 
 class Trial:
@@ -96,8 +106,7 @@ class Trial:
         found = measure(survey, self._devices(survey), [server], scan_processes(host)[0])
         self.gaps = list(found.gaps)
         for harm in (harm for server in found.servers for harm in assess(server)):
-            # Placing the workers has warned of shared CPUs, which the admin may have chosen.
-            if harm.degree == "present" and harm.cause != "workers-share-cpu":
+            if _is_our_doing(harm):
                 message = f"the check found harm ({harm.cause}): {harm.evidence}"
                 raise Failure(message, or_deferral(server.app, harm.remedy))
 

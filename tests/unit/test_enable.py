@@ -1,8 +1,10 @@
 """`enable` from its command line to its verdict, on a modelled host."""
 
+from collections import Counter
+
 import pytest
 
-from napictl.server import catalog
+from napictl.server import catalog, observe
 from napictl.server.catalog import ServerType
 from tests.support.findings import findings
 from tests.support.running import napictl
@@ -123,3 +125,24 @@ def test_a_new_server_is_one_row(host, monkeypatch):
     too_many, fix = advice()
     assert 'put "threads 4" in the configuration of newd' in too_many
     assert fix == "add 'share' to newd.conf, and run 'napictl enable'"
+
+
+def test_a_busy_thread_that_it_has_waited_for_is_pinned(host, monkeypatch):
+    host.serve(WEB, 4)
+    looks, real = Counter(), observe.runners
+
+    def asleep_once(host, pid, instances):
+        looks[pid] += 1
+        return real(host, pid, instances) if looks[pid] == 30 else {}
+
+    monkeypatch.setattr(observe, "runners", asleep_once)
+    enable("eth0")
+    assert [cpus for _, cpus, _ in host.workers(WEB)] == list("0123")
+
+
+def test_workers_that_poll_only_by_the_sysctl_are_no_reason_to_roll_back(host):
+    host.serve(WEB, 4)
+    host.load(WEB, upstream=2)
+    host.early = [0]
+    host.put("/proc/sys/net/core/busy_poll", 50)
+    assert enable("--json").json["early_connections"] == 1

@@ -109,3 +109,19 @@ def test_it_spares_a_server_whose_packets_contradict_the_suspicion(scene, seen, 
     scene.found = [seen]
     scene.round(0)
     assert (scene.guard.poll(0), bool(scene.guard.trips(0))) == (trips, trips)
+
+
+def test_a_sample_without_packets_contradicts_nothing(scene):
+    scene.found = [starving(cause="abandons")]
+    assert scene.trip(0) == 30
+
+
+def test_a_suspect_that_keeps_being_acquitted_is_sampled_ever_less_often(scene):
+    scene.host.load(WEB.name, clients=1)
+    scene.found, sampled = [starving(device="eth1")], []
+    scene.round(0)
+    for now in range(100):
+        scene.host.costs.clear()
+        assert not scene.guard.poll(now)
+        sampled += [now] * scene.host.costs["samples"]
+    assert sampled == [0, 1, 3, 7, 15, 31, 61, 91]

@@ -1,6 +1,7 @@
 """Observing comes before planning and can be recorded, and all who judge a server agree."""
 
 import json
+import re
 import time
 from itertools import count
 
@@ -111,3 +112,27 @@ def test_of_a_server_that_has_changed_metrics_counts_only_what_needs_no_observat
     assert metric("napictl_drift_values") == len(
         napictl("diff", "--json", expect=3).json["changes"]
     )
+
+
+def test_a_server_that_has_changed_brings_no_drift_on_the_one_placed_after_it(host):
+    for unit, port, nic in ((WEB, 80, "eth0"), ("b.service", 81, "eth1")):
+        host.serve(unit, 2, port)
+        napictl("enable", nic, "--unit", unit, "--cpus", "0-3")
+    host.serve(WEB, 2)
+    assert set(re.findall(r'napictl_drift{target="(.*?)"', napictl("metrics").out)) == {WEB}
+
+
+def test_the_daemon_samples_no_server_that_cannot_be_steered(host):
+    memcached(host)
+    napictl("enable", "eth0", "--unit", WEB)
+    napictl("set", "eth0", "--rss-queues", "0-1")
+    host.costs.clear()
+    assert "refused" in [entry["event"] for entry in host.run_daemon(30)]
+    assert not host.costs["samples"]
+
+
+def test_a_command_also_judges_a_named_server_in_another_namespace(host, monkeypatch):
+    host.serve(WEB, 1)
+    host.load(WEB, clients=0, without_napi=8)
+    monkeypatch.setattr(host, "contains", lambda pid: False)
+    assert "app-without-napi" in suspend()
