@@ -1,4 +1,4 @@
-"""The two ways to a driver's ethtool operations: the netlink family, and the ioctl."""
+"""A driver's ethtool operations: the netlink family, and the ioctl for what that lacks."""
 
 import errno
 import fcntl
@@ -6,73 +6,142 @@ import os
 import socket
 import struct
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+from napictl.host import attributes
 from napictl.host.base import Entry
-from napictl.host.netlink import GENERIC, ROUTE, Attributes, Message, Namespace
+from napictl.host.links import temporary_name
+from napictl.host.netlink import GENERIC, GenericMessage, LiveNamespace, Nest, attributes_of, uints
 
 _SIOCETHTOOL, _IFREQ_SIZE = 0x8946, 40
-_NEW_LINK_PROPERTY, _DELETE_LINK_PROPERTY = 108, 109
-_ALT_NAME = Message({52: ("prop-list", {53: ("alt-ifname", "text")})}, "4xi8x", ("index",))
+_DEVICE = (1, "device", "DeviceHeader")
+_OFFLOADS = ("rx-gro", "rx-lro", "rx-ntuple-filter")  # by name, as their bit numbers are no ABI
 
 
-def message(attributes: Attributes) -> Message:
-    """A layout of the netlink family, with the header that names the device."""
-    return Message({1: ("header", {1: ("dev-index", "uint")}), **attributes})
+class _EthtoolMessage(GenericMessage):
+    """A message of the ethtool family. Its first attribute names the device."""
+
+    class DeviceHeader(Nest):
+        nla_map = uints({1: "ifindex"})
 
 
-def call(host: Namespace, command: int, layout: Message, entry: Entry) -> list[Entry]:
-    """A request for the entry's `ifindex`, or a dump if that is None."""
-    generic, ifindex = host.socket(GENERIC), entry["ifindex"]
-    ask = generic.call_dump if ifindex is None else generic.call
-    replies = ask("ethtool", command, layout, {"header": {"dev-index": ifindex}, **entry})
-    return [{"ifindex": reply.pop("header")["dev-index"], **reply} for reply in replies]
+class EthtoolNotification(_EthtoolMessage):
+    """Any of the family's notifications, of which only the device is decoded."""
+
+    nla_map = (_DEVICE,)
 
 
-def ioctl(host: Namespace, ifindex: int, request: bytes, *, write: bool) -> bytes:
-    """SIOCETHTOOL. Returns the request as the kernel filled it in, so pad it for the answer.
+class _ChannelsMessage(_EthtoolMessage):
+    nla_map = (_DEVICE, *uints(attributes.CHANNELS))
 
-    The ioctl takes only a name, which udev may give to another NIC at any time.
+
+class _RingsMessage(_EthtoolMessage):
+    nla_map = (_DEVICE, *uints(attributes.RINGS))
+
+
+class _CoalesceMessage(_EthtoolMessage):
+    nla_map = (
+        _DEVICE,
+        *uints(attributes.COALESCE),
+        *((number, name, "uint8") for number, name in attributes.COALESCE_SWITCHES.items()),
+    )
+
+
+class _FeaturesMessage(_EthtoolMessage):
+    nla_map = (_DEVICE, (2, "hw", "Bitset"), (3, "wanted", "Bitset"), (4, "active", "Bitset"))
+
+    class Bitset(Nest):
+        nla_map = ((3, "bits", "Bits"),)
+
+        class Bits(Nest):
+            nla_map = ((1, "bit", "Bit"),)
+
+            class Bit(Nest):
+                nla_map = ((2, "name", "name"), (3, "on", "flag"))
+
+
+class EthtoolGroup(NamedTuple):
+    """Settings that the family reads with one command, and writes with another."""
+
+    layout: type
+    get_command: int
+    set_command: int
+
+    def read(self, host: LiveNamespace, ifindex: int | None) -> list[Entry]:
+        """List the settings of one device, or of all. What a driver lacks is left out."""
+        generic, values = host.socket(GENERIC), {"device": {"ifindex": ifindex}}
+        replies = generic.call("ethtool", self.get_command, self.layout, values, dump=not ifindex)
+        entries = map(attributes_of, replies)
+        return [{"ifindex": entry.pop("device").get_attr("ifindex"), **entry} for entry in entries]
+
+    def write(self, host: LiveNamespace, entry: Entry) -> None:
+        """Write the entry's settings to the device with its `ifindex`."""
+        values = {"device": {"ifindex": entry["ifindex"]}, **entry}
+        host.socket(GENERIC).call("ethtool", self.set_command, self.layout, values)
+
+
+_FEATURES = EthtoolGroup(_FeaturesMessage, 11, 12)
+RINGS = EthtoolGroup(_RingsMessage, 15, 16)
+CHANNELS = EthtoolGroup(_ChannelsMessage, 17, 18)
+COALESCE = EthtoolGroup(_CoalesceMessage, 19, 20)
+
+
+def features(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
+    """List the receive offloads that are `wanted`, are `active`, and can be changed (`hw`)."""
+    return [
+        {
+            "ifindex": entry["ifindex"],
+            "hw": [name for name, bit in _offloads(entry["hw"]).items() if bit.get_attr("on")],
+            # These two list only the bits that are set.
+            **{key: list(_offloads(entry[key])) for key in ("wanted", "active")},
+        }
+        for entry in _FEATURES.read(host, ifindex)
+    ]
+
+
+def _offloads(bitset: Any) -> dict[str, Any]:
+    """Return the bits of the receive offloads in a bitset, by name."""
+    bits = (bit for listed in bitset.get_attrs("bits") for bit in listed.get_attrs("bit"))
+    return {name: bit for bit in bits if (name := bit.get_attr("name")) in _OFFLOADS}
+
+
+def set_features(host: LiveNamespace, entry: Entry) -> None:
+    """Turn offloads on or off. The entry's `wanted` maps their names to true or false."""
+    bits = [{"name": name, "on": on or None} for name, on in entry["wanted"].items()]
+    _FEATURES.write(host, entry | {"wanted": {"bits": {"bit": bits}}})
+
+
+def ioctl(host: LiveNamespace, ifindex: int, request: bytes, *, write: bool) -> bytes:
+    """Call SIOCETHTOOL, and return the request as the kernel filled it in. Pad it for the answer.
+
+    The ioctl takes only a name, which udev may give to another NIC at any time. So a write uses a
+    name of our own, and a read is repeated if the name changed meanwhile.
     """
     if write:
-        with _private_name(host, ifindex) as name, host.inside():
-            return _by_name(name, request)
+        with temporary_name(host, ifindex) as name, host.inside():
+            return _ioctl_by_name(name, request)
     with host.inside():
         for _ in range(3):
-            name = _name(ifindex)
+            name = _current_name(ifindex)
             try:
-                answer = _by_name(name, request)
+                answer = _ioctl_by_name(name, request)
             except OSError:
-                if _name(ifindex) == name:
+                if _current_name(ifindex) == name:
                     raise
             else:
-                if _name(ifindex) == name:
+                if _current_name(ifindex) == name:
                     return answer
     raise OSError(errno.ENODEV, os.strerror(errno.ENODEV))
 
 
-@contextmanager
-def _private_name(host: Namespace, ifindex: int) -> Iterator[str]:
-    """An alternative name, which stays with the device through any rename."""
-    name = f"napictl{os.urandom(4).hex()}"
-    route, request = host.socket(ROUTE), {"index": ifindex, "prop-list": {"alt-ifname": name}}
-    try:
-        route.request(_NEW_LINK_PROPERTY, _ALT_NAME, request)
-        yield name
-    finally:
-        with suppress(OSError):
-            route.request(_DELETE_LINK_PROPERTY, _ALT_NAME, request)
-
-
-def _name(ifindex: int) -> str:
+def _current_name(ifindex: int) -> str:
     try:
         return socket.if_indextoname(ifindex)
     except OSError:  # libc says ENXIO
         raise OSError(errno.ENODEV, os.strerror(errno.ENODEV)) from None
 
 
-def _by_name(name: str, request: bytes) -> bytes:
+def _ioctl_by_name(name: str, request: bytes) -> bytes:
     buffer = array("B", request)
     ifreq = struct.pack("16sP", os.fsencode(name), buffer.buffer_info()[0])
     with socket.socket(socket.AF_UNIX) as handle:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from napictl.host import ethtool
 from napictl.host.base import Entry
 from napictl.host.links import links
-from napictl.host.netlink import ROUTE, Namespace
+from napictl.host.netlink import LiveNamespace
 
 FLOW_TYPES = {"tcp4": 0x01, "udp4": 0x02, "tcp6": 0x05, "udp6": 0x06}
 RXNFC_SIZE = 192
@@ -16,12 +16,12 @@ _RXNFC = struct.Struct("IIQ")  # the start of struct ethtool_rxnfc: cmd, flow_ty
 _UDP = ("udp4", "udp6")
 
 
-def ifindexes(host: Namespace, ifindex: int | None) -> list[int]:
+def ifindexes(host: LiveNamespace, ifindex: int | None) -> list[int]:
     """The ioctl has no dump."""
-    return [ifindex] if ifindex else [link["ifindex"] for link in links(host.socket(ROUTE), None)]
+    return [ifindex] if ifindex else [link["ifindex"] for link in links(host, None)]
 
 
-def flow_hashes(host: Namespace, ifindex: int | None) -> list[Entry]:
+def flow_hashes(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
     """A flow type is left out where the driver doesn't tell."""
     entries: list[Entry] = [{"ifindex": index} for index in ifindexes(host, ifindex)]
     for entry in entries:
@@ -31,18 +31,20 @@ def flow_hashes(host: Namespace, ifindex: int | None) -> list[Entry]:
     return entries
 
 
-def set_flow_hashes(host: Namespace, entry: Entry) -> None:
+def set_flow_hashes(host: LiveNamespace, entry: Entry) -> None:
     for flow in (flow for flow in _UDP if flow in entry):
         _rxnfc(host, entry["ifindex"], _SRXFH, FLOW_TYPES[flow], entry[flow])
 
 
-def _rxnfc(host: Namespace, ifindex: int, command: int, flow_type: int = 0, data: int = 0) -> int:
+def _rxnfc(
+    host: LiveNamespace, ifindex: int, command: int, flow_type: int = 0, data: int = 0
+) -> int:
     request = _RXNFC.pack(command, flow_type, data).ljust(RXNFC_SIZE, b"\0")
     answer = ethtool.ioctl(host, ifindex, request, write=command == _SRXFH)
     return int(_RXNFC.unpack_from(answer)[2])
 
 
-def tables(host: Namespace, ifindex: int | None) -> list[Entry]:
+def tables(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
     entries = []
     for index in ifindexes(host, ifindex):
         with suppress(OSError):
@@ -53,12 +55,14 @@ def tables(host: Namespace, ifindex: int | None) -> list[Entry]:
     return entries
 
 
-def set_table(host: Namespace, entry: Entry) -> None:
+def set_table(host: LiveNamespace, entry: Entry) -> None:
     """An empty table gives it back to the driver, which then adapts it to the channels."""
     _indirection(host, entry["ifindex"], _SRXFHINDIR, list(map(int, entry["table"].split())))
 
 
-def _indirection(host: Namespace, ifindex: int, command: int, table: list[int]) -> tuple[int, ...]:
+def _indirection(
+    host: LiveNamespace, ifindex: int, command: int, table: list[int]
+) -> tuple[int, ...]:
     """The size, and then the entries."""
     layout = struct.Struct(f"{2 + len(table)}I")
     request = layout.pack(command, len(table), *table)

@@ -13,7 +13,7 @@ from pathlib import Path
 from napictl.host import ethtool, netns
 from napictl.host.base import Entry
 from napictl.host.flowhash import FLOW_TYPES, RXNFC_SIZE, ifindexes
-from napictl.host.netlink import Namespace
+from napictl.host.netlink import LiveNamespace
 
 CLAIMS = Path("/run/napictl/flow-rules")
 
@@ -26,7 +26,7 @@ _FLOWS = {number: name for name, number in FLOW_TYPES.items()}
 
 
 def _call(
-    host: Namespace,
+    host: LiveNamespace,
     ifindex: int,
     command: int,
     rule: tuple[int, bytes, bytes, int] = (0, b"", b"", 0),
@@ -42,7 +42,7 @@ def _port_field(flow: str, port: int) -> bytes:
     return (bytes(10 if flow.endswith("4") else 34) + port.to_bytes(2)).ljust(72, b"\0")
 
 
-def _table(host: Namespace, ifindex: int) -> tuple[int, bool, tuple[int, ...]]:
+def _table(host: LiveNamespace, ifindex: int) -> tuple[int, bool, tuple[int, ...]]:
     """Its size, whether the driver picks locations, and those in use."""
     _, flags, *_, count = _RXNFC.unpack_from(_call(host, ifindex, _COUNT))
     answer = _call(host, ifindex, _LIST, count=count + 64)  # some may come meanwhile
@@ -51,7 +51,7 @@ def _table(host: Namespace, ifindex: int) -> tuple[int, bool, tuple[int, ...]]:
     return size & ~_LOC_SPECIAL, bool(flags & _LOC_SPECIAL), used
 
 
-def rule_tables(host: Namespace, ifindex: int | None) -> list[Entry]:
+def rule_tables(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
     entries = []
     for index in ifindexes(host, ifindex):
         with suppress(OSError):
@@ -61,7 +61,7 @@ def rule_tables(host: Namespace, ifindex: int | None) -> list[Entry]:
     return entries
 
 
-def rules(host: Namespace, ifindex: int | None) -> list[Entry]:
+def rules(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
     entries = []
     for index in ifindexes(host, ifindex):
         try:
@@ -72,7 +72,7 @@ def rules(host: Namespace, ifindex: int | None) -> list[Entry]:
     return entries
 
 
-def _rules(host: Namespace, ifindex: int) -> list[Entry]:
+def _rules(host: LiveNamespace, ifindex: int) -> list[Entry]:
     found = []
     for location in _table(host, ifindex)[2]:
         try:
@@ -84,7 +84,7 @@ def _rules(host: Namespace, ifindex: int) -> list[Entry]:
     return [r | {"own": _name(r) in claims or _name(r, _LOC_ANY) in claims} for r in found]
 
 
-def _rule(host: Namespace, ifindex: int, location: int) -> Entry:
+def _rule(host: LiveNamespace, ifindex: int, location: int) -> Entry:
     """It has `flow` and `port` if it matches nothing else, and `queue` if it leads to just one."""
     answer = _call(host, ifindex, _GET, location=location)
     _, _, flow_type, values, masks, action, _, _ = _RXNFC.unpack_from(answer)
@@ -97,7 +97,7 @@ def _rule(host: Namespace, ifindex: int, location: int) -> Entry:
     return rule
 
 
-def set_rule(host: Namespace, entry: Entry) -> None:
+def set_rule(host: LiveNamespace, entry: Entry) -> None:
     """Delete an entry that has a location; insert one that has none."""
     ifindex = entry["ifindex"]
     _settle_claims(host, ifindex)
@@ -110,7 +110,7 @@ def set_rule(host: Namespace, entry: Entry) -> None:
         _settle_claims(host, ifindex)
 
 
-def _insert(host: Namespace, rule: Entry) -> None:
+def _insert(host: LiveNamespace, rule: Entry) -> None:
     ifindex, flow = rule["ifindex"], rule["flow"]
     # Some drivers would replace the rule that has the same match.
     if any((r.get("flow"), r.get("port")) == (flow, rule["port"]) for r in _rules(host, ifindex)):
@@ -138,12 +138,12 @@ def _name(rule: Entry, location: int | None = None) -> str:
     return f"{where}-{rule.get('flow')}-{rule.get('port')}-{rule.get('queue')}"
 
 
-def _folder(host: Namespace, ifindex: int) -> Path:
+def _folder(host: LiveNamespace, ifindex: int) -> Path:
     with host.inside():
         return CLAIMS / f"{netns.identity()}-{ifindex}"
 
 
-def _claims(host: Namespace, ifindex: int) -> dict[str, Path]:
+def _claims(host: LiveNamespace, ifindex: int) -> dict[str, Path]:
     folder = _folder(host, ifindex)
     try:
         return {name: folder / name for name in os.listdir(folder)}
@@ -151,7 +151,7 @@ def _claims(host: Namespace, ifindex: int) -> dict[str, Path]:
         return {}
 
 
-def _settle_claims(host: Namespace, ifindex: int) -> None:
+def _settle_claims(host: LiveNamespace, ifindex: int) -> None:
     """Note the locations that the driver picked, and give up the rules that are gone."""
     with suppress(OSError):
         own = [rule for rule in _rules(host, ifindex) if rule["own"]]

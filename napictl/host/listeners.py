@@ -2,24 +2,21 @@
 
 import errno
 import socket
-import struct
-import sys
 from collections.abc import Iterator
 from ipaddress import ip_address
 
 from napictl.core.changes import grouped
 from napictl.core.errors import Failure
 from napictl.core.sockets import Listener, Socket
-from napictl.host.netlink import Namespace, split_attributes
+from napictl.host.netlink import LiveNamespace
 from napictl.host.sockets import CLOSE, ESTABLISHED, LISTEN, SYN_RECV, InetSocket, inet_sockets
 
-_SKMEMINFO, _V6ONLY, _CLASS_ID = 7, 11, 17
 _TIME_WAIT, _CLOSING = 6, 11
 _WITH_PEER = set(range(ESTABLISHED, _CLOSING + 1)) - {SYN_RECV, _TIME_WAIT, CLOSE, LISTEN}
-_DROPS = struct.Struct("32xI")
+_SK_MEMINFO_DROPS = 8
 
 
-def read_listeners(host: Namespace) -> list[Listener]:
+def read_listeners(host: LiveNamespace) -> list[Listener]:
     try:
         found = list(_listeners(host, "tcp", socket.IPPROTO_TCP, LISTEN))
     except OSError as error:
@@ -33,37 +30,32 @@ def read_listeners(host: Namespace) -> list[Listener]:
         return found
 
 
-def _listeners(host: Namespace, name: str, protocol: int, state: int) -> Iterator[Listener]:
+def _listeners(host: LiveNamespace, name: str, protocol: int, state: int) -> Iterator[Listener]:
     def group(own: InetSocket) -> tuple[bytes, int, int | None, bool]:
-        v6only = dict(split_attributes(own.attributes)).get(_V6ONLY) == b"\1"
-        return own.local, own.local_port, own.device, own.local == bytes(16) and not v6only
+        is_dual = own.local == bytes(16) and not own.attribute("v6only")
+        return own.local, own.local_port, own.device, is_dual
 
     for key, sockets in grouped(inet_sockets(host, protocol, [state]), group).items():
         yield Listener(name, *key, tuple(sorted(own.inode for own in sockets)))
 
 
-def _attribute(host: Namespace, listener: Listener, number: int) -> dict[int, bytes]:
+def _detailed_sockets(host: LiveNamespace, listener: Listener) -> list[InetSocket]:
     sockets = inet_sockets(host, socket.IPPROTO_TCP, [LISTEN], listener.port, detailed=True)
-    return {
-        own.inode: dict(split_attributes(own.attributes)).get(number, b"")
-        for own in sockets
-        if own.inode in listener.inodes
-    }
+    return [own for own in sockets if own.inode in listener.inodes]
 
 
-def drops(host: Namespace, listener: Listener) -> dict[int, int]:
-    """By inode, the packets that each of its sockets has discarded."""
-    memory = _attribute(host, listener, _SKMEMINFO)
-    return {inode: _DROPS.unpack_from(data)[0] for inode, data in memory.items()}
+def drops(host: LiveNamespace, listener: Listener) -> dict[int, int]:
+    """Map each of a listener's sockets, by inode, to the number of packets it has discarded."""
+    sockets = _detailed_sockets(host, listener)
+    return {own.inode: own.attribute("memory")[_SK_MEMINFO_DROPS] for own in sockets}
 
 
-def has_class(host: Namespace, listener: Listener) -> bool:
-    """A net_cls class or, failing that, a priority: the kernel reports them as one."""
-    classes = _attribute(host, listener, _CLASS_ID).values()
-    return any(int.from_bytes(data, sys.byteorder) for data in classes)
+def has_class(host: LiveNamespace, listener: Listener) -> bool:
+    """True if a listener has a net_cls class or a priority, which the kernel reports as one."""
+    return any(own.attribute("class") for own in _detailed_sockets(host, listener))
 
 
-def remote_connections(host: Namespace, listener: Listener) -> list[InetSocket]:
+def remote_connections(host: LiveNamespace, listener: Listener) -> list[InetSocket]:
     """Also those that it has yet to accept, whose inode is 0."""
     sockets = inet_sockets(host, socket.IPPROTO_TCP, [ESTABLISHED, SYN_RECV], listener.port)
     return [
@@ -75,7 +67,7 @@ def remote_connections(host: Namespace, listener: Listener) -> list[InetSocket]:
     ]
 
 
-def held_sockets(host: Namespace, connected: bool) -> Iterator[Socket]:
+def held_sockets(host: LiveNamespace, connected: bool) -> Iterator[Socket]:
     """List the sockets that a process holds: the connections, or else those without a peer."""
     for protocol, unconnected in ((socket.IPPROTO_TCP, LISTEN), (socket.IPPROTO_UDP, CLOSE)):
         try:

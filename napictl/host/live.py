@@ -6,15 +6,16 @@ import stat
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from napictl.core.errors import Failure
 from napictl.core.model import Descriptor
 from napictl.core.sockets import Listener, Socket
-from napictl.host import netns, writes
+from napictl.host import netns
 from napictl.host.base import Entry, Events, Host, PacketSample
-from napictl.host.netlink import Netlink
-from napictl.host.queries import FROM_DRIVER, QUERIES
+
+if TYPE_CHECKING:
+    from napictl.host.netlink import Netlink
 
 _INTERFACES = "/sys/class/net/"
 _PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
@@ -131,9 +132,9 @@ class LiveHost(Host):
         return is_local(self, address)
 
     def sample_packets(self, seconds: float) -> AbstractContextManager[PacketSample]:
-        from napictl.host.packets import Sampler
+        from napictl.host.packets import PacketSampler
 
-        return Sampler(self, seconds)
+        return PacketSampler(self, seconds)
 
     def contains(self, pid: int) -> bool | None:
         inode = netns.inode_of(pid)
@@ -189,18 +190,27 @@ class LiveHost(Host):
         os.sched_setscheduler(thread, policy, os.sched_param(priority))
 
     def write(self, path: str, text: str, ifindex: int | None = None) -> None:
-        writes.write_file(self, self.locate, path, text, ifindex)
+        from napictl.host.writes import write_file
+
+        write_file(self, self.locate, path, text, ifindex)
 
     def netlink_set(self, kind: str, entry: Entry) -> None:
-        writes.SETTERS[kind](self, entry)
+        from napictl.host.writes import SETTERS
 
-    def socket(self, protocol: int) -> Netlink:
+        SETTERS[kind](self, entry)
+
+    def socket(self, protocol: int) -> "Netlink":
+        """Return this namespace's socket of a netlink protocol, opening it at first use."""
         if protocol not in self._sockets:
+            from napictl.host.netlink import Netlink
+
             with self.inside():
                 self._sockets[protocol] = Netlink(protocol)
         return self._sockets[protocol]
 
     def netlink(self, kind: str, ifindex: int | None = None) -> list[Entry] | None:
+        from napictl.host.queries import FROM_DRIVER, QUERIES
+
         try:
             entries = QUERIES[kind](self, ifindex)
         except OSError as error:

@@ -1,123 +1,85 @@
-"""Netlink requests, with a small codec for the messages that a plain NIC needs.
+"""Netlink requests through pyroute2, and the base classes of the messages that it lacks.
 
-Importing pyroute2 takes longer than all of `show`, so only tunnels use its message classes.
-Nothing uses its sockets: they end a dump at the first entry without NLM_F_MULTI, which the
-netdev family never sets, and they drop the errno in NLMSG_DONE.
+Importing pyroute2 takes longer than help or Tab may, so `LiveHost` imports this module, and those
+that use it, only at its first request.
 """
 
 import errno
+import math
 import os
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from pyroute2 import netlink as nl
+from pyroute2.netlink.nlsocket import Marshal, NetlinkSocket
+
+from napictl.host import signals
 from napictl.host.base import Entry
 
-ROUTE, SOCK_DIAG, GENERIC = 0, 4, 16
+ROUTE, SOCK_DIAG, GENERIC = 0, 4, 16  # netlink's protocols
 
-_REQUEST, _ACK, _DUMP = 0x1, 0x4, 0x300
-_DUMP_INTERRUPTED, _ACK_HAS_ATTRIBUTES = 0x10, 0x200
-_ERROR, _DONE = 2, 3
-_SOL_NETLINK, _CAP_ACK, _EXT_ACK = 270, 10, 11
-_HEADER, _ATTRIBUTE = struct.Struct("IHHII"), struct.Struct("HH")
-_BUFFER_SIZE = 1 << 18
+MessageClass = Any  # a subclass of pyroute2's nlmsg
+
+_NETLINK_CAP_ACK = 10
+_HEADER = struct.Struct("IHH8x")  # struct nlmsghdr: length, type and flags
+_ATTRIBUTE_HEADER_SIZE = 4
 _DUMP_ATTEMPTS = 10
-_CONTROLLER, _GET_FAMILY = 16, 3
-_NESTED = 0x8000
-_GENERIC_FIELDS = ("cmd", "version")
-
-# Attribute number to name and type: a key of _DECODERS, or nested attributes.
-# A name that ends in [] collects every occurrence. Attributes left out are never decoded.
-Attributes = Mapping[int, tuple[str, "str | Attributes"]]
-
-_DECODERS: dict[str, Callable[[bytes], Any]] = {
-    "uint": lambda data: int.from_bytes(data, sys.byteorder),
-    "u8": lambda data: data[0],
-    "be16": lambda data: int.from_bytes(data, "big"),
-    "text": lambda data: os.fsdecode(data.partition(b"\0")[0]),
-    "bytes": bytes,
-}
-_ENCODERS: dict[str, Callable[[Any], bytes]] = {
-    "uint": lambda value: value.to_bytes(4 if value < 2**32 else 8, sys.byteorder),
-    "u8": lambda value: bytes([value]),
-    "be16": lambda value: value.to_bytes(2, "big"),
-    "text": lambda value: os.fsencode(value) + b"\0",
-    "bytes": bytes,
-}
+_NOTIFICATION_SIZE = 1 << 17
 
 
-class Message:
-    """The layout of a request and its replies: a struct with named fields, then attributes."""
+class _Uint(nl.nla_base_string):  # type: ignore[misc]
+    """An unsigned number of any width. It is sent in 4 bytes, or in 8 if it needs them."""
 
-    def __init__(
-        self, attributes: Attributes, header: str = "BB2x", fields: Sequence[str] = _GENERIC_FIELDS
-    ) -> None:
-        self._attributes, self._header, self._fields = attributes, struct.Struct(header), fields
+    value: int
 
-    def encode(self, values: Entry) -> bytes:
-        header = self._header.pack(*(values.get(name, 0) for name in self._fields))
-        return header + _encode(self._attributes, values)
+    def encode(self) -> None:
+        self["value"] = self.value.to_bytes(4 if self.value < 2**32 else 8, sys.byteorder)
+        super().encode()
 
-    def decode(self, data: bytes) -> Entry:
-        entry = _decode(self._attributes, data[_HEADER.size + self._header.size :])
-        if self._fields is not _GENERIC_FIELDS:
-            header = self._header.unpack_from(data, _HEADER.size)
-            entry.update(zip(self._fields, header, strict=True))
-        return entry
+    def decode(self) -> None:
+        payload = self.data[self.offset + _ATTRIBUTE_HEADER_SIZE : self.offset + self.length]
+        self.value, self.decoded = int.from_bytes(payload, sys.byteorder), True
 
 
-def _encode(attributes: Attributes, values: Entry) -> bytes:
-    data = b""
-    for number, (name, kind) in attributes.items():
-        for value in values.get(name[:-2], ()) if name[-1] == "]" else [values.get(name)]:
-            if value is None:
-                continue
-            if isinstance(kind, str):
-                flags, payload = 0, _ENCODERS[kind](value)
-            else:
-                flags, payload = _NESTED, _encode(kind, value)
-            data += _ATTRIBUTE.pack(4 + len(payload), number | flags)
-            data += payload.ljust(_aligned(len(payload)), b"\0")
-    return data
+class _Name(nl.nlmsg.asciiz):  # type: ignore[misc]
+    """A string that is decoded as a file's name is, since an interface's need not be UTF-8."""
+
+    def decode(self) -> None:
+        super().decode()
+        self.value = os.fsdecode(self["value"])
 
 
-def _decode(attributes: Attributes, data: bytes) -> Entry:
-    entry: Entry = {}
-    for number, payload in split_attributes(data):
-        if number in attributes:
-            name, kind = attributes[number]
-            value = _DECODERS[kind](payload) if isinstance(kind, str) else _decode(kind, payload)
-            if name[-1] == "]":
-                entry.setdefault(name[:-2], []).append(value)
-            else:
-                entry[name] = value
-    return entry
+class Message(nl.nlmsg):  # type: ignore[misc]
+    """A message whose `nla_map` may also use the types "uint" and "name"."""
+
+    uint, name = _Uint, _Name
 
 
-class Pyroute2Message:
-    """A layout from pyroute2's classes. Requests name fields in lower case, attributes in upper."""
+class GenericMessage(Message):
+    """A message of a generic netlink family."""
 
-    def __init__(self, request: Any, reply: Any = None) -> None:
-        self._request, self._reply = request, reply or request
-
-    def encode(self, values: Entry) -> bytes:
-        message = self._request()
-        message.update({name: value for name, value in values.items() if name.islower()})
-        message["attrs"] = [[n, v] for n, v in values.items() if n.isupper() and v is not None]
-        message.encode()
-        return bytes(message.data[_HEADER.size :])
-
-    def decode(self, data: bytes) -> Any:
-        message = self._reply(data)
-        message.decode()
-        return message
+    fields = nl.genlmsg.fields
 
 
-def with_attributes(base: Any, missing: Mapping[int, tuple[str, str]], **types: Any) -> Any:
-    """One of pyroute2's classes, with attributes that some release of it lacks.
+class Nest(nl.nla):  # type: ignore[misc]
+    """An attribute that holds other attributes, of the same types as a `Message`."""
+
+    nla_flags = nl.NLA_F_NESTED
+    uint, name = _Uint, _Name
+
+
+def uints(names: Mapping[int, str]) -> tuple[tuple[int, str, str], ...]:
+    """Return the rows of an `nla_map` for these attributes, which are all numbers."""
+    return tuple((number, name, "uint") for number, name in names.items())
+
+
+def extended(base: Any, missing: Mapping[int, tuple[str, str]], **types: Any) -> Any:
+    """Return a subclass of one of pyroute2's classes, with attributes that some release lacks.
 
     Never use `base` itself as well: once it has compiled its table, a subclass inherits that.
     """
@@ -126,82 +88,189 @@ def with_attributes(base: Any, missing: Mapping[int, tuple[str, str]], **types: 
     return type(base.__name__, (base,), {"nla_map": nla_map, **types})
 
 
-Layout = Message | Pyroute2Message
+def build(message_class: MessageClass, values: Entry) -> Any:
+    """Return a request with these fields and attributes.
 
-_FAMILY = Message(
-    {
-        1: ("id", "uint"),
-        2: ("name", "text"),
-        7: ("groups", {n: ("group[]", {1: ("name", "text"), 2: ("id", "uint")}) for n in (1, 2)}),
-    }
-)
+    A dict is a nest, a list repeats its attribute, and None leaves it out.
+    """
+    request, fields = message_class(), dict(message_class.fields)
+    request.update({name: value for name, value in values.items() if name in fields})
+    request.update(_nest({name: value for name, value in values.items() if name not in fields}))
+    return request
+
+
+def _nest(values: Entry) -> Entry:
+    attributes = [
+        [name, _nest(value) if isinstance(value, dict) else value]
+        for name, given in values.items()
+        for value in (given if isinstance(given, list) else [given])
+        if value is not None
+    ]
+    return {"attrs": attributes}
+
+
+def decode(message_class: MessageClass, data: bytes) -> Any:
+    """Return the message in these bytes. pyroute2 decodes each attribute only when it is read."""
+    message = message_class(data)
+    message.decode()
+    return message
+
+
+def attributes_of(message: Any) -> Entry:
+    """Return the attributes of a message or a nest by name, without those that its class lacks."""
+    return {name: slot.value for slot in message["attrs"] if (name := slot.name) != "UNKNOWN"}
+
+
+class _RawReply(NamedTuple):
+    type: int
+    flags: int
+    data: bytes  # the whole message
+
+
+class _DatagramMarshal(Marshal):  # type: ignore[misc]
+    """Hands pyroute2's socket each datagram as one message, which lists the replies in it.
+
+    Given the replies themselves, the socket stops at the first one without NLM_F_MULTI, which the
+    netdev family never sets. It also drops the errno in NLMSG_DONE or fails to parse it, and
+    leaves an interrupted dump half read. tests/live/test_netlink.py has each case.
+    """
+
+    def parse(self, data: bytes, *_: object, **__: object) -> list[Any]:
+        replies, offset = [], 0
+        while offset < len(data):
+            length, kind, flags = _HEADER.unpack_from(data, offset)
+            replies.append(_RawReply(kind, flags, data[offset : offset + length]))
+            offset += (length + 3) & ~3
+        is_last = replies[-1].type in (nl.NLMSG_ERROR, nl.NLMSG_DONE)
+        datagram = decode(nl.nlmsg, data)  # which gives it their sequence number
+        flags = 0 if is_last else nl.NLM_F_MULTI
+        datagram["header"].update(type=nl.NLMSG_MIN_TYPE, flags=flags, error=None)
+        datagram["replies"] = replies
+        return [datagram]
+
+
+class GenericFamily(NamedTuple):
+    """The numbers that the running kernel gave a generic family and its multicast groups."""
+
+    id: int
+    groups: dict[str, int]
 
 
 class Netlink:
-    """One socket. Errors are OSError, whose strerror includes the kernel's own text."""
+    """One netlink socket, in the namespace of the thread that opened it, and for that thread.
+
+    Errors are OSError, whose strerror includes the kernel's own text. Signals wait for the end of
+    each call into pyroute2: from 0.9 on it runs asyncio, which would swallow `Stop` and close the
+    socket that the rollback needs.
+    """
 
     def __init__(self, protocol: int) -> None:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
-        self._socket.setsockopt(_SOL_NETLINK, _CAP_ACK, 1)
-        self._socket.setsockopt(_SOL_NETLINK, _EXT_ACK, 1)
-        self._buffer = bytearray(_BUFFER_SIZE)
-        self._sequence = 0
-        self._families: dict[str, Entry] = {}
+        with signals.postponed():
+            self._socket = NetlinkSocket(family=protocol, ext_ack=True)
+        self._socket.setsockopt(nl.SOL_NETLINK, _NETLINK_CAP_ACK, 1)
+        if hasattr(self._socket, "set_marshal"):  # pyroute2 0.9
+            self._socket.set_marshal(_DatagramMarshal())
+        else:
+            self._socket.marshal = _DatagramMarshal()
+            self._socket.get_timeout = math.inf  # or a pause of 30 s silently ends a dump
+        self._thread = threading.get_ident()
+        self._families: dict[str, GenericFamily] = {}
 
     def close(self) -> None:
-        self._socket.close()
+        """Close the socket."""
+        with signals.postponed():
+            self._socket.close()
 
-    def family(self, name: str) -> Entry:
-        """A generic family's `id` and `groups`; EOPNOTSUPP if the kernel lacks it."""
+    def fileno(self) -> int:
+        """Return the socket's descriptor."""
+        return int(self._socket.fileno())
+
+    def subscribe(self, group: int) -> None:
+        """Join a multicast group. Make no request on this socket afterwards."""
+        with signals.postponed():
+            self._socket.bind()
+        self._socket.setsockopt(nl.SOL_NETLINK, nl.NETLINK_ADD_MEMBERSHIP, group)
+
+    def notification(self) -> bytes:
+        """Return the next notification. Raises BlockingIOError if none waits.
+
+        pyroute2's get() would wait for one, and from 0.9 on fails for good after one overflow.
+        """
+        return bytes(self._socket.recv(_NOTIFICATION_SIZE, socket.MSG_DONTWAIT))
+
+    def family(self, name: str) -> GenericFamily:
+        """Look up a generic family. Raises EOPNOTSUPP if the kernel lacks it."""
         if name not in self._families:
+            values = {"cmd": nl.CTRL_CMD_GETFAMILY, "version": 1, "CTRL_ATTR_FAMILY_NAME": name}
             try:
-                request = {"cmd": _GET_FAMILY, "version": 1, "name": name}
-                self._families[name] = self.request(_CONTROLLER, _FAMILY, request)[0]
+                [reply] = self.request(nl.GENL_ID_CTRL, nl.ctrlmsg, values)
             except FileNotFoundError:
                 raise OSError(errno.EOPNOTSUPP, f"the kernel has no {name} family") from None
+            groups = map(attributes_of, reply.get_attr("CTRL_ATTR_MCAST_GROUPS", []))
+            self._families[name] = GenericFamily(
+                reply.get_attr("CTRL_ATTR_FAMILY_ID"),
+                {g["CTRL_ATTR_MCAST_GRP_NAME"]: g["CTRL_ATTR_MCAST_GRP_ID"] for g in groups},
+            )
         return self._families[name]
 
-    def call(self, family: str, command: int, layout: Layout, values: Entry) -> list[Any]:
-        request = {"cmd": command, "version": 1, **values}
-        return self.request(self.family(family)["id"], layout, request)
+    def call(
+        self, family: str, command: int, layout: MessageClass, values: Entry, *, dump: bool = False
+    ) -> Iterator[Any]:
+        """Send a command to a generic family at once, and return an iterator over its replies."""
+        values = {"cmd": command, "version": 1, **values}
+        return self.request(self.family(family).id, layout, values, dump=dump)
 
-    def call_dump(self, family: str, command: int, layout: Layout, values: Entry) -> list[Any]:
-        request = {"cmd": command, "version": 1, **values}
-        return self.dump(self.family(family)["id"], layout, request)
+    def request(
+        self, kind: int, layout: MessageClass, values: Entry, *, dump: bool = False
+    ) -> Iterator[Any]:
+        """Send a request at once, and return an iterator over its replies, of the same class.
 
-    def request(self, kind: int, layout: Layout, values: Entry) -> list[Any]:
-        return [layout.decode(data) for _, data in self._exchange(kind, _ACK, layout, values)]
+        They are decoded one at a time, as each takes several kilobytes.
+        """
+        return (decode(layout, data) for data in self.exchange(kind, layout, values, dump=dump))
 
-    def dump(self, kind: int, layout: Layout, values: Entry) -> list[Any]:
+    def exchange(
+        self, kind: int, layout: MessageClass, values: Entry, *, dump: bool = False
+    ) -> list[bytes]:
+        """Send a request, and return its replies undecoded. An interrupted dump is repeated."""
+        # In another thread, pyroute2 0.9 would open another socket, perhaps in another namespace.
+        assert threading.get_ident() == self._thread
+        flags = nl.NLM_F_REQUEST | (nl.NLM_F_DUMP if dump else nl.NLM_F_ACK)
         for _ in range(_DUMP_ATTEMPTS):
-            replies = list(self._exchange(kind, _DUMP, layout, values))
-            if not any(flags & _DUMP_INTERRUPTED for flags, _ in replies):
-                return [layout.decode(data) for _, data in replies]
+            request = build(layout, values)
+            request["header"].update(type=kind, flags=flags)
+            # nlm_request() would enter the event loop anew for each datagram.
+            with signals.postponed():
+                datagrams = list(self._socket.nlm_request_batch([request]))
+            replies = [reply for datagram in datagrams for reply in datagram["replies"]]
+            _raise_if_error(replies[-1])
+            if not any(reply.flags & nl.NLM_F_DUMP_INTR for reply in replies):
+                return [reply.data for reply in replies[:-1]]
         raise OSError(errno.EAGAIN, "the list keeps changing while it is read")
 
-    def _exchange(
-        self, kind: int, flags: int, layout: Layout, values: Entry
-    ) -> Iterator[tuple[int, bytes]]:
-        self._sequence = self._sequence % 0xFFFFFFFF + 1
-        payload = layout.encode(values)
-        size = _HEADER.size + len(payload)
-        self._socket.send(_HEADER.pack(size, kind, _REQUEST | flags, self._sequence, 0) + payload)
-        while True:
-            received, offset = self._socket.recv_into(self._buffer), 0
-            while offset < received:
-                length, reply, reply_flags, sequence, _ = _HEADER.unpack_from(self._buffer, offset)
-                data = bytes(self._buffer[offset : offset + length])
-                offset += _aligned(length)
-                if sequence != self._sequence:
-                    continue  # left over from a request that a signal cut short
-                if reply in (_ERROR, _DONE):
-                    _raise_if_error(reply, reply_flags, data[_HEADER.size :])
-                    return
-                yield reply_flags, data
+
+class _Done(Message):
+    """NLMSG_DONE, which ends a dump."""
+
+    fields: tuple[tuple[str, str], ...] = (("error", "i"),)
+    nla_map = ((1, "text", "name"),)
 
 
-class Namespace(Protocol):
-    """What a query needs of a live host."""
+class _Acknowledgement(_Done):
+    """NLMSG_ERROR, which ends any other request, and echoes its header."""
+
+    fields = (("error", "i"), ("request", "16s"))
+
+
+def _raise_if_error(last: _RawReply) -> None:
+    outcome = decode(_Done if last.type == nl.NLMSG_DONE else _Acknowledgement, last.data)
+    if (code := -outcome["error"]) > 0:
+        reason, text = os.strerror(code), outcome.get_attr("text")
+        raise OSError(code, f"{text} ({reason})" if text else reason)
+
+
+class LiveNamespace(Protocol):
+    """The part of `LiveHost` that the modules behind it use."""
 
     namespace: str
 
@@ -212,28 +281,3 @@ class Namespace(Protocol):
     def read(self, path: str) -> str | None: ...
 
     def readlink(self, path: str) -> str | None: ...
-
-
-def _aligned(length: int) -> int:
-    return (length + 3) & ~3
-
-
-def split_attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Raw attributes, for those whose numbers are data and so fit no layout."""
-    offset, last = 0, len(data) - 4
-    while offset <= last:
-        length, number = _ATTRIBUTE.unpack_from(data, offset)
-        yield number & 0x3FFF, data[offset + 4 : offset + length]
-        offset += (length + 3) & ~3 or 4  # inline, as `top` comes here for every counter
-
-
-def _raise_if_error(reply: int, flags: int, payload: bytes) -> None:
-    code = -struct.unpack_from("i", payload)[0]
-    if code <= 0:
-        return
-    reason = os.strerror(code)
-    if flags & _ACK_HAS_ATTRIBUTES:
-        echoed_header = _HEADER.size if reply == _ERROR else 0
-        if text := dict(split_attributes(payload[4 + echoed_header :])).get(1):
-            reason = f"{_DECODERS['text'](text)} ({reason})"
-    raise OSError(code, reason)

@@ -16,7 +16,7 @@ from napictl.core.errors import Failure
 from napictl.core.sockets import LOOPBACK, NO_NAPI, Flow
 from napictl.host import bpf
 from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R3, R4, R6, R7, R8, Code, Insn
-from napictl.host.netlink import Namespace
+from napictl.host.netlink import LiveNamespace
 from napictl.host.syscalls import bind_to_every_device
 
 MOST_FLOWS = 16384
@@ -32,10 +32,10 @@ _NAPI, _IFINDEX, _PROTOCOL, _ADDRESS_SIZE, _PORTS, _ADDRESSES = -48, -44, -40, -
 _ONE = -56
 
 
-class Sampler:
+class PacketSampler:
     """Samples a namespace from entry, for `seconds` at most, whatever the block does meanwhile."""
 
-    def __init__(self, host: Namespace, seconds: float) -> None:
+    def __init__(self, host: LiveNamespace, seconds: float) -> None:
         self._host = host
         self._taps = ExitStack()
         self._timer = threading.Timer(seconds, self._taps.close)
@@ -80,7 +80,7 @@ class Sampler:
         return flows
 
 
-def is_local(host: Namespace, address: bytes) -> bool:
+def is_local(host: LiveNamespace, address: bytes) -> bool:
     """Whether packets to this address stay in the namespace: only then can a socket bind to it."""
     family = socket.AF_INET if len(address) == 4 else socket.AF_INET6
     with host.inside():

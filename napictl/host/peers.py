@@ -16,67 +16,78 @@ from napictl.host.base import Entry
 from napictl.host.netlink import (
     GENERIC,
     ROUTE,
-    Message,
-    Namespace,
-    Pyroute2Message,
-    with_attributes,
+    GenericMessage,
+    LiveNamespace,
+    Nest,
+    attributes_of,
+    decode,
+    extended,
 )
-from napictl.host.routes import Flow, address, nexthops
+from napictl.host.routes import OuterFlow, nexthop_members, routed_address
 from napictl.host.sockets import CLOSE, ESTABLISHED, inet_sockets
 
-_FDB = Pyroute2Message(ifinfmsg, with_attributes(ndmsg, {13: ("NDA_NH_ID", "uint32")}))
-
-# pyroute2 has no ovpn family.
 _OVPN_PEER_GET = 3
-_OVPN_PEER = {
-    2: ("remote-ipv4", "bytes"),
-    3: ("remote-ipv6", "bytes"),
-    4: ("scope-id", "uint"),
-    5: ("remote-port", "be16"),
-    7: ("socket-netnsid", "uint"),
-    10: ("local-ipv4", "bytes"),
-    11: ("local-ipv6", "bytes"),
-    12: ("local-port", "be16"),
-}
-_OVPN = Message({1: ("ifindex", "uint"), 2: ("peer", _OVPN_PEER)})
+_FdbMessage = extended(ndmsg, {13: ("NDA_NH_ID", "uint32")})
 
 
-class Peers(NamedTuple):
-    flows: list[Flow]
+class _OvpnMessage(GenericMessage):
+    """A peer in the ovpn family, which pyroute2 lacks."""
+
+    nla_map = ((1, "ifindex", "uint"), (2, "peer", "OvpnPeer"))
+
+    class OvpnPeer(Nest):
+        nla_map = (
+            (2, "remote-ipv4", "ip4addr"),
+            (3, "remote-ipv6", "ip6addr"),
+            (4, "scope-id", "uint"),
+            (5, "remote-port", "be16"),
+            (7, "socket-netnsid", "uint"),
+            (10, "local-ipv4", "ip4addr"),
+            (11, "local-ipv6", "ip6addr"),
+            (12, "local-port", "be16"),
+        )
+
+
+class PeerFlows(NamedTuple):
+    flows: list[OuterFlow]
     port: int | None = None  # where its UDP socket listens, if only that tells its namespace
     foreign: bool = False
 
 
-def fdb_peers(host: Namespace, ifindex: int, default: Flow) -> Peers:
+def fdb_peers(host: LiveNamespace, ifindex: int, default: OuterFlow) -> PeerFlows:
     """The remotes of a VXLAN device. The one given at its creation is among them."""
     route = host.socket(ROUTE)
-    entries = route.dump(RTM_GETNEIGH, _FDB, {"family": socket.AF_BRIDGE, "index": ifindex})
+    values = {"family": socket.AF_BRIDGE, "index": ifindex}  # the kernel filters by an ifinfmsg
+    replies = route.exchange(RTM_GETNEIGH, ifinfmsg, values, dump=True)
+    entries = [decode(_FdbMessage, reply) for reply in replies]
     flows = [
         default._replace(
-            remote=address(entry.get_attr("NDA_DST")) or "",
+            remote=routed_address(entry.get_attr("NDA_DST")) or "",
             device=entry.get_attr("NDA_IFINDEX", default.device),
             dport=entry.get_attr("NDA_PORT", default.dport),
         )
         for entry in entries
     ]
     groups = {entry.get_attr("NDA_NH_ID") for entry in entries} - {None}
-    hops = (hop for group in groups for hop in nexthops(route, group))
-    flows += [default._replace(remote=address(hop.get("gateway")) or "") for hop in hops]
-    return Peers([flow for flow in dict.fromkeys(flows) if flow.remote])
+    hops = (hop for group in groups for hop in nexthop_members(route, group))
+    flows += [default._replace(remote=routed_address(hop.get("gateway")) or "") for hop in hops]
+    return PeerFlows([flow for flow in dict.fromkeys(flows) if flow.remote])
 
 
-def wireguard_peers(host: Namespace, ifindex: int) -> Peers:
+def wireguard_peers(host: LiveNamespace, ifindex: int) -> PeerFlows:
     """The dump carries private and preshared keys. pyroute2 decodes only what it is asked for."""
-    layout, request = Pyroute2Message(wgmsg), {"WGDEVICE_A_IFINDEX": ifindex}
-    parts = host.socket(GENERIC).call_dump("wireguard", WG_CMD_GET_DEVICE, layout, request)
+    generic, values = host.socket(GENERIC), {"WGDEVICE_A_IFINDEX": ifindex}
+    parts = list(generic.call("wireguard", WG_CMD_GET_DEVICE, wgmsg, values, dump=True))
     port, mark = parts[0].get_attr("WGDEVICE_A_LISTEN_PORT"), parts[0].get_attr("WGDEVICE_A_FWMARK")
     peers = (peer for part in parts for peer in part.get_attr("WGDEVICE_A_PEERS", []))
     endpoints = filter(None, (peer.get_attr("WGPEER_A_ENDPOINT") for peer in peers))
     flows = [
-        Flow(to["addr"], None, _scope(to), mark, socket.IPPROTO_UDP, sport=port, dport=to["port"])
+        OuterFlow(
+            to["addr"], None, _scope(to), mark, socket.IPPROTO_UDP, sport=port, dport=to["port"]
+        )
         for to in endpoints
     ]
-    return Peers(flows, port)
+    return PeerFlows(flows, port)
 
 
 def _scope(endpoint: Any) -> int | None:
@@ -84,38 +95,45 @@ def _scope(endpoint: Any) -> int | None:
     return socket.htonl(dict(endpoint).get("scope_id", 0)) or None
 
 
-def ovpn_peers(host: Namespace, ifindex: int) -> Peers:
-    replies = host.socket(GENERIC).call_dump("ovpn", _OVPN_PEER_GET, _OVPN, {"ifindex": ifindex})
-    peers = [reply["peer"] for reply in replies]
+def ovpn_peers(host: LiveNamespace, ifindex: int) -> PeerFlows:
+    """Return the flows to an ovpn device's peers."""
+    generic, values = host.socket(GENERIC), {"ifindex": ifindex}
+    replies = generic.call("ovpn", _OVPN_PEER_GET, _OvpnMessage, values, dump=True)
+    peers = [attributes_of(reply.get_attr("peer")) for reply in replies]
     if any("socket-netnsid" in peer for peer in peers):
-        return Peers([], foreign=True)
+        return PeerFlows([], foreign=True)
     sockets = cache(partial(flows_by_port, host))
-    return Peers(list(dict.fromkeys(flow for peer in peers for flow in _ovpn_flows(peer, sockets))))
+    return PeerFlows(
+        list(dict.fromkeys(flow for peer in peers for flow in _ovpn_flows(peer, sockets)))
+    )
 
 
-def flows_by_port(host: Namespace, protocol: int) -> Mapping[int, list[Flow]]:
+def flows_by_port(host: LiveNamespace, protocol: int) -> Mapping[int, list[OuterFlow]]:
     """UDP sockets or TCP connections by local port. An unconnected one has an empty `remote`."""
     states = [ESTABLISHED] if protocol == socket.IPPROTO_TCP else [ESTABLISHED, CLOSE]
     flows = defaultdict(list)
     with suppress(FileNotFoundError):  # the kernel has no diag module for this protocol
         for own in inet_sockets(host, protocol, states):
-            ends = address(own.remote) or "", address(own.local)
-            flow = Flow(*ends, own.device, own.mark, protocol, own.local_port, own.remote_port)
+            ends = routed_address(own.remote) or "", routed_address(own.local)
+            mark = own.attribute("mark")
+            flow = OuterFlow(*ends, own.device, mark, protocol, own.local_port, own.remote_port)
             flows[own.local_port].append(flow)
     return flows
 
 
-def _ovpn_flows(peer: Entry, sockets: Callable[[int], Mapping[int, list[Flow]]]) -> Iterator[Flow]:
+def _ovpn_flows(
+    peer: Entry, sockets: Callable[[int], Mapping[int, list[OuterFlow]]]
+) -> Iterator[OuterFlow]:
     """Only OpenVPN's socket knows its mark and its bound device, and over TCP the peer."""
     port = peer["local-port"]
-    remote = address(peer.get("remote-ipv4") or peer.get("remote-ipv6"))
+    remote = routed_address(peer.get("remote-ipv4") or peer.get("remote-ipv6"))
     if remote is None:
         yield from sockets(socket.IPPROTO_TCP).get(port, [])
         return
-    local = address(peer.get("local-ipv4") or peer.get("local-ipv6"))
+    local = routed_address(peer.get("local-ipv4") or peer.get("local-ipv6"))
     on_port = sockets(socket.IPPROTO_UDP).get(port, [])
     fitting = [own for own in on_port if not local or own.local in (local, None)]
-    for own in fitting or [Flow("", protocol=socket.IPPROTO_UDP, sport=port)]:
+    for own in fitting or [OuterFlow("", protocol=socket.IPPROTO_UDP, sport=port)]:
         yield own._replace(
             remote=remote,
             local=local or own.local,

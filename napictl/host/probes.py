@@ -16,7 +16,7 @@ from napictl.core.errors import Failure
 from napictl.core.sockets import Listener
 from napictl.host import procfs
 from napictl.host.listeners import drops
-from napictl.host.netlink import Namespace
+from napictl.host.netlink import LiveNamespace
 from napictl.host.sockets import listener_by_hash
 
 _SYN, _RST = 0x02, 0x04
@@ -32,7 +32,9 @@ _ODD_LOOPBACK = bytes([127, 110, 97, 112])
 
 
 class Prober:
-    def __init__(self, host: Namespace, listener: Listener, raw: socket.socket, at: bytes) -> None:
+    def __init__(
+        self, host: LiveNamespace, listener: Listener, raw: socket.socket, at: bytes
+    ) -> None:
         self._host, self._listener, self._raw, self._address = host, listener, raw, at
         self._segments = list(_SEGMENTS)
 
@@ -72,7 +74,7 @@ class Prober:
         return head + struct.pack("!H2x", 0xFFFF - total % 0xFFFF) + options
 
 
-def local_address(host: Namespace, listener: Listener) -> bytes | None:
+def local_address(host: LiveNamespace, listener: Listener) -> bytes | None:
     """One of this host's at which it listens; None for IPv6 on a host that has no such address."""
     if any(listener.address):
         return listener.address
@@ -84,7 +86,7 @@ def local_address(host: Namespace, listener: Listener) -> bytes | None:
 
 
 @contextmanager
-def probing(host: Namespace, listener: Listener) -> Iterator[Prober]:
+def probing(host: LiveNamespace, listener: Listener) -> Iterator[Prober]:
     address = local_address(host, listener)
     assert address
     family = socket.AF_INET if len(address) == 4 else socket.AF_INET6

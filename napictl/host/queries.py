@@ -2,33 +2,28 @@
 
 from collections.abc import Callable
 
-from napictl.host import channels, coalesce, features, flowhash, flowrules, links, netdev, rings
+from napictl.host import ethtool, flowhash, flowrules, links, netdev
 from napictl.host.base import Entry
-from napictl.host.netlink import GENERIC, ROUTE, Namespace, Netlink
-
-Query = Callable[[Namespace, int | None], list[Entry]]
+from napictl.host.netlink import LiveNamespace
 
 
-def _over(protocol: int, ask: Callable[[Netlink, int | None], list[Entry]]) -> Query:
-    return lambda host, ifindex: ask(host.socket(protocol), ifindex)
-
-
-def _tunnels(host: Namespace, ifindex: int | None) -> list[Entry]:
-    from napictl.host.tunnels import tunnels  # late, as it loads pyroute2
+def _tunnels(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
+    from napictl.host.tunnels import tunnels  # late, as most hosts have none
 
     return tunnels(host, ifindex)
 
 
-QUERIES: dict[str, Query] = {
-    "link": _over(ROUTE, links.links),
-    "napi": _over(GENERIC, netdev.napis),
-    "queue": _over(GENERIC, netdev.queues),
-    "qstats": _over(GENERIC, netdev.queue_statistics),
-    "napi-set-policy": _over(GENERIC, netdev.napi_set_policy),
-    "channels": channels.channels,
-    "rings": rings.rings,
-    "coalesce": coalesce.coalesce,
-    "features": features.features,
+# Each lists the entries of the device with an ifindex, or of all devices for None.
+QUERIES: dict[str, Callable[[LiveNamespace, int | None], list[Entry]]] = {
+    "link": links.links,
+    "napi": netdev.napis,
+    "queue": netdev.queues,
+    "qstats": netdev.queue_statistics,
+    "napi-set-policy": netdev.napi_set_policy,
+    "channels": ethtool.CHANNELS.read,
+    "rings": ethtool.RINGS.read,
+    "coalesce": ethtool.COALESCE.read,
+    "features": ethtool.features,
     "tunnel": _tunnels,
     "flow-hash": flowhash.flow_hashes,
     "rss": flowhash.tables,

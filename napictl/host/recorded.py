@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO, Self
 
 from napictl.core.errors import BadInput, Failure, quoted
-from napictl.host import coalesce, rings
+from napictl.host import attributes
 from napictl.host.base import Entry, Host
-from napictl.host.netdev import NAPI_ATTRIBUTES
 
 VERSION = 1
 MAX_BYTES = 64 << 20
@@ -19,17 +18,17 @@ _MAX_PATH = 4096
 _HINT = "record one with 'napictl snapshot > FILE'"
 
 # The type of each attribute that discovery reads; a final ! marks those that must be there.
-_CHANNEL_KEYS = [f"{kind}-{end}" for kind in ("rx", "tx", "combined") for end in ("max", "count")]
 _ENTRIES: dict[str, dict[str, type]] = {
     "link": {"ifindex!": int, "name!": str, "up": bool, "kind": str, "perm-address": str}
     | {"master": int, "link": int, "alt-ifnames": list},
     "napi": {"id!": int, "ifindex!": int, "irq": int, "pid": int}
-    | dict.fromkeys(NAPI_ATTRIBUTES.values(), int),
+    | dict.fromkeys(attributes.NAPI_SETTINGS.values(), int),
     "queue": {"id!": int, "ifindex!": int, "type!": str, "napi-id": int},
     "napi-set-policy": {"name!": str, "max": int},
-    "channels": {"ifindex!": int} | dict.fromkeys(_CHANNEL_KEYS, int),
-    "rings": {"ifindex!": int} | dict.fromkeys(rings.ATTRIBUTES.values(), int),
-    "coalesce": {"ifindex!": int} | dict.fromkeys(coalesce.ATTRIBUTES.values(), int),
+    "channels": {"ifindex!": int} | dict.fromkeys(attributes.CHANNELS.values(), int),
+    "rings": {"ifindex!": int} | dict.fromkeys(attributes.RINGS.values(), int),
+    "coalesce": {"ifindex!": int}
+    | dict.fromkeys((attributes.COALESCE | attributes.COALESCE_SWITCHES).values(), int),
     "features": {"ifindex!": int, "hw": list, "wanted": list, "active": list},
     "tunnel": {"ifindex!": int, "encap-type": str, "encap-sport": int, "encap-dport": int}
     | {"port-low": int, "port-high": int, "collect-metadata": bool}

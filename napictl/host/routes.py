@@ -2,7 +2,6 @@
 
 import errno
 import socket
-import struct
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from pyroute2.netlink.rtnl import RTM_GETROUTE
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
 from napictl.host.base import Entry
-from napictl.host.netlink import Message, Netlink, Pyroute2Message, with_attributes
+from napictl.host.netlink import Message, Netlink, attributes_of, extended
 
 _GET_NEXTHOP = 106
 _FIB_MATCH = 0x2000
@@ -18,28 +17,33 @@ _LOCAL = 2
 # What a lookup gives for no route, and for one of type unreachable, prohibit or blackhole.
 _UNROUTABLE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL, errno.ENODEV)
 
-_ROUTE = Pyroute2Message(
-    with_attributes(
-        rtmsg,
-        {25: ("RTA_UID", "uint32"), 27: ("RTA_IP_PROTO", "uint8"), 30: ("RTA_NH_ID", "uint32")}
-        | {28: ("RTA_SPORT", "be16"), 29: ("RTA_DPORT", "be16")},
+_RouteMessage = extended(
+    rtmsg,
+    {25: ("RTA_UID", "uint32"), 27: ("RTA_IP_PROTO", "uint8"), 30: ("RTA_NH_ID", "uint32")}
+    | {28: ("RTA_SPORT", "be16"), 29: ("RTA_DPORT", "be16")},
+)
+
+
+class _NexthopMessage(Message):
+    """A nexthop object, for which pyroute2 0.7.2 has no class."""
+
+    fields = (("nhmsg", "Q"),)  # all zero in a request, and of no interest in a reply
+    nla_map = (
+        (1, "id", "uint"),
+        (2, "group", "array(I)"),
+        (5, "oif", "uint"),
+        (6, "gateway", "cdata"),
     )
-)
-_NEXTHOP = Message(  # pyroute2 has no nexthop objects
-    {1: ("id", "uint"), 2: ("group", "bytes"), 5: ("oif", "uint"), 6: ("gateway", "bytes")},
-    header="8x",
-    fields=(),
-)
 
 
-def address(given: str | bytes | None) -> str | None:
+def routed_address(given: str | bytes | None) -> str | None:
     """An address as routing sees it: None for the wildcard, and IPv4 where it is mapped."""
     parsed = ip_address(given or 0)
     parsed = getattr(parsed, "ipv4_mapped", None) or parsed
     return None if parsed.is_unspecified else str(parsed)
 
 
-class Flow(NamedTuple):
+class OuterFlow(NamedTuple):
     """The outer packets to one peer, in the fields that routing rules select on."""
 
     remote: str
@@ -55,22 +59,22 @@ class Flow(NamedTuple):
         return 6 if ":" in self.remote else 4
 
 
-class Route(NamedTuple):
+class NextHop(NamedTuple):
     type: str  # "unicast", "local" or "unreachable"
     oif: int | None = None
 
 
-def look_up(route: Netlink, flow: Flow) -> list[Route]:
+def next_hops(route: Netlink, flow: OuterFlow) -> list[NextHop]:
     """Every next hop of the route that a flow takes, as its answers may come by any of them."""
     # A plain lookup picks one hop. It is the fallback for multicast, which needs no route.
     reply = _get(route, flow, _FIB_MATCH) or _get(route, flow, 0)
     if reply and reply["type"] == _LOCAL:
-        return [Route("local")]
+        return [NextHop("local")]
     oifs = _oifs(route, reply) if reply else ()
-    return [Route("unicast", oif) for oif in oifs] or [Route("unreachable")]
+    return [NextHop("unicast", oif) for oif in oifs] or [NextHop("unreachable")]
 
 
-def _get(route: Netlink, flow: Flow, flags: int) -> Any:
+def _get(route: Netlink, flow: OuterFlow, flags: int) -> Any:
     family, bits = (socket.AF_INET, 32) if flow.ip_version == 4 else (socket.AF_INET6, 128)
     local = flow.local if flow.local and ip_address(flow.local).version == flow.ip_version else None
     request = {
@@ -88,7 +92,7 @@ def _get(route: Netlink, flow: Flow, flags: int) -> Any:
         "RTA_DPORT": flow.dport,
     }
     try:
-        return route.request(RTM_GETROUTE, _ROUTE, request)[0]
+        return next(route.request(RTM_GETROUTE, _RouteMessage, request))
     except OSError as error:
         if error.errno in _UNROUTABLE:
             return None
@@ -101,17 +105,18 @@ def _oifs(route: Netlink, reply: Any) -> set[int]:
     if oif := reply.get_attr("RTA_OIF"):
         return {oif}
     # With nexthop_compat_mode off, a route names only its nexthop object.
-    hops = nexthops(route, group) if (group := reply.get_attr("RTA_NH_ID")) else []
+    hops = nexthop_members(route, group) if (group := reply.get_attr("RTA_NH_ID")) else []
     return {hop["oif"] for hop in hops if "oif" in hop}
 
 
-def nexthops(route: Netlink, nexthop_id: int) -> list[Entry]:
+def nexthop_members(route: Netlink, nexthop_id: int) -> list[Entry]:
     """A nexthop object, or the members of a group, each with its `oif` or `gateway`."""
     try:
-        [nexthop] = route.request(_GET_NEXTHOP, _NEXTHOP, {"id": nexthop_id})
+        [reply] = route.request(_GET_NEXTHOP, _NexthopMessage, {"id": nexthop_id})
     except FileNotFoundError:  # deleted meanwhile
         return []
+    nexthop = attributes_of(reply)
     if "group" not in nexthop:
         return [nexthop]
-    members = struct.iter_unpack("I4x", nexthop["group"])
-    return [hop for (member,) in members for hop in nexthops(route, member)]
+    members = nexthop["group"][::2]  # the word after each id holds its weight
+    return [hop for member in members for hop in nexthop_members(route, member)]

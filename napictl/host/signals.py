@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -28,6 +29,37 @@ class Stop(BaseException):
     """No Exception, as it strikes anywhere: also in code that catches those, such as pyroute2."""
 
 
+class _Postponement(threading.local):
+    """The signals that wait for the end of a `postponed` block; None outside one."""
+
+    names: list[str] | None = None
+
+
+_postponement = _Postponement()
+
+
+def _stop(name: str) -> None:
+    if _postponement.names is None:
+        raise Stop(name)
+    _postponement.names.append(name)
+
+
+@contextmanager
+def postponed() -> Iterator[None]:
+    """Keep `Stop` out of a short block that would mishandle it, and raise it afterwards.
+
+    Unlike `deferred`, this changes no handler, so it is cheap and leaves other reactions alone.
+    """
+    outer, names = _postponement.names, list[str]()
+    try:
+        _postponement.names = names
+        yield
+    finally:
+        _postponement.names = outer
+        if names:
+            _stop(names[0])
+
+
 @contextmanager
 def raised() -> Iterator[None]:
     """A signal unwinds the block, and leaves it as Interrupted."""
@@ -37,7 +69,7 @@ def raised() -> Iterator[None]:
         nonlocal stopping
         if not stopping:  # a hang-up sends two, and the second would cut the clean-up short
             stopping = True
-            raise Stop(name)
+            _stop(name)
 
     try:
         with _handled(stop):

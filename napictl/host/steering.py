@@ -19,7 +19,7 @@ from napictl.core.sockets import Listener
 from napictl.host import bpf, procfs
 from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R6, Code, Insn
 from napictl.host.listeners import has_class, read_listeners, remote_connections
-from napictl.host.netlink import Namespace
+from napictl.host.netlink import LiveNamespace
 from napictl.host.probes import probing
 from napictl.host.processes import ProcessHandle
 
@@ -39,13 +39,13 @@ class _Table(NamedTuple):
     early: set[int]
 
 
-def read_steering(host: Namespace, listener: Listener) -> dict[int, int] | None:
+def read_steering(host: LiveNamespace, listener: Listener) -> dict[int, int] | None:
     """Each steered socket's NAPI, by inode; None without napictl's program."""
     table = _table(host, listener)
     return table and {inode: napi for napi, (_, inode) in table.routes.items()}
 
 
-def early_connections(host: Namespace, listener: Listener, drained: deque[int]) -> list[int]:
+def early_connections(host: LiveNamespace, listener: Listener, drained: deque[int]) -> list[int]:
     """List the inodes of the connections from before the steering; 0 for one not yet accepted.
 
     `drained` gets a cookie of each such set that has closed, so that the daemon need not list a
@@ -60,7 +60,7 @@ def early_connections(host: Namespace, listener: Listener, drained: deque[int]) 
     return left
 
 
-def set_steering(host: Namespace, holder: Descriptor, napis: Sequence[int]) -> None:
+def set_steering(host: LiveNamespace, holder: Descriptor, napis: Sequence[int]) -> None:
     """One NAPI for each socket, in the order of their inodes; without any, detach the program."""
     link = host.readlink(f"/proc/{holder.pid}/fd/{holder.fd}")
     for listener in read_listeners(host):
@@ -72,7 +72,9 @@ def set_steering(host: Namespace, holder: Descriptor, napis: Sequence[int]) -> N
                     _set_option(holder, listener, _SO_DETACH_REUSEPORT_BPF, 0)
 
 
-def _attach(host: Namespace, listener: Listener, holder: Descriptor, napis: Sequence[int]) -> None:
+def _attach(
+    host: LiveNamespace, listener: Listener, holder: Descriptor, napis: Sequence[int]
+) -> None:
     earlier, name = _table(host, listener), _name(host, listener)
     _require_no_class(host, listener, holder)
     size = len(listener.inodes) + 2 * len(remote_connections(host, listener)) + _ROOM
@@ -115,12 +117,12 @@ def _program(table: bpf.HashMap) -> Code:
     yield from (Insn(ALU64 | bpf.ADD, R0, imm=-_PROBE), Insn(JMP | bpf.EXIT))
 
 
-def _name(host: Namespace, listener: Listener) -> bytes:
+def _name(host: LiveNamespace, listener: Listener) -> bytes:
     group = host.namespace, listener.address, listener.port, listener.device
     return b"napictl%08x" % zlib.crc32(repr(group).encode())
 
 
-def _table(host: Namespace, listener: Listener) -> _Table | None:
+def _table(host: LiveNamespace, listener: Listener) -> _Table | None:
     with _refusals():
         found = bpf.map_of_program(_name(host, listener), _KEY, _VALUE)
     if found is None:
@@ -148,7 +150,7 @@ def _set_option(holder: Descriptor, listener: Listener, option: int, value: int)
     raise Failure(f"the server has just closed a listener on {listener}", "run the command again")
 
 
-def _require_no_class(host: Namespace, listener: Listener, holder: Descriptor) -> None:
+def _require_no_class(host: LiveNamespace, listener: Listener, holder: Descriptor) -> None:
     """The kernel gives a borrowed socket the borrower's class, and connections inherit it."""
     cgroups = procfs.cgroups(host, holder.pid)
     in_class = any("net_cls" in controllers and path != "/" for controllers, path in cgroups)

@@ -11,14 +11,15 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Literal
 
+from pyroute2.netlink.rtnl import RTM_GETLINK
 from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
 from napictl.host import peers
 from napictl.host.base import Entry
-from napictl.host.links import GET_LINK, SKIP_STATISTICS, links
-from napictl.host.netlink import ROUTE, Namespace, Netlink, Pyroute2Message, with_attributes
-from napictl.host.peers import Peers
-from napictl.host.routes import Flow, Route, address, look_up
+from napictl.host.links import SKIP_STATISTICS, links
+from napictl.host.netlink import ROUTE, LiveNamespace, Netlink, extended
+from napictl.host.peers import PeerFlows
+from napictl.host.routes import NextHop, OuterFlow, next_hops, routed_address
 from napictl.host.sockets import has_udp_port
 
 _Role = Literal["way out", "holds the address", "selects a table", "gone"]
@@ -34,21 +35,19 @@ _ATTRIBUTE = re.compile(
 
 # pyroute2 lacks ERSPAN, the later attributes of GRE over IPv6, and Geneve's port range.
 _DATA = ifinfmsg.ifinfo.data_map
-_GRE = with_attributes(
-    _DATA["gre"], {6: ("IFLA_GRE_LOCAL", "ipaddr"), 7: ("IFLA_GRE_REMOTE", "ipaddr")}
-)
-_GENEVE = with_attributes(
+_GRE = extended(_DATA["gre"], {6: ("IFLA_GRE_LOCAL", "ipaddr"), 7: ("IFLA_GRE_REMOTE", "ipaddr")})
+_GENEVE = extended(
     _DATA["geneve"], {15: ("IFLA_GENEVE_PORT_RANGE", "ports")}, ports=_DATA["vxlan"].port_range
 )
 ifinfmsg.ifinfo.register_link_kind(module={**dict.fromkeys(_GRE_KINDS, _GRE), "geneve": _GENEVE})
 
 
-def tunnels(host: Namespace, ifindex: int | None) -> list[Entry]:
-    found = links(host.socket(ROUTE), ifindex)
+def tunnels(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
+    found = links(host, ifindex)
     return [_tunnel(host, link) for link in found if link.get("kind") in (*_KINDS, *_VPNS)]
 
 
-def _tunnel(host: Namespace, link: Entry) -> Entry:
+def _tunnel(host: LiveNamespace, link: Entry) -> Entry:
     data = _link_data(host.socket(ROUTE), link)
     entry = {"ifindex": link["ifindex"], **_encapsulation(data)}
     if "link-netnsid" in link:
@@ -60,7 +59,7 @@ def _tunnel(host: Namespace, link: Entry) -> Entry:
     # WireGuard and Geneve keep their socket where they were created, and don't say where.
     if foreign or (port and link["up"] and not has_udp_port(host, port)):
         return entry | {"foreign": True}
-    return entry | {"routes": _routes(host.socket(ROUTE), flows, data.get("LINK"))}
+    return entry | {"routes": _routes(host, flows, data.get("LINK"))}
 
 
 def _link_data(route: Netlink, link: Entry) -> Entry:
@@ -68,7 +67,7 @@ def _link_data(route: Netlink, link: Entry) -> Entry:
     if link["kind"] in _VPNS:
         return {}
     request = {"index": link["ifindex"], "IFLA_EXT_MASK": SKIP_STATISTICS}
-    [reply] = route.request(GET_LINK, Pyroute2Message(ifinfmsg), request)
+    [reply] = route.request(RTM_GETLINK, ifinfmsg, request)
     slots = reply.get_attr("IFLA_LINKINFO").get_attr("IFLA_INFO_DATA")["attrs"]
     return {name[1]: slot.value for slot in slots if (name := _ATTRIBUTE.fullmatch(slot.name))}
 
@@ -85,12 +84,12 @@ def _encapsulation(data: Entry) -> Entry:
     return entry
 
 
-def _peers(host: Namespace, link: Entry, data: Entry) -> Peers:
+def _peers(host: LiveNamespace, link: Entry, data: Entry) -> PeerFlows:
     if link["kind"] in _VPNS:
         return _VPNS[link["kind"]](host, link["ifindex"])
-    flow = Flow(
-        remote=address(data.get("REMOTE") or data.get("REMOTE6")) or "",
-        local=address(data.get("LOCAL") or data.get("LOCAL6")),
+    flow = OuterFlow(
+        remote=routed_address(data.get("REMOTE") or data.get("REMOTE6")) or "",
+        local=routed_address(data.get("LOCAL") or data.get("LOCAL6")),
         device=data.get("LINK") or None,
         mark=data.get("FWMARK"),
         protocol=socket.IPPROTO_UDP if "PORT" in data else None,
@@ -98,12 +97,12 @@ def _peers(host: Namespace, link: Entry, data: Entry) -> Peers:
     )
     if link["kind"] == "vxlan":
         return peers.fdb_peers(host, link["ifindex"], flow)
-    return Peers([flow] if flow.remote else [], data.get("PORT"))
+    return PeerFlows([flow] if flow.remote else [], data.get("PORT"))
 
 
-def _routes(route: Netlink, flows: list[Flow], bound: int | None) -> list[Entry]:
+def _routes(host: LiveNamespace, flows: list[OuterFlow], bound: int | None) -> list[Entry]:
     """One entry for each distinct answer, with the number of peers that got it."""
-    role_of = cache(partial(_role, route))
+    route, role_of = host.socket(ROUTE), cache(partial(_role, host))
     answers = ((flow.ip_version, way) for flow in flows for way in _ways(route, flow, role_of))
     entries: list[Entry] = [
         {"type": way.type, "ip-version": version, "peers": count}
@@ -115,10 +114,10 @@ def _routes(route: Netlink, flows: list[Flow], bound: int | None) -> list[Entry]
     return entries
 
 
-def _role(route: Netlink, ifindex: int) -> _Role:
+def _role(host: LiveNamespace, ifindex: int) -> _Role:
     """What it means for a tunnel to be bound or routed to this link."""
     try:
-        kind = links(route, ifindex)[0].get("kind")
+        kind = links(host, ifindex)[0].get("kind")
     except OSError as error:
         if error.errno == errno.ENODEV:  # an IP tunnel outlives the link that it is bound to
             return "gone"
@@ -129,21 +128,21 @@ def _role(route: Netlink, ifindex: int) -> _Role:
 
 
 def _ways(
-    route: Netlink, flow: Flow, role_of: Callable[[int], _Role], vrfs: tuple[int, ...] = ()
-) -> set[Route]:
+    route: Netlink, flow: OuterFlow, role_of: Callable[[int], _Role], vrfs: tuple[int, ...] = ()
+) -> set[NextHop]:
     match flow.device and role_of(flow.device):
         case "way out":
-            return {Route("bound", flow.device)}
+            return {NextHop("bound", flow.device)}
         case "gone":
-            return {Route("unreachable")}
+            return {NextHop("unreachable")}
         case "holds the address":
             flow = flow._replace(device=None)
     ways = set()
-    for way in look_up(route, flow):
+    for way in next_hops(route, flow):
         if way.oif is None or role_of(way.oif) != "selects a table":
             ways.add(way)
         elif way.oif in vrfs:
-            ways.add(Route("unreachable"))
+            ways.add(NextHop("unreachable"))
         else:  # a route that leaks into another table
             ways |= _ways(route, flow._replace(device=way.oif), role_of, (*vrfs, way.oif))
     return ways

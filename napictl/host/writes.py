@@ -5,17 +5,17 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from napictl.host import channels, coalesce, features, flowhash, flowrules, netdev, rings
+from napictl.host import ethtool, flowhash, flowrules, netdev
 from napictl.host.base import Entry, Host
-from napictl.host.netlink import GENERIC, Namespace
+from napictl.host.netlink import LiveNamespace
 
 # By the name that the entries have when they are read.
-SETTERS: dict[str, Callable[[Namespace, Entry], None]] = {
-    "napi": lambda host, entry: netdev.set_napi(host.socket(GENERIC), entry),
-    "channels": channels.set_channels,
-    "rings": rings.set_rings,
-    "coalesce": coalesce.set_coalesce,
-    "features": features.set_features,
+SETTERS: dict[str, Callable[[LiveNamespace, Entry], None]] = {
+    "napi": netdev.set_napi,
+    "channels": ethtool.CHANNELS.write,
+    "rings": ethtool.RINGS.write,
+    "coalesce": ethtool.COALESCE.write,
+    "features": ethtool.set_features,
     "flow-hash": flowhash.set_flow_hashes,
     "rss": flowhash.set_table,
     "flow-rule": flowrules.set_rule,

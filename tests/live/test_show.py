@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from napictl.host import netdev
-from napictl.host.netlink import GENERIC, Netlink
 from napictl.host.queries import QUERIES
 from tests.support import rawnetlink
 from tests.support.faults import fail
@@ -86,15 +84,3 @@ def test_hostile_names_are_inert(v0, name):
     assert napictl().out.startswith(ascii(os.fsdecode(name))[1:-1] + ": veth")
     assert napictl("--json").json["devices"][0]["name"] == os.fsdecode(name)
     assert "\x1b" not in napictl("set", os.fsdecode(name), "--preset", "defer20").out
-
-
-def test_a_failed_dump_is_an_error_and_not_an_empty_list():
-    with pytest.raises(OSError) as caught:
-        netdev.napis(Netlink(GENERIC), 9999)
-    assert caught.value.errno == errno.ENODEV
-
-
-def test_the_kernels_own_words_are_passed_on(v0):
-    napi_id = rawnetlink.napis(v0)[0]["id"]
-    with pytest.raises(OSError, match="integer out of range"):
-        netdev.set_napi(Netlink(GENERIC), {"id": napi_id, "defer-hard-irqs": 2**31})

@@ -2,27 +2,32 @@
 
 import socket
 
-from napictl.host.netlink import GENERIC, Message, Netlink
+from napictl.host.netlink import GENERIC, GenericMessage, Nest, Netlink, uints
 
 PEER_NEW, KEY_NEW = 1, 6
 PEER_ID, AES_GCM = 1, 1
-_KEY = {1: ("key", "bytes"), 2: ("nonce-tail", "bytes")}
-_PEER = {
-    1: ("id", "uint"),
-    2: ("remote-ipv4", "bytes"),
-    3: ("remote-ipv6", "bytes"),
-    5: ("remote-port", "be16"),
-    6: ("socket", "uint"),
-}
-_KEYS = {
-    1: ("peer", "uint"),
-    2: ("slot", "uint"),
-    3: ("id", "uint"),
-    4: ("cipher", "uint"),
-    5: ("encrypt", _KEY),
-    6: ("decrypt", _KEY),
-}
-_OVPN = Message({1: ("ifindex", "uint"), 2: ("peer", _PEER), 3: ("keys", _KEYS)})
+
+
+class OvpnRequest(GenericMessage):
+    nla_map = ((1, "ifindex", "uint"), (2, "peer", "Peer"), (3, "keys", "Keys"))
+
+    class Peer(Nest):
+        nla_map = (
+            *uints({1: "id", 6: "socket"}),
+            (2, "remote-ipv4", "cdata"),
+            (3, "remote-ipv6", "cdata"),
+            (5, "remote-port", "be16"),
+        )
+
+    class Keys(Nest):
+        nla_map = (
+            *uints({1: "peer", 2: "slot", 3: "id", 4: "cipher"}),
+            (5, "encrypt", "Key"),
+            (6, "decrypt", "Key"),
+        )
+
+        class Key(Nest):
+            nla_map = ((1, "key", "cdata"), (2, "nonce-tail", "cdata"))
 
 
 def add_peer(name, sock, remote=None, port=1194):
@@ -36,7 +41,7 @@ def add_peer(name, sock, remote=None, port=1194):
     generic = Netlink(GENERIC)
     try:
         device = {"ifindex": socket.if_nametoindex(name)}
-        generic.call("ovpn", PEER_NEW, _OVPN, device | {"peer": peer})
-        generic.call("ovpn", KEY_NEW, _OVPN, device | {"keys": keys})
+        generic.call("ovpn", PEER_NEW, OvpnRequest, device | {"peer": peer})
+        generic.call("ovpn", KEY_NEW, OvpnRequest, device | {"keys": keys})
     finally:
         generic.close()
