@@ -275,7 +275,7 @@ def test_without_the_right_to_sample_the_napis_are_unknown(puppet, client, dropp
 
 def test_without_socket_diag_nothing_is_taken_for_idle(puppet, client, monkeypatch):
     puppet.serve(client, 1)
-    monkeypatch.setattr(sockets._Diag, "encode", lambda *_: fail(errno.ENOENT))
+    monkeypatch.setattr(sockets, "_ask", lambda *_, **__: fail(errno.ENOENT))
     assert epolls("--pid", puppet.pid)[0]["napis"] is None
     assert "tcp_diag" in napictl("app", "show", "--pid", puppet.pid).out
 

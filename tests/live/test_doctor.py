@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from napictl.host.packets import Sampler
+from napictl.host.packets import PacketSampler
 from tests.live.programs import client, puppet, puppets  # noqa: F401
 from tests.support import rawnetlink
 from tests.support.faults import count_writes
@@ -146,8 +146,10 @@ def test_idle_connections_lead_to_no_blame(puppets, client):
 def test_one_sample_serves_every_program(puppets, client, monkeypatch):
     for server in (puppets(), puppets()):
         server(f"put({server.serve(client, 1)}, 0, 64, 1)")
-    samples, start = [], Sampler.__enter__
-    monkeypatch.setattr(Sampler, "__enter__", lambda self: samples.append(self) or start(self))
+    samples, start = [], PacketSampler.__enter__
+    monkeypatch.setattr(
+        PacketSampler, "__enter__", lambda self: samples.append(self) or start(self)
+    )
     assert (list(faults()), len(samples)) == (["app-without-suspend"], 1)
 
 

@@ -11,7 +11,7 @@ import pytest
 from napictl.core.sockets import LOOPBACK, NO_NAPI
 from napictl.host import packets
 from napictl.host.live import LiveHost
-from napictl.host.packets import Sampler
+from napictl.host.packets import PacketSampler
 from napictl.server.apps import read_process
 from napictl.server.arrivals import sampling
 from napictl.server.threads import usage
@@ -91,7 +91,7 @@ def test_the_ports_are_found_behind_options_and_in_first_fragments_only(client, 
     add_ipv6()
     client(f"{UDP.format(10 if ':' in address else 2)}.setsockopt{tuple(option)}")
     source = client("kept[0].bind(('', 0)) or kept[0].getsockname()[1]")
-    with LiveHost() as host, Sampler(host, 1) as sampler:
+    with LiveHost() as host, PacketSampler(host, 1) as sampler:
         client(f"[kept[0].sendto(b'x' * size, {address, PORT}) for size in (1, 4000)]")
         [flow] = sampler.flows()
     assert (flow.local, flow.remote[1]) == ((ip_address(address).packed, PORT), source)
@@ -159,7 +159,7 @@ def test_forwarded_packets_are_not_a_wildcard_sockets(puppet, client):
 def test_only_received_packets_count_and_only_for_the_time_given():
     wire, table = Wire("v0", "v1"), Path("/proc/thread-self/net/packet")
     ip(f"neighbour add {wire.source} lladdr 02:00:00:00:00:09 dev v0")
-    with LiveHost() as host, Sampler(host, 1) as sampler, socket.socket(type=2) as own:
+    with LiveHost() as host, PacketSampler(host, 1) as sampler, socket.socket(type=2) as own:
         wire.send(50)
         own.sendto(b"sent", (wire.source, PORT))
         assert [row.split()[6] for row in table.read_text().splitlines()] == ["Rmem", "0", "0"]
@@ -172,7 +172,7 @@ def test_only_received_packets_count_and_only_for_the_time_given():
 def test_the_number_of_flows_is_bounded(client, monkeypatch):
     monkeypatch.setattr(packets, "MOST_FLOWS", 8)
     client(f"{UDP.format(2)} and None")
-    with LiveHost() as host, Sampler(host, 1) as sampler:
+    with LiveHost() as host, PacketSampler(host, 1) as sampler:
         client(f"[kept[0].sendto(b'x', ({SERVER!r}, 1 + n % 30)) for n in range(60)]")
         assert Counter(flow.packets for flow in sampler.flows()) == {2: 8}
 
