@@ -20,7 +20,7 @@ from pathlib import Path
 
 from benchmarks.figures import Table, spread
 from napictl.host.live import LiveHost
-from napictl.host.packets import MOST_FLOWS, Sampler
+from napictl.host.packets import MOST_FLOWS, PacketSampler
 from tests.support.namespaces import private_namespaces
 from tests.support.programs import SERVER, add_client_link, received, started
 from tests.support.running import ROOT, eventually
@@ -123,7 +123,7 @@ def compare(measure: Callable[[], float], prepare: Callable[[], object] = int) -
     with LiveHost() as host:
         for _ in range(PAIRS):
             without.append(measure())
-            with Sampler(host, seconds=60):
+            with PacketSampler(host, seconds=60):
                 prepare()
                 within.append(measure())
     return [spread(each, ",.0f") for each in (without, within)]

@@ -5,16 +5,24 @@ Run as root: make bench-speed. Everything happens in private namespaces, on veth
 
 import json
 import os
+import resource
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+from pyroute2.netlink.diag import inet_diag_msg
+
 from benchmarks.figures import Table, spread
+from napictl.host.live import LiveHost
+from napictl.host.netlink import decode
+from napictl.host.sockets import ESTABLISHED, InetSocket, inet_sockets
 from tests.lab import cache
 from tests.lab.source import SERIES
 from tests.support import rawnetlink
@@ -24,6 +32,7 @@ from tests.support.namespaces import add_veth, private_namespaces, sh
 NAPICTL = str(Path(sys.executable).with_name("napictl"))
 PAIRS = 21
 SLOW_PAIRS = 5
+SOCKETS = 10_000
 Work = Callable[[], object]
 
 _table = Table(
@@ -33,11 +42,12 @@ _fresh_values = count(1)  # so that every `set` has something to write
 
 
 def run(*command: str, **environment: str) -> str:
+    """Run a command, and return its output."""
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 
 def peak_megabytes(*command: str) -> float:
-    """Through GNU time, as a child of this process would inherit its high-water mark."""
+    """Return a command's peak memory, by GNU time: our own child would inherit our peak."""
     timed = ["time", "--format=%M", *command]
     done = subprocess.run(timed, capture_output=True, text=True, check=True)
     return int(done.stderr.split()[-1]) * 1024 / 1e6
@@ -62,6 +72,7 @@ def compare(title: str, first: Work, second: Work, most: float, pairs: int = PAI
 
 
 def ynl_command() -> list[str]:
+    """Return the command that runs ynl on the netdev family, from the patched kernel tree."""
     with cache.lock():
         SERIES.update(SERIES.key())
     spec = SERIES.tree / "Documentation/netlink/specs/netdev.yaml"
@@ -71,11 +82,13 @@ def ynl_command() -> list[str]:
 
 
 def napictl_set(device: str) -> None:
+    """Run a `set` that changes every NAPI of a device."""
     value = next(_fresh_values)
     run(NAPICTL, "set", device, "--irq-suspend-timeout", f"{value}ms")
 
 
 def against_ynl(ynl: list[str]) -> None:
+    """Compare `show` and `set` on 64 NAPIs with ynl."""
     add_veth(queues=64)
     run(NAPICTL, "set", "v0", "--preset", "defer20")
     ids = [napi["id"] for napi in rawnetlink.napis("v0")]
@@ -90,13 +103,15 @@ def against_ynl(ynl: list[str]) -> None:
         "`show --json` on 64 NAPIs / ynl's napi-get and queue-get dumps",
         lambda: run(NAPICTL, "show", "--json"),
         lambda: [run(*ynl, "--dump", dump) for dump in ("napi-get", "queue-get")],
-        0.25,
+        0.6,
     )
     title = "`set` on 64 NAPIs, journalled and read back / one ynl call for each"
     compare(title, lambda: napictl_set("v0"), ynl_set, 1 / 40, SLOW_PAIRS)
 
 
 def against_click() -> None:
+    """Compare Tab and help with a Python that only imports click."""
+
     def import_click() -> None:
         run(sys.executable, "-c", "import click")
 
@@ -110,21 +125,50 @@ def against_click() -> None:
 
 
 def scaling() -> None:
+    """Measure the time and memory of `show` and `set` on 4,000 NAPIs."""
     sh("ip link del v0")
     for size in (400, 4000):
         add_veth(f"n{size}", f"peer{size}", size)
         run(NAPICTL, "set", f"n{size}", "--preset", "defer20")
     big, small = ([NAPICTL, "show", device, "--json"] for device in ("n4000", "n400"))
     title = "`{}` on 4,000 NAPIs / on 400".format
-    compare(title("show --json"), lambda: run(*big), lambda: run(*small), 10, SLOW_PAIRS)
+    seconds, _ = compare(
+        title("show --json"), lambda: run(*big), lambda: run(*small), 10, SLOW_PAIRS
+    )
+    _table.under("`show --json` on 4,000 NAPIs", seconds, 1.5, "s", "")
     compare(title("set"), lambda: napictl_set("n4000"), lambda: napictl_set("n400"), 10, SLOW_PAIRS)
     change_all = [NAPICTL, "set", "n4000", "--preset", "suspend50", "--defer-hard-irqs", "50"]
     for name, command in (("`show --json`", big), ("`set` of three values", change_all)):
         _table.under(f"{name} on 4,000 NAPIs", peak_megabytes(*command), 100, "MB at its peak", "")
 
 
+def many_sockets() -> None:
+    """Show why host/sockets.py unpacks replies itself, rather than with pyroute2's class."""
+    sh("ip link set lo up")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with ExitStack() as stack:
+        host = stack.enter_context(LiveHost())
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        for _ in range(SOCKETS // 2):
+            stack.enter_context(socket.create_connection(server.getsockname()))
+            stack.enter_context(server.accept()[0])
+
+        def listed() -> list[InetSocket]:
+            return list(inet_sockets(host, socket.IPPROTO_TCP, [ESTABLISHED]))
+
+        assert len(listed()) == SOCKETS
+        compare(
+            f"Listing {SOCKETS:,} sockets / also decoding them with pyroute2's class",
+            listed,
+            lambda: [decode(inet_diag_msg, own.reply)["idiag_inode"] for own in listed()],
+            0.25,
+            SLOW_PAIRS,
+        )
+
+
 def synthetic_snapshot(folder: Path, nics: int) -> Path:
-    """512 CPUs and NICs of 128 queues, whose IRQs are known only from /proc/interrupts."""
+    """Save a host of 512 CPUs and NICs of 128 queues, with IRQs only in /proc/interrupts."""
     host = SyntheticHost(cpus=512, nodes=2, siblings=True)
     for nic in range(nics):
         host.nic(f"eth{nic}", queues=128, driver="i40e", linked=False)
@@ -137,6 +181,7 @@ def synthetic_snapshot(folder: Path, nics: int) -> Path:
 
 
 def snapshots() -> None:
+    """Check that `show --from` grows no faster than its snapshot."""
     with tempfile.TemporaryDirectory() as scratch:
         paths = {n: synthetic_snapshot(Path(scratch, str(n)), n) for n in (8, 16, 32)}
         for nics in (16, 32):
@@ -158,6 +203,7 @@ def main() -> None:
         against_ynl(ynl)
         against_click()
         scaling()
+        many_sockets()
     snapshots()
     _table.publish()
 

@@ -27,21 +27,21 @@ FIRST_IRQ = 10_000
 
 
 def qstats_message(kind: int, queue: int) -> bytes:
-    """With ten counters, as drivers report more than napictl reads."""
+    """Return a queue's statistics, with ten counters, as drivers report more than napictl reads."""
     values = {1: 2, 2: kind, 3: queue} | dict.fromkeys(range(8, 18), 2**40)
     body = b"".join(struct.pack("=HHQ", 12, number, value) for number, value in values.items())
     return struct.pack("IHHIII", 20 + len(body), 0, 0, 0, 0, 0) + body
 
 
 class SimulatedNic(LiveHost):
-    """Decodes a message for each queue, and reads a real IRQ's file for each of its own."""
+    """A veth with the cost of a NIC: a message to decode and an IRQ's files for each queue."""
 
     messages = tuple(qstats_message(kind, queue) for kind in (0, 1) for queue in range(QUEUES))
     real_irq = min(name for name in os.listdir("/proc/irq") if name.isdigit())
     napi_ids: tuple[int, ...] = ()
 
     def netlink(self, kind: str, ifindex: int | None = None) -> list[Entry] | None:
-        from napictl.host import netdev
+        from napictl.host import netdev, netlink
 
         entries = super().netlink(kind, ifindex) or []
         if kind == "napi":
@@ -50,8 +50,11 @@ class SimulatedNic(LiveHost):
         if kind == "queue":
             return [entry | {"napi-id": self.napi_ids[entry["id"]]} for entry in entries]
         if kind == "qstats":
-            decoded = [netdev._QSTATS.decode(message) for message in self.messages]
-            return [e | {"rx-packets": rising()} for e in netdev._name_types(decoded, "queue-type")]
+            decoded = (netlink.decode(netdev._StatisticsMessage, data) for data in self.messages)
+            named = netdev._name_queue_types(
+                list(map(netlink.attributes_of, decoded)), "queue-type"
+            )
+            return [entry | {"rx-packets": rising()} for entry in named]
         return entries
 
     def read(self, path: str) -> str | None:
@@ -63,14 +66,17 @@ class SimulatedNic(LiveHost):
 
 
 def rising() -> int:
+    """Return a counter that grows by about 10,000 a second."""
     return int((time.monotonic() + random.random() / 2) * 10_000)
 
 
 def cpu_seconds(pid: int) -> float:
+    """Return the CPU time that a process has used."""
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 def share_of_a_core(columns: int, lines: int, warm_up_s: int, expected: str) -> float:
+    """Run `top` on a terminal of this size, and return its share of a core once warm."""
     with on_terminal("top", "v0", columns=columns, lines=lines) as screen:
         screen.wait_for(expected)
         marks = []
