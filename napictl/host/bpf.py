@@ -28,6 +28,8 @@ _NAME = b"napictl"  # as bpftool shows it
 
 
 class Insn(NamedTuple):
+    """One eBPF instruction, as in struct bpf_insn."""
+
     code: int
     dst: int = 0
     src: int = 0
@@ -39,6 +41,7 @@ Code = Iterable[Insn | str]  # a string labels the next instruction
 
 
 def assemble(code: Code) -> bytes:
+    """Return the bytecode of these instructions, with each jump's label resolved."""
     insns: list[Insn] = []
     labels = {}
     for item in code:
@@ -54,8 +57,8 @@ def assemble(code: Code) -> bytes:
     return packed
 
 
-def point(register: int, at: int) -> Code:
-    """At a place on the stack."""
+def stack_pointer(register: int, at: int) -> Code:
+    """Return the instructions that point a register at an offset in the stack frame."""
     return Insn(ALU64 | MOV | X, register, FP), Insn(ALU64 | ADD, register, imm=at)
 
 
@@ -65,7 +68,7 @@ def _buffer(layout: str, *fields: object) -> "ctypes.Array[ctypes.c_char]":
 
 @contextmanager
 def socket_filter(code: Code, name: bytes = _NAME) -> Iterator[int]:
-    """The loaded program's descriptor. A socket that it is attached to keeps it loaded."""
+    """Load a socket filter, and yield its descriptor. A socket that has it keeps it loaded."""
     program = assemble(code)
     insns, terms = ctypes.create_string_buffer(program), ctypes.create_string_buffer(b"GPL")
     addresses = map(ctypes.addressof, (insns, terms))
@@ -77,29 +80,33 @@ def socket_filter(code: Code, name: bytes = _NAME) -> Iterator[int]:
 
 
 class HashMap:
-    """Allocated in full at once. When it is full, new keys are refused."""
+    """An eBPF hash map. It is allocated in full at once, and refuses new keys when full."""
 
     def __init__(self, fd: int, key: struct.Struct, value: struct.Struct, size: int) -> None:
         self._fd, self._layouts, self._size = fd, (key, value), size
 
     @classmethod
     def new(cls, key: struct.Struct, value: struct.Struct, size: int) -> Self:
+        """Create a map with room for `size` keys."""
         attr = _buffer("4I12x16s", _HASH, key.size, value.size, size, _NAME)
         return cls(bpf(_MAP_CREATE, attr), key, value, size)
 
     def close(self) -> None:
+        """Close our descriptor. A program that uses the map keeps it alive."""
         os.close(self._fd)
 
     def load_into(self, register: int) -> Code:
+        """Return the instructions that load this map into a register."""
         return Insn(LD | DW, register, _PSEUDO_MAP_FD, imm=self._fd), Insn(0)
 
     def put(self, key: tuple[int, ...], value: tuple[int, ...]) -> None:
+        """Add a key, or replace its value."""
         pairs = zip(self._layouts, (key, value), strict=True)
         buffers = [_buffer(layout.format, *fields) for layout, fields in pairs]
         bpf(_MAP_UPDATE_ELEM, _buffer("IQQ8x", self._fd, *map(ctypes.addressof, buffers)))
 
     def items(self) -> list[tuple[tuple[Any, ...], ...]]:
-        """Each key and its value, unpacked."""
+        """List each key with its value, both unpacked."""
         cursor = ctypes.c_uint64()
         arrays = [ctypes.create_string_buffer(each.size * self._size) for each in self._layouts]
         addresses = map(ctypes.addressof, (cursor, *arrays))
@@ -115,7 +122,7 @@ class HashMap:
 
 
 def map_of_program(name: bytes, key: struct.Struct, value: struct.Struct) -> HashMap | None:
-    """The one map of the loaded program with this name. Takes CAP_SYS_ADMIN."""
+    """Open the only map of the loaded program with this name, if any. Needs CAP_SYS_ADMIN."""
     map_id = ctypes.c_uint32()
     for number in sorted(_program_ids(), reverse=True):
         info = _buffer("52xIQ16x", 1, ctypes.addressof(map_id))
@@ -137,7 +144,7 @@ def _program_ids() -> Iterator[int]:
 
 
 def _open(command: int, number: int, info: "ctypes.Array[ctypes.c_char]") -> int:
-    """A program's or a map's descriptor. Fills in the start of its struct bpf_*_info."""
+    """Open a program or a map by its id, and fill `info` from its struct bpf_*_info."""
     fd = bpf(command, _buffer("I", number))
     bpf(_OBJ_GET_INFO_BY_FD, _buffer("IIQ", fd, len(info), ctypes.addressof(info)))
     return fd

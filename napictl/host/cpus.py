@@ -12,6 +12,7 @@ _NONE: CpuSet = frozenset()
 
 
 def read_cpus(host: Host) -> Cpus:
+    """Read the host's CPUs: their state, NUMA nodes and hyperthreads."""
     online = read_list(host.read(f"{_CPU}/online")) or None
     possible = read_list(host.read(f"{_CPU}/possible"))
     isolated = read_list(host.read(f"{_CPU}/isolated")) or _NONE
@@ -30,11 +31,13 @@ def read_cpus(host: Host) -> Cpus:
 
 
 def _sibling_rank(host: Host, cpu: int, online: CpuSet) -> int:
+    """Return a CPU's place among the online hyperthreads of its core, from 0."""
     siblings = read_list(host.read(f"{_CPU}/cpu{cpu}/topology/thread_siblings_list")) or _NONE
     return sum(sibling < cpu for sibling in siblings & online)
 
 
 def _isolated_partitions(host: Host, root: str) -> CpuSet:
+    """Return the CPUs in the isolated cpuset partitions under a cgroup root."""
     listed = read_list(host.read(f"{root}/cpuset.cpus.isolated"))
     if listed is not None:
         return listed

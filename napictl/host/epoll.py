@@ -24,8 +24,11 @@ if os.uname().machine.startswith(("alpha", "mips", "parisc", "ppc", "sparc")):
 
 
 def read_processes(pids: Sequence[int]) -> list[Entry]:
-    """Each has `pid`, `started`, `name` and `epolls`. Those have `fd`, their parameters, and a
-    `file` number that descriptors of one instance share."""
+    """List those of these processes that run, each with `pid`, `started`, `name` and `epolls`.
+
+    Each of the `epolls` has its `fd`, its parameters, and a `file` number that all descriptors of
+    one instance share.
+    """
     entries, epolls = [], {}
     for pid in pids:
         with ProcessHandle.open(pid) as handle:
@@ -35,7 +38,7 @@ def read_processes(pids: Sequence[int]) -> list[Entry]:
             for fd in handle.epolls():
                 with handle.borrowed(fd) as copy:
                     if copy is not None:
-                        entry["epolls"].append(epoll := {"fd": fd, **_get(copy)})
+                        entry["epolls"].append(epoll := {"fd": fd, **_read_parameters(copy)})
                         epolls[Descriptor(handle.process.started, pid, fd)] = epoll
     files = groupby(sorted(epolls, key=_by_file), _by_file)
     for number, descriptors in enumerate(sorted(sorted(group) for _, group in files)):
@@ -46,22 +49,23 @@ def read_processes(pids: Sequence[int]) -> list[Entry]:
 
 @cmp_to_key
 def _by_file(a: Descriptor, b: Descriptor) -> int:
-    """Equal for one open file. Where the kernel doesn't tell, each descriptor stands alone."""
+    """Order descriptors so that those of one open file are equal. Without kcmp(), none are."""
     with suppress(OSError, KeyError):
         return {0: 0, 1: -1, 2: 1}[kcmp_files(a.pid, a.fd, b.pid, b.fd)]
     return -1 if a < b else 1
 
 
 def set_parameters(pid: int, started: int, fd: int, numbers: Mapping[str, int]) -> None:
+    """Set the named parameters of an epoll instance. Does nothing if it has gone."""
     with ProcessHandle.open(pid, started) as handle:
         if handle is not None:
             with handle.borrowed(fd) as copy:
                 if copy is not None:
-                    merged = {**_get(copy), **numbers}
+                    merged = {**_read_parameters(copy), **numbers}
                     fcntl.ioctl(copy, _SET, _PARAMS.pack(*(merged[name] for name in _FIELDS)))
 
 
-def _get(fd: int) -> dict[str, int]:
+def _read_parameters(fd: int) -> dict[str, int]:
     try:
         numbers = _PARAMS.unpack(fcntl.ioctl(fd, _GET, bytes(_PARAMS.size)))
     except OSError as error:

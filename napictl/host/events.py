@@ -24,12 +24,15 @@ _STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 
 
 class LiveEvents:
+    """The running host's implementation of `Events`."""
+
     def __init__(self, sockets: dict[int, Netlink], pipe: signals.Pipe) -> None:
         self._sockets = sockets
         self._pipe = pipe
         self._pidfds: dict[int, int] = {}
 
     def wait(self, timeout_s: float) -> News:
+        """Sleep until something happens or the time is up, and return what happened."""
         poller = select.poll()
         protocols = {each.fileno(): protocol for protocol, each in self._sockets.items()}
         for fd in (*protocols, self._pipe.fd, *self._pidfds.values()):
@@ -51,7 +54,7 @@ class LiveEvents:
         )
 
     def watch_processes(self, pids: Collection[int]) -> None:
-        """From now on, wake when one of these ends."""
+        """From now on, also wake when one of these processes ends."""
         wanted = set(sorted(pids)[:_MAX_PROCESSES])
         for pid in self._pidfds.keys() - wanted:
             os.close(self._pidfds.pop(pid))
@@ -62,6 +65,7 @@ class LiveEvents:
 
 @contextmanager
 def subscribed(host: LiveNamespace) -> Iterator[LiveEvents]:
+    """Listen for notifications and signals during the block."""
     with ExitStack() as stack:
         pipe = stack.enter_context(signals.piped(_RELOAD, *_STOP))  # so none cuts a repair short
         sockets = {}

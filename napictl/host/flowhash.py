@@ -17,12 +17,12 @@ _UDP = ("udp4", "udp6")
 
 
 def ifindexes(host: LiveNamespace, ifindex: int | None) -> list[int]:
-    """The ioctl has no dump."""
+    """List the given device or else every device, as the ioctl has no dump."""
     return [ifindex] if ifindex else [link["ifindex"] for link in links(host, None)]
 
 
 def flow_hashes(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
-    """A flow type is left out where the driver doesn't tell."""
+    """List the header fields that each device hashes for UDP, where its driver tells."""
     entries: list[Entry] = [{"ifindex": index} for index in ifindexes(host, ifindex)]
     for entry in entries:
         for flow in _UDP:
@@ -32,6 +32,7 @@ def flow_hashes(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
 
 
 def set_flow_hashes(host: LiveNamespace, entry: Entry) -> None:
+    """Set the header fields that a device hashes, for each flow type in the entry."""
     for flow in (flow for flow in _UDP if flow in entry):
         _rxnfc(host, entry["ifindex"], _SRXFH, FLOW_TYPES[flow], entry[flow])
 
@@ -39,12 +40,14 @@ def set_flow_hashes(host: LiveNamespace, entry: Entry) -> None:
 def _rxnfc(
     host: LiveNamespace, ifindex: int, command: int, flow_type: int = 0, data: int = 0
 ) -> int:
+    """Make an ioctl with a struct ethtool_rxnfc, and return the `data` of its answer."""
     request = _RXNFC.pack(command, flow_type, data).ljust(RXNFC_SIZE, b"\0")
     answer = ethtool.ioctl(host, ifindex, request, write=command == _SRXFH)
     return int(_RXNFC.unpack_from(answer)[2])
 
 
 def tables(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
+    """List each device's RSS table, and its number of RX queues."""
     entries = []
     for index in ifindexes(host, ifindex):
         with suppress(OSError):
@@ -56,14 +59,14 @@ def tables(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
 
 
 def set_table(host: LiveNamespace, entry: Entry) -> None:
-    """An empty table gives it back to the driver, which then adapts it to the channels."""
+    """Write a device's RSS table. An empty one lets the driver adapt it to the channels again."""
     _indirection(host, entry["ifindex"], _SRXFHINDIR, list(map(int, entry["table"].split())))
 
 
 def _indirection(
     host: LiveNamespace, ifindex: int, command: int, table: list[int]
 ) -> tuple[int, ...]:
-    """The size, and then the entries."""
+    """Read or write an RSS table, and return its size followed by its entries."""
     layout = struct.Struct(f"{2 + len(table)}I")
     request = layout.pack(command, len(table), *table)
     return layout.unpack(ethtool.ioctl(host, ifindex, request, write=command == _SRXFHINDIR))[1:]

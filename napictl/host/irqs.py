@@ -18,13 +18,13 @@ _INTERRUPTS_TO_MOVE = 2  # x86 moves an IRQ while it handles the next one
 
 
 def numbers_in(host: Host, folder: str, prefix: str = "") -> list[int]:
-    """The N of a folder's entries that are called PREFIX + N, in numeric order."""
+    """List the N of a folder's entries that are called PREFIX + N, in numeric order."""
     matches = (re.fullmatch(prefix + "([0-9]{1,10})", name) for name in host.listdir(folder))
     return sorted(int(match[1]) for match in matches if match)
 
 
 def own_vectors(host: Host, bus_path: str | None) -> tuple[list[int], bool]:
-    """A device's IRQ numbers, and whether that is one legacy line rather than MSI vectors."""
+    """Return a device's IRQ numbers, and whether they are one legacy line and not MSI vectors."""
     if not bus_path:
         return [], False
     owners = [bus_path]
@@ -43,11 +43,14 @@ def own_vectors(host: Host, bus_path: str | None) -> tuple[list[int], bool]:
 
 
 class IrqReader:
+    """Reads IRQs from procfs and sysfs. `once` is `read` with a cache."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self.once = cache(self.read)  # a hundred representors may list the same vectors
 
     def read(self, number: int) -> Irq:
+        """Read an IRQ's names and CPUs, and whether the kernel manages its affinity."""
         folder = f"/proc/irq/{number}"
         cpus, effective = (self._cpus(f"{folder}/{kind}_affinity") for kind in ("smp", "effective"))
         mode = self._host.mode(f"{folder}/smp_affinity")
@@ -59,7 +62,7 @@ class IrqReader:
         return read_mask(self._host.read(path)) if listed is None else listed
 
     def count(self, number: int) -> int | None:
-        """How often the IRQ has fired."""
+        """Return how often an IRQ has fired; None if the kernel doesn't tell."""
         counts = (self._host.read(f"/sys/kernel/irq/{number}/per_cpu_count") or "").split(",")
         try:
             return sum(map(int, counts))
@@ -67,7 +70,10 @@ class IrqReader:
             return None
 
     def strays(self, numbers: Sequence[int]) -> dict[int, bool]:
-        """The IRQs outside their requested CPUs; True for those that fire and still don't move."""
+        """Find the IRQs outside their requested CPUs, and watch them for a moment.
+
+        Each maps to True if it fired and still didn't move, and to False if it may only be idle.
+        """
         counts = {number: self.count(number) for number in numbers if self.read(number).strays}
         if counts:
             time.sleep(_WATCH_S)
@@ -76,7 +82,7 @@ class IrqReader:
 
     @cached_property
     def actions(self) -> list[tuple[int, str]]:
-        """Every handler on the host, for devices that list no IRQ in sysfs."""
+        """List every IRQ handler as a number and a name, for devices that list no IRQ in sysfs."""
         names = {number: _actions(line) for number, line in self._lines.items()}
         names = names or {n: self._names(n) for n in numbers_in(self._host, "/sys/kernel/irq")}
         return [(number, name) for number, own in names.items() for name in own]
@@ -89,6 +95,7 @@ class IrqReader:
 
     @cached_property
     def _lines(self) -> dict[int, str]:
+        """Map each IRQ to its line of /proc/interrupts, without the counts."""
         lines = {}
         for line in (self._host.read("/proc/interrupts") or "").splitlines():
             label, _, rest = line.partition(":")
@@ -99,6 +106,7 @@ class IrqReader:
 
 
 def _actions(description: str) -> tuple[str, ...]:
+    """Return the handlers' names in a line of /proc/interrupts."""
     trigger = re.search(_TRIGGER, description)
     if trigger:
         return _split(description[trigger.end() :])

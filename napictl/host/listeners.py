@@ -17,6 +17,7 @@ _SK_MEMINFO_DROPS = 8
 
 
 def read_listeners(host: LiveNamespace) -> list[Listener]:
+    """List the TCP listeners and unconnected UDP sockets, grouped by address, port and device."""
     try:
         found = list(_listeners(host, "tcp", socket.IPPROTO_TCP, LISTEN))
     except OSError as error:
@@ -56,7 +57,7 @@ def has_class(host: LiveNamespace, listener: Listener) -> bool:
 
 
 def remote_connections(host: LiveNamespace, listener: Listener) -> list[InetSocket]:
-    """Also those that it has yet to accept, whose inode is 0."""
+    """List a listener's connections from other hosts. One not yet accepted has inode 0."""
     sockets = inet_sockets(host, socket.IPPROTO_TCP, [ESTABLISHED, SYN_RECV], listener.port)
     return [
         own

@@ -22,22 +22,28 @@ _PER_NAMESPACE = ("/sys/class/net", "/sys/devices/")
 
 
 class LiveHost(Host):
+    """The running host. `Host` describes its methods; most import their module at first use."""
+
     def __init__(self, namespace_fd: int | None = None) -> None:
-        """Takes over `namespace_fd`; without one, this is the caller's namespace."""
+        """Open the namespace of `namespace_fd`, which this closes later, or else the caller's."""
         self._namespace_fd = namespace_fd
         self._sockets: dict[int, Netlink] = {}
         self._sysfs_fd: int | None = None
-        self._strangers: set[str] = set()
+        self._not_in_sysfs: set[str] = set()  # links whose names mean another device in /sys
         self._drained: deque[int] = deque(maxlen=256)  # see steering.early_connections
         with self.inside():
             self.namespace = netns.identity()
 
     @classmethod
     def named(cls, name: str | None) -> Self:
+        """Open the namespace that --netns names, or for None the caller's."""
         return cls(None if name is None else netns.open_named(name))
 
     def entering(self, namespace: str) -> AbstractContextManager[Host]:
-        """When a namespace ends, its NICs return to the initial one and its other links vanish."""
+        """Open the namespace with this identity, or the caller's if that one has ended.
+
+        When a namespace ends, its NICs return to the initial one and its other links vanish.
+        """
         if namespace == self.namespace:
             return nullcontext(self)
         return LiveHost(None if namespace == netns.identity() else netns.find(namespace))
@@ -53,13 +59,14 @@ class LiveHost(Host):
                 os.close(fd)
 
     def inside(self) -> AbstractContextManager[None]:
+        """Run the block in this network namespace. Sockets opened there stay there."""
         return netns.inside(self._namespace_fd)
 
     def locate(self, path: str) -> str:
-        """The path under which this process reaches the namespace's view of a file."""
+        """Return the path under which this process reaches the namespace's view of a file."""
         if self._sysfs_fd is not None and path.startswith(_PER_NAMESPACE):
             return f"/proc/self/fd/{self._sysfs_fd}{path.removeprefix('/sys')}"
-        if path.startswith(_INTERFACES) and path.split("/")[4] in self._strangers:
+        if path.startswith(_INTERFACES) and path.split("/")[4] in self._not_in_sysfs:
             raise FileNotFoundError(errno.ENOENT, "/sys belongs to another network namespace")
         return path
 
@@ -153,7 +160,7 @@ class LiveHost(Host):
             return 0
 
     def core_sysctl(self, name: str) -> int | None:
-        """Read it in the initial network namespace if need be, as it shows in no other."""
+        """Read a sysctl of net.core, in the initial namespace if it shows only there."""
         if (value := super().core_sysctl(name)) is None:
             with (
                 suppress(OSError, Failure),
@@ -234,15 +241,16 @@ class LiveHost(Host):
         """
         if self._sysfs_fd is not None:
             return
-        self._strangers -= {link["name"] for link in links}
-        self._strangers |= {link["name"] for link in links if not self._is_in_sysfs(link)}
-        if self._strangers or self._namespace_fd is not None:
+        self._not_in_sysfs -= {link["name"] for link in links}
+        self._not_in_sysfs |= {link["name"] for link in links if not self._is_in_sysfs(link)}
+        if self._not_in_sysfs or self._namespace_fd is not None:
             from napictl.host.syscalls import mount_detached_sysfs
 
             with self.inside(), suppress(OSError):
                 self._sysfs_fd = mount_detached_sysfs()
 
     def _is_in_sysfs(self, link: Entry) -> bool:
+        """True if the device of this name in sysfs has this link's ifindex and address."""
         folder = _INTERFACES + link["name"]
         address = (self.read(f"{folder}/address") or "").strip()
         return (self.read_int(f"{folder}/ifindex"), address) == (

@@ -5,6 +5,7 @@ that use it, only at its first request.
 """
 
 import errno
+import gc
 import math
 import os
 import socket
@@ -20,6 +21,9 @@ from pyroute2.netlink.nlsocket import Marshal, NetlinkSocket
 
 from napictl.host import signals
 from napictl.host.base import Entry
+
+# The import made many objects that last until we exit. Not collecting them saves `show` a seventh.
+gc.freeze()
 
 ROUTE, SOCK_DIAG, GENERIC = 0, 4, 16  # netlink's protocols
 

@@ -15,7 +15,7 @@ _SO_NETNS_COOKIE = 71
 
 
 def open_named(name: str) -> int:
-    """By its name, by a path, or by a PID if no namespace has that for a name."""
+    """Open a namespace by its name, by a path, or by a PID if none has that for a name."""
     if not name or ("/" in name and name[0] not in "./") or name in (".", ".."):
         hint = "see 'ip netns list', or give a PID or a path that starts with /"
         raise BadInput(f"{quoted(name)} is not a namespace's name", hint)
@@ -61,7 +61,10 @@ def inside(fd: int | None) -> Iterator[None]:
 
 
 def identity() -> str:
-    """This thread's namespace. Inode numbers are reused; the cookie (Linux 5.14) never is."""
+    """Return the identity of this thread's namespace: its inode number and its cookie.
+
+    Inode numbers are reused, but a cookie (Linux 5.14) never is.
+    """
     cookie = 0
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         raw = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)

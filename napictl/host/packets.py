@@ -33,7 +33,10 @@ _ONE = -56
 
 
 class PacketSampler:
-    """Samples a namespace from entry, for `seconds` at most, whatever the block does meanwhile."""
+    """Samples a namespace's received packets, from the start of a `with` block.
+
+    It stops after `seconds`, whatever the block does meanwhile.
+    """
 
     def __init__(self, host: LiveNamespace, seconds: float) -> None:
         self._host = host
@@ -60,6 +63,7 @@ class PacketSampler:
         self._map.close()
 
     def _tap(self, ethertype: int, header: Code) -> None:
+        """Open a packet socket that counts the packets of one EtherType in the map."""
         with self._host.inside():  # with no protocol yet, or packets would queue up unfiltered
             tap = self._taps.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0))
         with bpf.socket_filter(_filter(header, self._map)) as program:
@@ -67,7 +71,7 @@ class PacketSampler:
         bind_to_every_device(tap, ethertype)
 
     def flows(self) -> list[Flow]:
-        """Waits for the end of the sample. A flow that came from two NAPIs is listed twice."""
+        """Wait for the sample's end, and list its flows. One from two NAPIs is listed twice."""
         self._timer.join()
         flows = []
         for (napi, ifindex, protocol, size, ports, addresses), (packets,) in self._map.items():
@@ -81,7 +85,7 @@ class PacketSampler:
 
 
 def is_local(host: LiveNamespace, address: bytes) -> bool:
-    """Whether packets to this address stay in the namespace: only then can a socket bind to it."""
+    """True if packets to this address stay in the namespace, as a socket can then bind to it."""
     family = socket.AF_INET if len(address) == 4 else socket.AF_INET6
     with host.inside():
         probe = socket.socket(family)
@@ -107,7 +111,10 @@ def _refusal(error: OSError) -> Failure:
 
 
 def _filter(header: Code, counts: bpf.HashMap) -> Code:
-    """R6 is the packet. `header` leaves the next header's protocol in R8 and its offset in R7."""
+    """Yield the program that counts a packet under its flow and NAPI.
+
+    R6 is the packet. `header` leaves the next header's protocol in R8 and its offset in R7.
+    """
     yield Insn(ALU64 | MOV | bpf.X, R6, R1)
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_PKT_TYPE)
     yield Insn(JMP | bpf.JEQ, R0, off="end", imm=socket.PACKET_OTHERHOST)
@@ -124,7 +131,7 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
         yield Insn(bpf.LDX | MEM, R0, R6, field)
         yield Insn(bpf.STX | MEM, FP, R0, at)
 
-    arguments = [*counts.load_into(R1), *bpf.point(R2, -_KEY.size)]
+    arguments = [*counts.load_into(R1), *bpf.stack_pointer(R2, -_KEY.size)]
     yield from (*arguments, Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM))
     yield Insn(JMP | bpf.JEQ, R0, off="new flow", imm=0)
     yield Insn(ALU64 | MOV, R1, imm=1)
@@ -132,7 +139,7 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
     yield Insn(JMP | bpf.JA, off="end")
     yield "new flow"
     yield Insn(bpf.ST | MEM | bpf.DW, FP, off=_ONE, imm=1)
-    yield from (*arguments, *bpf.point(R3, _ONE), Insn(ALU64 | MOV, R4, imm=_NOEXIST))
+    yield from (*arguments, *bpf.stack_pointer(R3, _ONE), Insn(ALU64 | MOV, R4, imm=_NOEXIST))
     yield Insn(JMP | bpf.CALL, imm=_MAP_UPDATE_ELEM)
     yield from ("end", Insn(ALU64 | MOV, R0, imm=0), Insn(JMP | bpf.EXIT))
 
@@ -160,14 +167,17 @@ def _ipv6_header() -> Code:
 
 
 def _addresses(offset: int, size: int) -> Code:
-    """Copy the source's and the destination's into the key."""
+    """Yield the instructions that copy the source and destination addresses into the key."""
     yield Insn(bpf.ST | MEM | bpf.H, FP, off=_ADDRESS_SIZE, imm=size)
     yield from (Insn(ALU64 | MOV | bpf.X, R1, R6), Insn(ALU64 | MOV, R2, imm=offset))
-    yield from (*bpf.point(R3, _ADDRESSES), Insn(ALU64 | MOV, R4, imm=2 * size))
+    yield from (*bpf.stack_pointer(R3, _ADDRESSES), Insn(ALU64 | MOV, R4, imm=2 * size))
     yield Insn(JMP | bpf.CALL, imm=_SKB_LOAD_BYTES)
     yield Insn(JMP | bpf.JNE, R0, off="end", imm=0)
 
 
 def _read(size: int, offset: int) -> Insn:
-    """R0 = the number at R7 + offset in the packet. Past its end, the filter returns 0."""
+    """Return the instruction that loads the packet's number at R7 + offset into R0.
+
+    Past the packet's end, it makes the filter return 0.
+    """
     return Insn(bpf.LD | bpf.IND | size, src=R7, imm=offset)

@@ -49,13 +49,15 @@ class _OvpnMessage(GenericMessage):
 
 
 class PeerFlows(NamedTuple):
+    """The outer flows to a tunnel's peers, and what is known of its socket's namespace."""
+
     flows: list[OuterFlow]
     port: int | None = None  # where its UDP socket listens, if only that tells its namespace
-    foreign: bool = False
+    foreign: bool = False  # its socket is in another namespace
 
 
 def fdb_peers(host: LiveNamespace, ifindex: int, default: OuterFlow) -> PeerFlows:
-    """The remotes of a VXLAN device. The one given at its creation is among them."""
+    """Return the flows to a VXLAN device's remotes, including the one given at its creation."""
     route = host.socket(ROUTE)
     values = {"family": socket.AF_BRIDGE, "index": ifindex}  # the kernel filters by an ifinfmsg
     replies = route.exchange(RTM_GETNEIGH, ifinfmsg, values, dump=True)
@@ -75,7 +77,11 @@ def fdb_peers(host: LiveNamespace, ifindex: int, default: OuterFlow) -> PeerFlow
 
 
 def wireguard_peers(host: LiveNamespace, ifindex: int) -> PeerFlows:
-    """The dump carries private and preshared keys. pyroute2 decodes only what it is asked for."""
+    """Return the flows to a WireGuard device's endpoints.
+
+    The dump also carries private and preshared keys. They are never read, so pyroute2 never decodes
+    them.
+    """
     generic, values = host.socket(GENERIC), {"WGDEVICE_A_IFINDEX": ifindex}
     parts = list(generic.call("wireguard", WG_CMD_GET_DEVICE, wgmsg, values, dump=True))
     port, mark = parts[0].get_attr("WGDEVICE_A_LISTEN_PORT"), parts[0].get_attr("WGDEVICE_A_FWMARK")
@@ -91,7 +97,7 @@ def wireguard_peers(host: LiveNamespace, ifindex: int) -> PeerFlows:
 
 
 def _scope(endpoint: Any) -> int | None:
-    """pyroute2 reads sin6_scope_id as big-endian, but it is in host order."""
+    """Return an endpoint's IPv6 scope, which is in host order but which pyroute2 swaps."""
     return socket.htonl(dict(endpoint).get("scope_id", 0)) or None
 
 
@@ -109,7 +115,7 @@ def ovpn_peers(host: LiveNamespace, ifindex: int) -> PeerFlows:
 
 
 def flows_by_port(host: LiveNamespace, protocol: int) -> Mapping[int, list[OuterFlow]]:
-    """UDP sockets or TCP connections by local port. An unconnected one has an empty `remote`."""
+    """Map local ports to their UDP sockets or TCP connections; `remote` is empty if unconnected."""
     states = [ESTABLISHED] if protocol == socket.IPPROTO_TCP else [ESTABLISHED, CLOSE]
     flows = defaultdict(list)
     with suppress(FileNotFoundError):  # the kernel has no diag module for this protocol
@@ -124,7 +130,10 @@ def flows_by_port(host: LiveNamespace, protocol: int) -> Mapping[int, list[Outer
 def _ovpn_flows(
     peer: Entry, sockets: Callable[[int], Mapping[int, list[OuterFlow]]]
 ) -> Iterator[OuterFlow]:
-    """Only OpenVPN's socket knows its mark and its bound device, and over TCP the peer."""
+    """Yield the flows to one ovpn peer, completed from the sockets on its local port.
+
+    Only OpenVPN's socket knows its mark and its bound device, and over TCP the peer's address.
+    """
     port = peer["local-port"]
     remote = routed_address(peer.get("remote-ipv4") or peer.get("remote-ipv6"))
     if remote is None:

@@ -1,4 +1,4 @@
-"""Which socket of a reuseport group gets a packet. The kernel doesn't tell, so we send one.
+"""Finds which socket of a reuseport group gets a packet, by sending one: the kernel doesn't tell.
 
 A probe is a TCP segment, sent over loopback, that a listener discards without an answer. It shows
 only in that socket's count of drops, so the server never sees it.
@@ -32,6 +32,8 @@ _ODD_LOOPBACK = bytes([127, 110, 97, 112])
 
 
 class Prober:
+    """Sends probes to one listener, and finds the socket that gets each."""
+
     def __init__(
         self, host: LiveNamespace, listener: Listener, raw: socket.socket, at: bytes
     ) -> None:
@@ -39,7 +41,7 @@ class Prober:
         self._segments = list(_SEGMENTS)
 
     def receiver(self, priority: int = 0, source_port: int = 1) -> int:
-        """The inode of the socket that gets a packet of this skb->priority."""
+        """Return the inode of the socket that gets a packet with this skb->priority."""
         self._raw.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, priority)
         for _ in range(_ATTEMPTS):  # a flood makes other counts rise too
             before = drops(self._host, self._listener)
@@ -56,8 +58,8 @@ class Prober:
                 self._segments.reverse()
         raise _unanswered(self._listener)
 
-    def finds_program(self) -> bool:
-        """Whether a program chooses among the sockets, in place of the kernel's hash."""
+    def has_program(self) -> bool:
+        """True if a program chooses among the sockets, in place of the kernel's hash."""
         # Sources below 1024 are no real client's, so no connection can take a probe for its own.
         return any(
             self.receiver(0, port)
@@ -66,6 +68,7 @@ class Prober:
         )
 
     def _segment(self, source_port: int) -> bytes:
+        """Return a probe: a TCP header with its checksum."""
         flags, options = self._segments[0]
         size = 20 + len(options)
         head = struct.pack("!HH8xBBH", source_port, self._listener.port, size << 2, flags, 1024)
@@ -75,7 +78,7 @@ class Prober:
 
 
 def local_address(host: LiveNamespace, listener: Listener) -> bytes | None:
-    """One of this host's at which it listens; None for IPv6 on a host that has no such address."""
+    """Return an address of this host that reaches a listener; None if there is no IPv6 one."""
     if any(listener.address):
         return listener.address
     if len(listener.address) == 4:
@@ -87,6 +90,7 @@ def local_address(host: LiveNamespace, listener: Listener) -> bytes | None:
 
 @contextmanager
 def probing(host: LiveNamespace, listener: Listener) -> Iterator[Prober]:
+    """Yield a prober for a listener, and keep this thread on one CPU meanwhile."""
     address = local_address(host, listener)
     assert address
     family = socket.AF_INET if len(address) == 4 else socket.AF_INET6

@@ -16,7 +16,7 @@ EPOLL = "anon_inode:[eventpoll]"
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
-class _Proc:
+class _ProcReader:
     """Reads the files of /proc that are alike in every network namespace."""
 
     def read(self, path: str) -> str | None:
@@ -25,7 +25,7 @@ class _Proc:
         return None
 
 
-_PROC = _Proc()
+_PROC = _ProcReader()
 
 
 def identify(pid: int) -> Process | None:
@@ -44,7 +44,7 @@ class ProcessHandle:
     @classmethod
     @contextmanager
     def open(cls, pid: int, started: int | None = None) -> Iterator[Self | None]:
-        """Gives None if there is no such process, or if it started at another time."""
+        """Yield a handle; None if there is no such process, or if it started at another time."""
         pidfd = _open_pidfd(pid)
         if pidfd is None:
             yield None
@@ -61,9 +61,9 @@ class ProcessHandle:
             os.close(pidfd)
 
     def epolls(self) -> list[int]:
-        """The descriptors of its epoll instances."""
+        """List the descriptors of the process's epoll instances."""
         found = []
-        with self._reaching(), ExitStack() as stack:
+        with self._ignoring_gone(), ExitStack() as stack:
             folder = os.open(f"/proc/{self.process.pid}/fd", os.O_DIRECTORY)
             stack.callback(os.close, folder)
             for name in os.listdir(folder):
@@ -74,14 +74,14 @@ class ProcessHandle:
 
     @contextmanager
     def borrowed(self, fd: int, links: Container[str] = (EPOLL,)) -> Iterator[int | None]:
-        """Our own copy of a file, for this block; None unless /proc calls it one of `links`.
+        """Yield our own copy of a descriptor; None unless its link in /proc is one of `links`.
 
         Borrow only epoll instances and, for one call, a listener. A socket that its owner closes
         while we hold a copy stays in the owner's epoll sets, and goes on raising events there.
         """
         with ExitStack() as stack:
             file = None
-            with self._reaching():
+            with self._ignoring_gone():
                 if os.readlink(f"/proc/{self.process.pid}/fd/{fd}") in links:
                     copy = pidfd_getfd(self._pidfd, fd)
                     stack.callback(os.close, copy)
@@ -92,8 +92,8 @@ class ProcessHandle:
             yield file
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        """Leaves the block quietly if the process or the descriptor has gone."""
+    def _ignoring_gone(self) -> Iterator[None]:
+        """Leave the block quietly if the process or descriptor has gone. Explain other errors."""
         try:
             yield
         except PermissionError:
@@ -128,6 +128,7 @@ def _failure(name: str, error: OSError) -> Failure:
 
 
 def _refusal(name: str) -> NoAccess:
+    """Return the error for a process that we may not reach into, with the likely cause."""
     scope = (_PROC.read(_YAMA) or "").strip()
     if scope == "3":
         cause = "Yama forbids it to everybody (kernel.yama.ptrace_scope is 3)"

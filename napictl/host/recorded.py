@@ -53,11 +53,13 @@ _TYPE_NAMES = {
 
 
 class RecordedHost(Host):
+    """A host that answers from a snapshot, and can't be changed."""
+
     namespace = "snapshot"
     is_snapshot = True
 
     def __init__(self, document: Any) -> None:
-        """Raises ValueError with the first thing that is wrong."""
+        """Check and index a snapshot. Raises ValueError with the first thing that is wrong."""
         _check_document(document)
         self._files = _paths(document, "files")
         self._symlinks = _paths(document, "symlinks")
@@ -77,6 +79,7 @@ class RecordedHost(Host):
 
     @classmethod
     def load(cls, path: str) -> Self:
+        """Read a snapshot from a file, or from standard input for "-"."""
         try:
             if path == "-":
                 return cls(_decode(sys.stdin.buffer))
@@ -91,13 +94,14 @@ class RecordedHost(Host):
             raise Failure(message, "give napictl more; see 'ulimit -a'") from None
 
     def _imply_folders(self, path: str) -> None:
+        """Enter a path in the listing of each folder above it."""
         folder, name = posixpath.split(path)
         while name and name not in self._children[folder]:
             self._children[folder].add(name)
             folder, name = posixpath.split(folder)
 
     def _real(self, path: str) -> str:
-        """The path with the symlinks in it followed."""
+        """Return a path with the symlinks in it followed."""
         if path in self._files or path in self._children:
             return path
         real = ""
@@ -179,6 +183,7 @@ def _paths(document: Entry, key: str) -> dict[str, str]:
 
 
 def _entries(kind: str, listed: Any) -> list[Entry] | None:
+    """Check a snapshot's list of one kind of entries, and return it without null values."""
     if listed is None:
         return None
     if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
@@ -199,7 +204,7 @@ def _entries(kind: str, listed: Any) -> list[Entry] | None:
 
 
 def _number_threaded(entry: Entry) -> None:
-    """The kernel's spec names these values, and a recording may use its names."""
+    """Turn a NAPI's `threaded` into a number, if it is a name from the kernel's spec."""
     names = ("disabled", "enabled", "busy-poll")
     if entry.get("threaded") in names:
         entry["threaded"] = names.index(entry["threaded"])

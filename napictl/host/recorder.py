@@ -8,7 +8,10 @@ from napictl.host.recorded import VERSION
 
 
 class Recorder(Host):
-    """Each fact is read once, so that whoever reads the recording sees what we saw."""
+    """Passes questions on to a host, and keeps the answers for a snapshot.
+
+    Each file is read once, so that whoever reads the snapshot sees what we saw.
+    """
 
     def __init__(self, host: Host) -> None:
         self.namespace = host.namespace
@@ -47,9 +50,10 @@ class Recorder(Host):
         return self._services
 
     def processes(self, pids: Sequence[int]) -> None:
-        """A snapshot goes into bug reports, so it says nothing of what the host runs."""
+        """Return None: a snapshot goes into bug reports, so it doesn't say what the host runs."""
 
     def document(self, macs: bool) -> Entry:
+        """Return the snapshot. It holds MAC addresses only if `macs` is true."""
         netlink = {
             kind: answers.get(None) or [entry for part in answers.values() for entry in part]
             for kind, answers in self._netlink.items()
@@ -66,7 +70,10 @@ class Recorder(Host):
 
 
 def _without_addresses(link: Entry, keep_mac: bool) -> Entry:
-    """A tunnel's hardware address is its IP address, and udev spells a MAC into a name."""
+    """Return a link's entry without its addresses, but for the permanent MAC if that is wanted.
+
+    A tunnel's hardware address is its IP address, and udev spells a MAC into an alternative name.
+    """
     kept = {key: value for key, value in link.items() if key not in ("address", "perm-address")}
     if not keep_mac:
         names = kept.pop("alt-ifnames", [])

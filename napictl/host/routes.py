@@ -1,4 +1,4 @@
-"""Which interfaces the kernel would use to reach an address. No address leaves `host`."""
+"""Finds the interfaces by which the kernel would reach an address, for tunnels.py."""
 
 import errno
 import socket
@@ -37,14 +37,14 @@ class _NexthopMessage(Message):
 
 
 def routed_address(given: str | bytes | None) -> str | None:
-    """An address as routing sees it: None for the wildcard, and IPv4 where it is mapped."""
+    """Return an address as routing sees it: None for the wildcard, and IPv4 where it is mapped."""
     parsed = ip_address(given or 0)
     parsed = getattr(parsed, "ipv4_mapped", None) or parsed
     return None if parsed.is_unspecified else str(parsed)
 
 
 class OuterFlow(NamedTuple):
-    """The outer packets to one peer, in the fields that routing rules select on."""
+    """A tunnel's outer packets to one peer, in the fields that routing rules select on."""
 
     remote: str
     local: str | None = None
@@ -56,25 +56,29 @@ class OuterFlow(NamedTuple):
 
     @property
     def ip_version(self) -> int:
+        """Return 4 or 6."""
         return 6 if ":" in self.remote else 4
 
 
 class NextHop(NamedTuple):
-    type: str  # "unicast", "local" or "unreachable"
+    """Where a flow goes: the type of its route, and the ifindex by which it leaves."""
+
+    type: str  # "unicast", "local", "unreachable", or "bound" for a tunnel that names its device
     oif: int | None = None
 
 
 def next_hops(route: Netlink, flow: OuterFlow) -> list[NextHop]:
-    """Every next hop of the route that a flow takes, as its answers may come by any of them."""
+    """List every next hop of a flow's route, as the peer's answers may come by any of them."""
     # A plain lookup picks one hop. It is the fallback for multicast, which needs no route.
-    reply = _get(route, flow, _FIB_MATCH) or _get(route, flow, 0)
+    reply = _matching_route(route, flow, _FIB_MATCH) or _matching_route(route, flow, 0)
     if reply and reply["type"] == _LOCAL:
         return [NextHop("local")]
-    oifs = _oifs(route, reply) if reply else ()
+    oifs = _output_interfaces(route, reply) if reply else ()
     return [NextHop("unicast", oif) for oif in oifs] or [NextHop("unreachable")]
 
 
-def _get(route: Netlink, flow: OuterFlow, flags: int) -> Any:
+def _matching_route(route: Netlink, flow: OuterFlow, flags: int) -> Any:
+    """Ask the kernel for a flow's route; None if it has none."""
     family, bits = (socket.AF_INET, 32) if flow.ip_version == 4 else (socket.AF_INET6, 128)
     local = flow.local if flow.local and ip_address(flow.local).version == flow.ip_version else None
     request = {
@@ -99,7 +103,7 @@ def _get(route: Netlink, flow: OuterFlow, flags: int) -> Any:
         raise
 
 
-def _oifs(route: Netlink, reply: Any) -> set[int]:
+def _output_interfaces(route: Netlink, reply: Any) -> set[int]:
     if hops := reply.get_attr("RTA_MULTIPATH"):
         return {hop["oif"] for hop in hops}
     if oif := reply.get_attr("RTA_OIF"):
@@ -110,7 +114,7 @@ def _oifs(route: Netlink, reply: Any) -> set[int]:
 
 
 def nexthop_members(route: Netlink, nexthop_id: int) -> list[Entry]:
-    """A nexthop object, or the members of a group, each with its `oif` or `gateway`."""
+    """List the members of a nexthop group, or a lone nexthop, each with `oif` or `gateway`."""
     try:
         [reply] = route.request(_GET_NEXTHOP, _NexthopMessage, {"id": nexthop_id})
     except FileNotFoundError:  # deleted meanwhile

@@ -20,7 +20,10 @@ _START_S = 30.0
 
 
 def running_services(host: Host) -> list[Entry]:
-    """Each has a `name` and a `pid`; irqbalance says whether it asks our policy script."""
+    """List the running irqbalance and tuned processes, each with its `name` and `pid`.
+
+    irqbalance also has `napictl-policy`, which is true if it asks our policy script.
+    """
     found = []
     for pid in filter(str.isdigit, host.listdir("/proc")):
         name = procfs.name(host, int(pid))
@@ -33,7 +36,7 @@ def running_services(host: Host) -> list[Entry]:
 
 
 def _asks_our_script(arguments: list[str]) -> bool:
-    """Only the last --policyscript counts, however getopt lets it be spelt."""
+    """True if irqbalance's last --policyscript is ours, however getopt lets it be spelt."""
     script = ""
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
         if option := re.match("-[dfjo]*l|--pol[a-z]*=?", argument):
@@ -42,10 +45,10 @@ def _asks_our_script(arguments: list[str]) -> bool:
 
 
 def rescan_irqbalance(host: Host) -> None:
-    """irqbalance asks its policy script only about IRQs that are new to it; a rescan renews all.
+    """Make irqbalance ask our policy script about every IRQ again; it asks only about new ones.
 
-    SIGHUP asks for one, but is ignored in the interval after a start or a rescan, which is just
-    when irqbalance is about to move every IRQ. So its socket comes first.
+    SIGHUP requests such a rescan, but is ignored in the interval after a start or a rescan, which
+    is just when irqbalance is about to move every IRQ. So its socket is tried first.
     """
     for service in host.services() or []:
         if service.get("napictl-policy") and not _rescan_through_socket(host, service["pid"]):
@@ -54,7 +57,7 @@ def rescan_irqbalance(host: Host) -> None:
 
 
 def _rescan_through_socket(host: Host, pid: int) -> bool:
-    """Setting the list of banned IRQs always causes a rescan, so set it to what it is."""
+    """Cause a rescan by setting the list of banned IRQs to what it is. True if that worked."""
     try:
         setup = _ask_irqbalance(host, pid, "setup")
         # Sorted, as irqbalance stops reading the list at a 0 that isn't first.
@@ -69,6 +72,7 @@ def _rescan_through_socket(host: Host, pid: int) -> bool:
 
 
 def _ask_irqbalance(host: Host, pid: int, request: str) -> str:
+    """Send a request to irqbalance's socket, and return the answer."""
     path = f"{_SOCKETS}/irqbalance{pid}.sock"
     # One that is starting reads the policy first, and listens only then.
     give_up = time.monotonic() + _PATIENCE_S

@@ -13,6 +13,7 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 @contextmanager
 def _handled(react: Callable[[str], None]) -> Iterator[None]:
+    """Call `react` with the name of each stopping signal that arrives during the block."""
     previous = {
         number: signal.signal(number, lambda caught, _: react(signal.Signals(caught).name))
         for number in _STOPPING
@@ -26,7 +27,10 @@ def _handled(react: Callable[[str], None]) -> Iterator[None]:
 
 
 class Stop(BaseException):
-    """No Exception, as it strikes anywhere: also in code that catches those, such as pyroute2."""
+    """Raised wherever the program is when a stopping signal arrives.
+
+    It is no Exception, so that it passes through code that catches those, such as pyroute2.
+    """
 
 
 class _Postponement(threading.local):
@@ -62,7 +66,7 @@ def postponed() -> Iterator[None]:
 
 @contextmanager
 def raised() -> Iterator[None]:
-    """A signal unwinds the block, and leaves it as Interrupted."""
+    """Let a stopping signal unwind the block, and then raise Interrupted."""
     stopping = False
 
     def stop(name: str) -> None:
@@ -85,39 +89,47 @@ class Deferred:
         self.names: list[str] = []
 
     def check(self) -> None:
+        """Raise Interrupted if a signal has arrived."""
         if self.names:
             raise Interrupted(self.names[0])
 
 
 @contextmanager
 def deferred(arrived: Deferred | None = None) -> Iterator[Deferred]:
-    """One that comes after the last check is too late: the work is done, and is reported so."""
+    """Collect stopping signals during the block, which looks for them with `check`.
+
+    One that comes after the last check is too late: the work is done, and is reported so.
+    """
     arrived = arrived or Deferred()
     with _handled(arrived.names.append):
         yield arrived
 
 
 class Pipe:
-    """Readable once a signal has arrived, whichever Python handler took it."""
+    """A pipe that is readable once a signal has arrived, whichever Python handler took it."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
     def read(self) -> list[signal.Signals]:
-        """The signals since the last call. It never waits."""
+        """List the signals since the last call, without waiting."""
         try:
             return [signal.Signals(number) for number in os.read(self.fd, 4096)]
         except BlockingIOError:
             return []
 
     def check(self) -> None:
+        """Raise Interrupted if a signal has arrived since the last read."""
         if arrived := self.read():
             raise Interrupted(arrived[0].name)
 
 
 @contextmanager
 def piped(*numbers: signal.Signals) -> Iterator[Pipe]:
-    """A self-pipe. The given signals do nothing but write to it; the others keep their handlers."""
+    """Yield a pipe to which every handled signal is written during the block.
+
+    The given signals do nothing else; the others keep their handlers.
+    """
     with ExitStack() as stack:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         stack.callback(os.close, reader)

@@ -88,6 +88,7 @@ def _ask(host: LiveNamespace, values: Entry, address: bytes, dump: bool) -> list
 
 
 def has_udp_port(host: LiveNamespace, port: int) -> bool:
+    """True if a UDP socket has this local port, even a kernel's own. Needs no udp_diag."""
     tables = (host.read(f"/proc/net/{name}") or "" for name in ("udp", "udp6"))
     rows = (line.split() for table in tables for line in table.splitlines()[1:])
     return any(row[1].endswith(f":{port:04X}") for row in rows)

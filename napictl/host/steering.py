@@ -34,14 +34,16 @@ _KEY, _VALUE, _EARLY = struct.Struct("Q"), struct.Struct("II"), 1 << 63
 _ROOM = 4096  # for the connections that open while the map is made
 
 
-class _Table(NamedTuple):
-    routes: dict[int, tuple[int, int]]
-    early: set[int]
+class _SteeringMap(NamedTuple):
+    """The contents of a steering program's map."""
+
+    routes: dict[int, tuple[int, int]]  # a socket's index and inode, by NAPI id
+    early: set[int]  # the cookies of the connections from before the program
 
 
 def read_steering(host: LiveNamespace, listener: Listener) -> dict[int, int] | None:
-    """Each steered socket's NAPI, by inode; None without napictl's program."""
-    table = _table(host, listener)
+    """Map each steered socket, by inode, to its NAPI; None without napictl's program."""
+    table = _read_map(host, listener)
     return table and {inode: napi for napi, (_, inode) in table.routes.items()}
 
 
@@ -51,7 +53,7 @@ def early_connections(host: LiveNamespace, listener: Listener, drained: deque[in
     `drained` gets a cookie of each such set that has closed, so that the daemon need not list a
     server's connections at every round.
     """
-    table = _table(host, listener)
+    table = _read_map(host, listener)
     if not (table and table.early) or max(table.early) in drained:
         return []
     left = [own.inode for own in remote_connections(host, listener) if own.cookie in table.early]
@@ -61,25 +63,29 @@ def early_connections(host: LiveNamespace, listener: Listener, drained: deque[in
 
 
 def set_steering(host: LiveNamespace, holder: Descriptor, napis: Sequence[int]) -> None:
-    """One NAPI for each socket, in the order of their inodes; without any, detach the program."""
+    """Give each socket of a reuseport group a NAPI, in the order of their inodes.
+
+    Without any NAPI, detach the program.
+    """
     link = host.readlink(f"/proc/{holder.pid}/fd/{holder.fd}")
     for listener in read_listeners(host):
         if link in {f"socket:[{inode}]" for inode in listener.inodes}:
-            with _refusals():
+            with _explained_errors():
                 if napis:
                     _attach(host, listener, holder, napis)
-                elif _table(host, listener):
+                elif _read_map(host, listener):
                     _set_option(holder, listener, _SO_DETACH_REUSEPORT_BPF, 0)
 
 
 def _attach(
     host: LiveNamespace, listener: Listener, holder: Descriptor, napis: Sequence[int]
 ) -> None:
-    earlier, name = _table(host, listener), _name(host, listener)
+    """Attach a new program, probe for each socket's index in the group, and fill the map."""
+    earlier, name = _read_map(host, listener), _program_name(host, listener)
     _require_no_class(host, listener, holder)
     size = len(listener.inodes) + 2 * len(remote_connections(host, listener)) + _ROOM
     with probing(host, listener) as prober, closing(bpf.HashMap.new(_KEY, _VALUE, size)) as table:
-        if earlier is None and prober.finds_program():
+        if earlier is None and prober.has_program():
             raise Failure(
                 f"the server has a reuseport program of its own on {listener}",
                 "napictl never replaces one; turn it off in the server, or use --preset defer20",
@@ -92,7 +98,7 @@ def _attach(
         for inode, napi in zip(listener.inodes, napis, strict=False):
             table.put((napi,), (order.index(inode), inode))
         early = {own.cookie for own in remote_connections(host, listener)}
-        if earlier and _by_napi(earlier) == [
+        if earlier and _inodes_by_napi(earlier) == [
             i for _, i in sorted(zip(napis, listener.inodes, strict=False))
         ]:
             early &= earlier.early  # only the NAPIs' ids are new, so the rest suit their workers
@@ -100,15 +106,16 @@ def _attach(
             table.put((cookie | _EARLY,), (0, 0))
 
 
-def _by_napi(table: _Table) -> list[int]:
+def _inodes_by_napi(table: _SteeringMap) -> list[int]:
     return [inode for _, (_, inode) in sorted(table.routes.items())]
 
 
 def _program(table: bpf.HashMap) -> Code:
+    """Yield the program, which returns the index of the socket for a packet's NAPI or probe."""
     yield Insn(ALU64 | MOV | bpf.X, R6, R1)
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_NAPI_ID)
     yield Insn(bpf.STX | MEM | bpf.DW, FP, R0, -_KEY.size)
-    yield from (*table.load_into(R1), *bpf.point(R2, -_KEY.size))
+    yield from (*table.load_into(R1), *bpf.stack_pointer(R2, -_KEY.size))
     yield Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM)
     yield Insn(JMP | bpf.JEQ, R0, off="other", imm=0)
     yield from (Insn(bpf.LDX | MEM, R0, R0), Insn(JMP | bpf.EXIT))
@@ -117,25 +124,28 @@ def _program(table: bpf.HashMap) -> Code:
     yield from (Insn(ALU64 | bpf.ADD, R0, imm=-_PROBE), Insn(JMP | bpf.EXIT))
 
 
-def _name(host: LiveNamespace, listener: Listener) -> bytes:
+def _program_name(host: LiveNamespace, listener: Listener) -> bytes:
+    """Return the name by which a listener's program is found again."""
     group = host.namespace, listener.address, listener.port, listener.device
     return b"napictl%08x" % zlib.crc32(repr(group).encode())
 
 
-def _table(host: LiveNamespace, listener: Listener) -> _Table | None:
-    with _refusals():
-        found = bpf.map_of_program(_name(host, listener), _KEY, _VALUE)
+def _read_map(host: LiveNamespace, listener: Listener) -> _SteeringMap | None:
+    """Read the map of a listener's program; None if napictl doesn't steer it."""
+    with _explained_errors():
+        found = bpf.map_of_program(_program_name(host, listener), _KEY, _VALUE)
     if found is None:
         return None
     with closing(found):
         items = found.items()
-    return _Table(
+    return _SteeringMap(
         {key: (index, inode) for (key,), (index, inode) in items if key < _EARLY},
         {key - _EARLY for (key,), _ in items if key >= _EARLY},
     )
 
 
 def _set_option(holder: Descriptor, listener: Listener, option: int, value: int) -> None:
+    """Set an option on one of a listener's sockets, which is borrowed for that one call."""
     with ProcessHandle.open(holder.pid, holder.started) as handle:
         if handle is not None:
             with handle.borrowed(holder.fd, [f"socket:[{i}]" for i in listener.inodes]) as copy:
@@ -151,7 +161,10 @@ def _set_option(holder: Descriptor, listener: Listener, option: int, value: int)
 
 
 def _require_no_class(host: LiveNamespace, listener: Listener, holder: Descriptor) -> None:
-    """The kernel gives a borrowed socket the borrower's class, and connections inherit it."""
+    """Refuse a listener with a net_cls class, which borrowing its socket would erase.
+
+    The kernel gives a borrowed socket the borrower's class, and connections inherit it.
+    """
     cgroups = procfs.cgroups(host, holder.pid)
     in_class = any("net_cls" in controllers and path != "/" for controllers, path in cgroups)
     if in_class and has_class(host, listener):
@@ -162,7 +175,8 @@ def _require_no_class(host: LiveNamespace, listener: Listener, holder: Descripto
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _explained_errors() -> Iterator[None]:
+    """Turn an OSError in the block into a Failure with its next step."""
     try:
         yield
     except OSError as error:

@@ -34,11 +34,12 @@ def _syscall(number: int, *arguments: object) -> int:
 
 
 def enter_network_namespace(fd: int) -> None:
+    """Move this thread into the network namespace that a descriptor stands for."""
     _checked(_libc.setns(fd, _CLONE_NEWNET))
 
 
 def mount_detached_sysfs() -> int:
-    """A sysfs of this thread's network namespace that only the returned descriptor reaches."""
+    """Mount the sysfs of this thread's namespace where only the returned descriptor reaches it."""
     context = _syscall(_FSOPEN, b"sysfs", _CLOEXEC)
     try:
         _syscall(_FSCONFIG, context, _FSCONFIG_CREATE, None, None, 0)
@@ -48,30 +49,33 @@ def mount_detached_sysfs() -> int:
 
 
 def pidfd_open(pid: int) -> int:
-    """A Python that was built with old kernel headers has no os.pidfd_open."""
+    """Return a process's pidfd. A Python built with old kernel headers has no os.pidfd_open."""
     return _syscall(_PIDFD_OPEN, pid, 0)
 
 
 def pidfd_getfd(pidfd: int, fd: int) -> int:
+    """Return our own copy of another process's descriptor."""
     return _syscall(_PIDFD_GETFD, pidfd, fd, 0)
 
 
 def _number(name: str, numbers: dict[str, int]) -> int:
+    """Return a system call's number on this architecture."""
     if _MACHINE not in numbers or ctypes.sizeof(ctypes.c_long) != 8:
         raise OSError(errno.ENOSYS, f"napictl can't call {name}() on this {_MACHINE} system")
     return numbers[_MACHINE]
 
 
 def bpf(command: int, attr: "ctypes.Array[ctypes.c_char]") -> int:
+    """Call bpf(2), and return its result."""
     return _syscall(_number("bpf", _BPF), command, attr, len(attr))
 
 
 def kcmp_files(pid: int, fd: int, other_pid: int, other_fd: int) -> int:
-    """0 for one open file; 1 if the first is the lesser, 2 if the greater, 3 if unordered."""
+    """Compare two descriptors' files: 0 if they are one, 1 for less, 2 for more, 3 if unordered."""
     return _syscall(_number("kcmp", _KCMP), pid, other_pid, _KCMP_FILE, fd, other_fd)
 
 
 def bind_to_every_device(sock: socket.socket, ethertype: int) -> None:
-    """Python binds a packet socket only to a named device."""
+    """Bind a packet socket to an EtherType on all devices. Python's bind() needs a named one."""
     address = struct.pack("HH16x", socket.AF_PACKET, socket.htons(ethertype))
     _checked(_libc.bind(sock.fileno(), address, len(address)))

@@ -14,6 +14,7 @@ _PRIORITIES = {"error": 3, "warning": 4, "info": 6}
 
 @cache
 def _binding(name: str) -> Any:
+    """Return a module of systemd-python; None if that isn't installed."""
     try:
         return import_module(f"systemd.{name}")
     except ImportError:
@@ -21,11 +22,12 @@ def _binding(name: str) -> Any:
 
 
 def is_service() -> bool:
+    """True if systemd started this process as a service that reports its state."""
     return bool(os.environ.get("NOTIFY_SOCKET"))
 
 
 def notify(*assignments: str) -> None:
-    """As sd_notify(3). Outside a service it does nothing."""
+    """Tell systemd of our state, as sd_notify(3) does. Outside a service, do nothing."""
     if not is_service():
         return
     message = "\n".join(assignments)
@@ -41,14 +43,14 @@ def notify(*assignments: str) -> None:
 
 
 def watchdog_s() -> float | None:
-    """The time after which the manager takes silence for a hang."""
+    """Return the time after which systemd takes silence for a hang; None without a watchdog."""
     period = os.environ.get("WATCHDOG_USEC", "")
     is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
     return int(period) / 1e6 if is_ours and period.isdecimal() and int(period) else None
 
 
 def log_to_journal(level: str, message: str, fields: Mapping[str, str]) -> bool:
-    """Only if standard error leads to the journal anyway; returns whether it was logged."""
+    """Log to the journal if standard error leads there anyway. True if the message was logged."""
     with suppress(OSError):
         stream = os.fstat(sys.stderr.fileno())
         if os.environ.get("JOURNAL_STREAM") != f"{stream.st_dev}:{stream.st_ino}":

@@ -37,13 +37,13 @@ def arm(token: str, deadline_ns: int) -> None:
 
 
 def disarm(token: str) -> None:
-    """A detached process needs no word: it ends when it finds no deadline."""
+    """Stop a token's systemd timers. A detached process ends once it finds no deadline."""
     if os.path.isdir(_SYSTEMD_IS_RUNNING):
         _succeeds(["systemctl", "stop", "--no-block", f"{_unit(token)}*.timer"])
 
 
 def detach() -> None:
-    """Return in a new process, while the one that `arm` waits for exits."""
+    """Fork, and return only in the child, so that the process that `arm` waits for exits."""
     if os.fork():
         os._exit(0)
 
@@ -53,6 +53,7 @@ def _unit(token: str) -> str:
 
 
 def _succeeds(command: list[str], **environment: str) -> bool:
+    """Run a command silently in a session of its own. True if it exits with 0."""
     try:
         subprocess.run(
             command,

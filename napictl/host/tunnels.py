@@ -22,7 +22,7 @@ from napictl.host.peers import PeerFlows
 from napictl.host.routes import NextHop, OuterFlow, next_hops, routed_address
 from napictl.host.sockets import has_udp_port
 
-_Role = Literal["way out", "holds the address", "selects a table", "gone"]
+_LinkRole = Literal["way out", "holds the address", "selects a table", "gone"]
 _LOOPBACK = 1
 _ENCAP_TYPES = {1: "fou", 2: "gue"}
 _GRE_KINDS = ("gre", "gretap", "erspan", "ip6gre", "ip6gretap", "ip6erspan")
@@ -43,6 +43,7 @@ ifinfmsg.ifinfo.register_link_kind(module={**dict.fromkeys(_GRE_KINDS, _GRE), "g
 
 
 def tunnels(host: LiveNamespace, ifindex: int | None) -> list[Entry]:
+    """List the encapsulation and the routes of one tunnel, or of all."""
     found = links(host, ifindex)
     return [_tunnel(host, link) for link in found if link.get("kind") in (*_KINDS, *_VPNS)]
 
@@ -63,7 +64,7 @@ def _tunnel(host: LiveNamespace, link: Entry) -> Entry:
 
 
 def _link_data(route: Netlink, link: Entry) -> Entry:
-    """By the attributes' names without IFLA_<KIND>_, in which all kinds agree."""
+    """Return a tunnel's attributes by their names without IFLA_<KIND>_, which all kinds share."""
     if link["kind"] in _VPNS:
         return {}
     request = {"index": link["ifindex"], "IFLA_EXT_MASK": SKIP_STATISTICS}
@@ -101,21 +102,21 @@ def _peers(host: LiveNamespace, link: Entry, data: Entry) -> PeerFlows:
 
 
 def _routes(host: LiveNamespace, flows: list[OuterFlow], bound: int | None) -> list[Entry]:
-    """One entry for each distinct answer, with the number of peers that got it."""
-    route, role_of = host.socket(ROUTE), cache(partial(_role, host))
-    answers = ((flow.ip_version, way) for flow in flows for way in _ways(route, flow, role_of))
+    """List each distinct next hop of these flows, with the number of peers that take it."""
+    route, role_of = host.socket(ROUTE), cache(partial(_link_role, host))
+    answers = ((flow.ip_version, hop) for flow in flows for hop in _flow_hops(route, flow, role_of))
     entries: list[Entry] = [
-        {"type": way.type, "ip-version": version, "peers": count}
-        | ({"oif": way.oif} if way.oif else {})
-        for (version, way), count in Counter(answers).items()
+        {"type": hop.type, "ip-version": version, "peers": count}
+        | ({"oif": hop.oif} if hop.oif else {})
+        for (version, hop), count in Counter(answers).items()
     ]
     if not entries and bound and role_of(bound) == "way out":
         return [{"type": "bound", "oif": bound, "peers": 0}]
     return entries
 
 
-def _role(host: LiveNamespace, ifindex: int) -> _Role:
-    """What it means for a tunnel to be bound or routed to this link."""
+def _link_role(host: LiveNamespace, ifindex: int) -> _LinkRole:
+    """Return what it means for a tunnel to be bound or routed to this link."""
     try:
         kind = links(host, ifindex)[0].get("kind")
     except OSError as error:
@@ -127,9 +128,10 @@ def _role(host: LiveNamespace, ifindex: int) -> _Role:
     return "selects a table" if kind == "vrf" else "way out"
 
 
-def _ways(
-    route: Netlink, flow: OuterFlow, role_of: Callable[[int], _Role], vrfs: tuple[int, ...] = ()
+def _flow_hops(
+    route: Netlink, flow: OuterFlow, role_of: Callable[[int], _LinkRole], vrfs: tuple[int, ...] = ()
 ) -> set[NextHop]:
+    """Return a flow's next hops, following its routes through VRFs other than `vrfs`."""
     match flow.device and role_of(flow.device):
         case "way out":
             return {NextHop("bound", flow.device)}
@@ -137,12 +139,12 @@ def _ways(
             return {NextHop("unreachable")}
         case "holds the address":
             flow = flow._replace(device=None)
-    ways = set()
-    for way in next_hops(route, flow):
-        if way.oif is None or role_of(way.oif) != "selects a table":
-            ways.add(way)
-        elif way.oif in vrfs:
-            ways.add(NextHop("unreachable"))
+    hops = set()
+    for hop in next_hops(route, flow):
+        if hop.oif is None or role_of(hop.oif) != "selects a table":
+            hops.add(hop)
+        elif hop.oif in vrfs:
+            hops.add(NextHop("unreachable"))
         else:  # a route that leaks into another table
-            ways |= _ways(route, flow._replace(device=way.oif), role_of, (*vrfs, way.oif))
-    return ways
+            hops |= _flow_hops(route, flow._replace(device=hop.oif), role_of, (*vrfs, hop.oif))
+    return hops

@@ -25,6 +25,7 @@ SETTERS: dict[str, Callable[[LiveNamespace, Entry], None]] = {
 def write_file(
     host: Host, locate: Callable[[str], str], path: str, text: str, ifindex: int | None
 ) -> None:
+    """Write a line to an existing file. With `ifindex`, the path is in that device's folder."""
     with (
         _device_folder(host, locate, ifindex) if ifindex else nullcontext() as folder,
         open(os.open(path, os.O_WRONLY, dir_fd=folder), "wb", buffering=0) as file,
