@@ -34,6 +34,7 @@ _HEADER = struct.Struct("IHH8x")  # struct nlmsghdr: length, type and flags
 _ATTRIBUTE_HEADER_SIZE = 4
 _DUMP_ATTEMPTS = 10
 _NOTIFICATION_SIZE = 1 << 17
+_BACKLOG_SIZE = 104 << 10  # doubled, the kernel's default; losing a storm beats decoding it
 
 
 class _Uint(nl.nla_base_string):  # type: ignore[misc]
@@ -193,6 +194,7 @@ class Netlink:
         """Join a multicast group. Make no request on this socket afterwards."""
         with signals.postponed():
             self._socket.bind()
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BACKLOG_SIZE)
         self._socket.setsockopt(nl.SOL_NETLINK, nl.NETLINK_ADD_MEMBERSHIP, group)
 
     def notification(self) -> bytes:
