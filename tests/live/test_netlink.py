@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import closing
 
 import pytest
 from pyroute2.netlink import nlmsg
@@ -157,12 +156,9 @@ def test_a_socket_works_in_a_detached_child(v0):
 
 def test_notifications_go_on_after_an_overflow(host, v0):
     ifindex = socket.if_nametoindex(v0)
+    storm = "".join(f"link set v0 mtu {1400 + n % 2}\n" for n in range(500))
     with host.events() as events:
-        for subscriber in events._sockets.values():
-            with closing(socket.socket(fileno=os.dup(subscriber.fileno()))) as copy:
-                copy.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
-        for mtu in range(1400, 1410):
-            sh(f"ip link set v0 mtu {mtu}")
+        subprocess.run(["ip", "-batch", "-"], input=storm, text=True, check=True)
         assert events.wait(5).overflow
         host.netlink_set("channels", {"ifindex": ifindex, "rx-count": 2})
         assert ifindex in events.wait(5).links
