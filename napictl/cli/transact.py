@@ -54,7 +54,7 @@ def commit_options(revert_after: int | None) -> CommitOptions:
 def _with_harm_warnings(outcome: Outcome, dry_run: bool) -> Outcome:
     """Add a warning to the outcome's plan for each harm that its changes cause."""
     with suppress(Exception):  # the change is made, so a fault in advice must not fail the command
-        for finding in harms_of(outcome.survey.host, Journal(), outcome.changes, dry_run):
+        for finding in harms_of(outcome.survey, Journal(), outcome.changes, dry_run):
             outcome.plan.warn(f"{finding.id}: {finding.message}. Fix: {finding.fix}")
     return outcome
 

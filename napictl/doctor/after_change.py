@@ -21,14 +21,14 @@ _SEARCH_S = 0.03  # of CPU time, for programs that prefer busy polling of their 
 
 
 def harms_of(
-    host: Host, journal: Journal, changes: Sequence[Change], dry_run: bool
+    survey: Survey, journal: Journal, changes: Sequence[Change], dry_run: bool
 ) -> list[Finding]:
     """List the harms that these changes have brought about or, in a dry run, would."""
     changes = [change for change in changes if change.setting in _HALVES]
     keys = {change.subject for change in changes if change.new not in (0, "off")}
-    if not keys or host.is_snapshot:
+    if not keys or survey.host.is_snapshot:
         return []
-    survey, pending = Survey(host), changes if dry_run else []
+    host, pending = survey.host, changes if dry_run else []
     programs = {key for key in keys if isinstance(key, AppKey)}
     receiving = survey.receiving().devices if programs else map(survey.subject, keys)
     devices = [_device_after(d, pending) for d in receiving if isinstance(d, Device)]
@@ -53,7 +53,7 @@ def why_unguarded(survey: Survey, journal: Journal, changes: Sequence[Change]) -
 
     if not guarded_keys(app_values(journal.state(), survey.host.namespace)):
         return None
-    if not any(entry.get(SUSPEND.name) for entry in survey.host.netlink("napi") or ()):
+    if not any(entry.get(SUSPEND.name) for own in survey.napi_entries.values() for entry in own):
         return None
     daemon = daemon_status(journal)
     if daemon is None:

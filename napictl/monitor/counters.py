@@ -50,7 +50,8 @@ class Sampler:
         self._pollable = survey.receiving_links()
         self._threads_poll = any(
             THREADED.from_kernel(entry.get(THREADED.name)) == "busy-poll"
-            for entry in self._host.netlink("napi") or []
+            for entries in survey.napi_entries.values()
+            for entry in entries
         )
 
     def take(self) -> Sample:

@@ -23,13 +23,14 @@ QueueName = tuple[str, int]
 def read_device(
     host: Host,
     link: Link,
+    napi_entries: Iterable[Entry],
     kernel: Kernel,
     irq_reader: IrqReader,
     links: Callable[[], Iterable[Link]],
 ) -> Device:
     """Read a link's queues, NAPIs and IRQs. `links` lists the host's, if they are needed."""
     device_wide = read_device_wide(host, link.path)
-    entries = {entry["id"]: entry for entry in host.netlink("napi", link.ifindex) or []}
+    entries = {entry["id"]: entry for entry in napi_entries}
     napis = [_read_napi(host, entries[napi_id], device_wide) for napi_id in sorted(entries)]
     linked = _read_queue_links(host, link, set(entries))
 

@@ -79,6 +79,17 @@ class DeviceSurvey:
         """The kernel's features."""
         return probe_kernel(self.host)
 
+    @cached_property
+    def napi_entries(self) -> dict[int, list[Entry]]:
+        """The netlink entries of all NAPIs, by ifindex."""
+        return dict(grouped(self.host.netlink("napi") or [], lambda entry: entry["ifindex"]))
+
+    def _napis_of(self, link: Link) -> list[Entry]:
+        """List a link's NAPIs, from the dump of all if that has been made."""
+        if "napi_entries" in vars(self):
+            return self.napi_entries.get(link.ifindex, [])
+        return self.host.netlink("napi", link.ifindex) or []
+
     def device(self, link: Link) -> Device:
         """Return a link's device, with its queues, NAPIs, IRQs and siblings."""
         if link.ifindex not in self._devices:
@@ -89,7 +100,10 @@ class DeviceSurvey:
 
     def _read_alone(self, link: Link) -> Device:
         def read(link: Link) -> Device:
-            return read_device(self.host, link, self.kernel, self.irqs, lambda: self.links.values())
+            napis = self._napis_of(link)
+            return read_device(
+                self.host, link, napis, self.kernel, self.irqs, lambda: self.links.values()
+            )
 
         if link.ifindex not in self._alone:
             device, renamed = read(link), self._renamed(link)
@@ -161,8 +175,7 @@ class DeviceSurvey:
     def receiving_links(self) -> list[Link]:
         """List each link that has a NAPI or, if the kernel doesn't say, may have one."""
         if self.kernel.lists_napis:
-            indexes = {entry["ifindex"] for entry in self.host.netlink("napi") or []}
-            return [link for link in self.links.values() if link.ifindex in indexes]
+            return [link for link in self.links.values() if link.ifindex in self.napi_entries]
         return [
             link for link in self.links.values() if link.bus_path or lookup(link.driver).napis_need
         ]

@@ -137,7 +137,7 @@ def find_napis(survey: DeviceSurvey, workers: Iterable[Worker]) -> dict[int, RxN
     One that is missing is in another namespace, or its link has restarted.
     """
     wanted = {napi for worker in workers for napi in worker.napis}
-    entries = survey.host.netlink("napi") if wanted else None
-    indexes = {entry["ifindex"] for entry in entries or [] if entry["id"] in wanted}
+    entries = survey.napi_entries.items() if wanted else ()
+    indexes = {ifindex for ifindex, own in entries if any(entry["id"] in wanted for entry in own)}
     devices = [survey.device(survey.links[i]) for i in sorted(indexes) if i in survey.links]
     return {napi.id: RxNapi(d, napi) for d in devices for napi in d.napis if napi.id in wanted}
