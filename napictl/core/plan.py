@@ -40,7 +40,7 @@ class Save(NamedTuple):
     ours: Value | None = None  # the value that napictl will give new places; None for any
 
 
-@dataclass
+@dataclass(repr=False, eq=False)  # each generated method slows help and Tab
 class Plan:
     """The values that are wanted, the changes that lead to them, and what stands in the way."""
 

@@ -25,7 +25,7 @@ OTHER_CPUS = Setting("other-cpus", syntax="cpus", parser=parse_cpus)
 XPS = Setting("xps", syntax="switch", per_queue=True)
 
 
-@dataclass
+@dataclass(repr=False, eq=False)  # each generated method slows help and Tab
 class _Progress:
     """How far one rule has got with its devices, which share its CPUs and may share IRQs."""
 
