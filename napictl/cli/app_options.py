@@ -7,10 +7,7 @@ import click
 from napictl.cli import candidates
 from napictl.cli.options import F, parsed_by
 from napictl.core.errors import BadInput, Failure, quoted
-from napictl.core.keys import (
-    AppKey,
-    UnitKey,
-)
+from napictl.core.keys import AppKey, UnitKey
 from napictl.core.units import parse_count
 from napictl.profile.model import parse_cgroup, parse_unit
 

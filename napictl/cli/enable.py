@@ -3,14 +3,12 @@
 import click
 
 from napictl.cli import app_options, candidates, options
-from napictl.core.commands import napictl
+from napictl.core.commands import CONFIRM, napictl
 from napictl.core.cpuset import IdList
 from napictl.core.errors import BadInput
-from napictl.core.presets import Preset, parse_preset
+from napictl.core.presets import SUSPEND_PRESET, Preset, parse_preset
 from napictl.kinds.channels import CHANNELS
 from napictl.server.kinds.placement import CPUS
-
-_PRESET = "suspend20"
 
 
 @click.command("enable", epilog="Example: napictl enable --unit nginx --revert-after 60")
@@ -65,7 +63,9 @@ def command(
     if save:
         _require_savable(pid, revert_after, netns)
     key = app_options.required_key(pid, unit, children=True)
-    asked = EnableOptions(key, names, preset or parse_preset(_PRESET), cpus, queues, channels)
+    asked = EnableOptions(
+        key, names, preset or parse_preset(SUSPEND_PRESET), cpus, queues, channels
+    )
     with open_host(netns) as host:
         journal = Journal()
         state = journal.state()
@@ -101,7 +101,7 @@ def _require_savable(pid: int | None, revert_after: int | None, netns: str | Non
     if pid is not None:
         raise BadInput("a profile cannot name a PID", "give --unit, with a unit or a /cgroup")
     if revert_after:
-        hint = "first run it with --revert-after, then 'napictl confirm', then with --save"
+        hint = f"first run it with --revert-after, then '{CONFIRM}', then with --save"
         raise BadInput("--save would keep unconfirmed values over a reboot", hint)
     if netns is not None:
         hint = f"drop --save; '{napictl('export')}' prints a profile for a daemon in that namespace"

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from napictl.cli import candidates
-from napictl.core.commands import NETNS, NetnsOption
+from napictl.core.commands import CONFIRM, NETNS, NetnsOption
 from napictl.core.cpuset import parse_list
 from napictl.core.errors import BadInput
 from napictl.core.presets import Preset, parse_preset, with_preset
@@ -149,7 +149,7 @@ preset = click.option(
 )
 queues = list_option("--queues", "Only these RX queues.", shell_complete=candidates.queues)
 revert_after = time_option(
-    "--revert-after", "Undo after T, unless you run 'napictl confirm'.", _parse_deadline
+    "--revert-after", f"Undo after T, unless you run '{CONFIRM}'.", _parse_deadline
 )
 
 

@@ -16,10 +16,12 @@ _WORDS = candidates.among(CPU_WORDS)
 
 @click.command("pin", epilog="Example: napictl pin eth0 --cpus local --other-cpus 0")
 @options.interfaces(required=True, metavar="IFACE|PCI-ADDRESS")
-@options.list_option("--cpus", "A list, local or isolated.", parse_cpus, shell_complete=_WORDS)
+@options.list_option(
+    "--cpus", "For the queues: a list, local or isolated.", parse_cpus, shell_complete=_WORDS
+)
 @options.queues
 @options.list_option(
-    "--other-cpus", "For the remaining vectors.", parse_cpus, shell_complete=_WORDS
+    "--other-cpus", "For IRQs that serve no selected queue.", parse_cpus, shell_complete=_WORDS
 )
 @click.option("--no-xps", is_flag=True, help="Leave the XPS maps alone.")
 @options.revert_after

@@ -7,6 +7,7 @@ from contextlib import suppress
 import click
 
 from napictl.cli.sources import open_host, wanted_state
+from napictl.core.commands import CONFIRM
 from napictl.core.errors import BadInput
 from napictl.doctor.after_change import harms_of, why_unguarded
 from napictl.engine.commit import CommitOptions, Outcome, commit, rehearse
@@ -91,4 +92,4 @@ def report(
         when = (
             f"in {deadline.seconds_left}s{joined * (deadline.transaction != outcome.transaction)}"
         )
-        say("note", f"this is reverted {when}, unless you run 'napictl confirm'")
+        say("note", f"this is reverted {when}, unless you run '{CONFIRM}'")

@@ -53,6 +53,9 @@ class Chain(NamedTuple):
         return " && ".join(map(str, self.commands))
 
 
+# These verbs know no namespace.
+UNDO, CONFIRM, STATUS = (Command(("napictl", verb)) for verb in ("undo", "confirm", "status"))
+
 Fix = Command | Chain | str  # a step is given in words only where no command does it
 Option = str | int | bool | None  # True for a bare flag; None and False leave the option out
 

@@ -102,7 +102,7 @@ class Queue(NamedTuple):
     napi: int | None
     irq: int | None
     irq_source: str | None  # "netlink" or "name"
-    steering: CpuSet | None  # RPS of an RX queue, XPS of a TX queue
+    cpu_map: CpuSet | None  # RPS of an RX queue, XPS of a TX queue
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,7 @@ from typing import NamedTuple
 
 from napictl.core.changes import Change, Rule, Wanted
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    AppKey,
-    Slot,
-    SubjectKey,
-)
+from napictl.core.keys import AppKey, Slot, SubjectKey
 from napictl.core.model import Stack, Subject
 from napictl.core.settings import Value
 

@@ -7,7 +7,7 @@ DEFER = Setting(
 )
 _TIMEOUT = Setting("", syntax="duration", maximum=2**64 - 1, per_queue=True)
 GRO_FLUSH = _TIMEOUT._replace(
-    name="gro-flush-timeout", help="Time between those polls, such as 20us.", column="GRO"
+    name="gro-flush-timeout", help="Time between polls while masked, as 20us.", column="GRO"
 )
 SUSPEND = _TIMEOUT._replace(
     name="irq-suspend-timeout",

@@ -9,6 +9,8 @@ from napictl.core.polling import BUDGET, DEFER, GRO_FLUSH, PREFER, SUSPEND, USEC
 from napictl.core.settings import Setting, Value
 from napictl.core.units import MS, US, format_scaled
 
+DEFERRAL_PRESET, SUSPEND_PRESET = "defer20", "suspend20"  # those that hints advise
+
 
 class Preset(NamedTuple):
     """A named set of values, with advice on when to use it."""
@@ -16,6 +18,11 @@ class Preset(NamedTuple):
     name: str  # a final X stands for gro-flush-timeout in microseconds
     values: Mapping[str, Value]
     advice: str
+
+    @property
+    def polls(self) -> bool:
+        """True if it has the program poll, which takes a queue for each worker."""
+        return self.values[PREFER.name] == "on"
 
     def only(self, settings: Sequence[Setting]) -> dict[str, Value]:
         return {s.name: self.values[s.name] for s in settings if s.name in self.values}

@@ -16,6 +16,6 @@ class Trip(NamedTuple):
     message: str
 
     @property
-    def hold(self) -> Wanted:
+    def override(self) -> Wanted:
         """The value that keeps suspension off. It outranks the whole wanted state."""
         return Wanted(self.key, self.name, PREFER.name, EVERY_SLOT, "off", "guard", hold=True)

@@ -20,7 +20,7 @@ from napictl.engine.drift import with_trips
 from napictl.engine.profiles import app_values
 from napictl.host import procfs, systemd
 from napictl.host.base import Events, Host, News
-from napictl.server.guard import Guard, guarded_keys
+from napictl.server.guard import Guard
 from napictl.state.daemon import DaemonLock, DaemonStatus, save_status
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
@@ -213,7 +213,7 @@ class _Daemon:
             self._guard.watch(
                 apps, report.subjects, lambda: survey.receiving().devices, changed, now
             )
-        elif guarded_keys(apps):
+        elif Guard.is_needed(apps):
             report.problems.append(
                 LogEntry("warning", "unguarded", f"nothing is guarded: {self._cannot_guard}")
             )

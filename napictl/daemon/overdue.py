@@ -1,5 +1,6 @@
 """The revert of a deadline whose timer was lost."""
 
+from napictl.core.commands import UNDO
 from napictl.core.errors import Failure
 from napictl.daemon.reports import Log, LogEntry, Report
 from napictl.discover.survey import Survey
@@ -26,7 +27,7 @@ def revert_overdue(host: Host, journal: Journal, report: Report, log: Log) -> No
         undone = revert(host, journal, deadline)
     except Failure as error:
         message = f"the daemon cannot revert transaction {deadline.transaction}: {error.message}"
-        report.complain("overdue", Failure(message, "if its timer doesn't, run 'napictl undo'"))
+        report.complain("overdue", Failure(message, f"if its timer doesn't, run '{UNDO}'"))
         return
     if undone and (undone.changes or not journal.deadline()):  # a read-only journal still has it
         message = f"reverted, as nobody confirmed it: {undone.transaction.command}"

@@ -54,7 +54,7 @@ class Profiles:
         if self._applied not in (None, state.profiles) and not self.own:  # an `apply` overtook us
             self._unadopted = self.problem = None
         if profile := self._unadopted:
-            for name in state.held_files() if self._applied is None else ():
+            for name in state.undone_files() if self._applied is None else ():
                 self._log(
                     LogEntry(
                         "warning",

@@ -1,1 +1,1 @@
-"""Raw facts to topology, alike for a live host and a recorded one."""
+"""Looking at a whole host: its survey, the description of its devices, and its snapshot."""

@@ -10,16 +10,18 @@ from napictl.registry import KINDS
 
 
 def describe(survey: Survey, device: Device, everything: bool) -> Description:
-    """Collect what the kinds show of a device: all of it, or only the values for plain JSON."""
+    """Return a device's settings: `everything`, or the values that `show --json` always gives."""
     values: dict[Setting, Value | None] = {}
     limits: dict[Setting, Limit] = {}
     places: dict[Part, dict[Setting, list[Place]]] = {}
     for kind in KINDS:
-        if everything or (isinstance(kind, DeviceKind) and kind.always_shown):
+        if everything:
             own = kind.describe(survey, device)
             values |= own.values
             limits |= own.limits or {}
             for part, settings in own.places.items():
                 if settings:
                     places.setdefault(part, {}).update(settings)
-    return Description(values, limits, places) if everything else Description(values)
+        elif isinstance(kind, DeviceKind) and kind.always_shown:
+            values |= kind.values(survey, device)
+    return Description(values, limits if everything else None, places)

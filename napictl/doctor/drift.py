@@ -144,7 +144,7 @@ def _at_risk(device: Device, facts: Facts) -> Iterator[tuple[str, Event, bool]]:
     losses = known or Losses(napis="open")
     pinned = {number: irq.cpus for number, irq in device.irqs.items() if number in facts.pinned}
     threads = any(n.thread_cpus and n.thread_cpus == pinned.get(n.irq or 0) for n in device.napis)
-    xps = any(q.steering and q.steering == pinned.get(q.irq or 0) for q in device.tx.values())
+    xps = any(q.cpu_map and q.cpu_map == pinned.get(q.irq or 0) for q in device.tx.values())
     usual = device.device_wide.get(THREADED.name)
     threaded = any(napi.values.get(THREADED.name) != usual for napi in device.napis)
     # Only recent kernels have `threaded` for each NAPI. Features don't tell the others apart.

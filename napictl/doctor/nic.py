@@ -24,7 +24,7 @@ _SERIOUS_SHARE, _SERIOUS_COUNT = 0.01, 1000
 def driver_settings(facts: Facts) -> Iterator[Finding]:
     """Report LRO that hides NAPI ids, TX interrupts that deferral misses, and full rings."""
     survey = facts.survey
-    polling = bool(facts.busy_poll_sysctl) or any(w.epoll.busy_polls for w in facts.workers)
+    polling = bool(facts.busy_poll_sysctl) or any(map(facts.polls, facts.workers))
     for device in facts.devices:
         if lookup(device.driver).lro_hides_napi_id and _value(survey, device, LRO) == "on":
             yield _lro(device, polling)
@@ -41,14 +41,14 @@ def _value(survey: Survey, device: Device, setting: Setting) -> Value | None:
 
 
 def _lro(device: Device, polling: bool) -> Finding:
-    """Report that LRO hides NAPI ids: vmxnet3_rq_rx_complete() then skips GRO, which sets them."""
+    """Report that LRO hides NAPI ids, as the driver then skips GRO, which is what sets them."""
     matters = any(napi.suspend_timeout or (polling and napi.defers) for napi in device.napis)
     return Finding(
         "lro-hides-napi",
         "warning" if matters else "info",
         device.name,
-        "with LRO on, vmxnet3 gives sockets no NAPI id, so no program can busy-poll it or "
-        "suspend its IRQs",
+        f"with LRO on, {device.driver} gives sockets no NAPI id, so no program can busy-poll it "
+        "or suspend its IRQs",
         napictl("set", device.name, lro="off"),
     )
 
@@ -59,8 +59,8 @@ def _tx_interrupts(device: Device) -> Finding:
         "virtio-tx-interrupts",
         "info",
         device.name,
-        "virtio_net completes TX in NAPIs that never defer, so sending still interrupts. The fix "
-        "takes the link down, which drops its routes: run it from the console",
+        f"{device.driver} completes TX in NAPIs that never defer, so sending still interrupts. "
+        "The fix takes the link down, which drops its routes: run it from the console",
         chain([down, napictl("set", device.name, tx_frames=0), up]),
     )
 

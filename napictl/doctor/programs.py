@@ -7,13 +7,14 @@ from napictl.core.commands import Chain, Fix, chain, napictl, selector
 from napictl.core.cpuset import format_list
 from napictl.core.model import NEWER_KERNEL, Device, Napi
 from napictl.core.polling import GRO_FLUSH, PREFER, SUSPEND, USECS
+from napictl.core.presets import SUSPEND_PRESET
 from napictl.core.units import format_duration
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import names, place, set_napis
 from napictl.doctor.settings import USUAL_SUSPEND_TIMEOUT
 from napictl.host.dropin import NEEDS_DROP_IN
-from napictl.server.advice import SUSPEND_PRESET, CannotSteer, EarlyConnections, plain_deferral
+from napictl.server.advice import CannotSteer, EarlyConnections, plain_deferral
 from napictl.server.model import Worker
 
 

@@ -14,7 +14,7 @@ def rps_and_rfs(facts: Facts) -> Iterator[Finding]:
     """Report RPS and RFS on queues that are busy polled or can be suspended."""
     for device in facts.devices:
         polled = _polled_queues(facts, device)
-        if queues := [queue for queue in polled if device.rx[queue].steering]:
+        if queues := [queue for queue in polled if device.rx[queue].cpu_map]:
             yield Finding("rps-on-polled-queue", "warning", *_report("RPS", device, queues))
         if queues := [queue for queue in polled if queue in facts.rfs_queues.get(device.key, ())]:
             yield Finding("rfs-on-polled-queue", "warning", *_report("RFS", device, queues))

@@ -69,7 +69,7 @@ def _gather(survey: Survey, link: Link) -> _TunnelFacts:
         ],
         wrapped=bool(paths) and not direct,
         dead_ends=dead_ends,
-        has_rps=any(queue.steering for queue in survey.device(link).rx.values()),
+        has_rps=any(queue.cpu_map for queue in survey.device(link).rx.values()),
         free_cpus=(survey.cpus.online or frozenset()) - survey.cpus.reserved,
     )
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from napictl.core.changes import Change, Incomplete, Topic, Wanted, grouped, topic, writes_among
+from napictl.core.commands import CONFIRM, UNDO
 from napictl.core.errors import Failure
 from napictl.core.keys import EVERY_SLOT
 from napictl.core.plan import Plan, Save
@@ -107,9 +108,13 @@ class _Commit:
         self._joined = journal.transactions(self._deadline.transaction) if self._deadline else []
         self._refuse_if_unconfirmed()
         # Where a reset can't reach the unconfirmed values, the revert must still try.
-        unconfirmed = [r for t in self._joined for r in t.records if r.subject in proposal.resets]
+        unconfirmed = [
+            r for t in self._joined for r in t.records if r.subject in proposal.reset_subjects
+        ]
         hidden = {record.subject for record in plan_restoration(survey, unconfirmed).unreachable}
-        self._transaction.resets = tuple(key for key in proposal.resets if key not in hidden)
+        self._transaction.reset_subjects = tuple(
+            key for key in proposal.reset_subjects if key not in hidden
+        )
         self.plan = self._plan(survey)
         self._execution = Execution(self._plan, survey, self.plan, journal)
         self._execution.records += saved_records(survey, self._saves(survey))
@@ -133,9 +138,9 @@ class _Commit:
     def _refuse_if_unconfirmed(self) -> None:
         """Raise Failure if a transaction is unconfirmed, unless this one may join it or resets."""
         deadline, options = self._deadline, self._options
-        if not deadline or self._proposal.resets:
+        if not deadline or self._proposal.reset_subjects:
             return
-        hint = "first keep it with 'napictl confirm', or take it back with 'napictl undo'"
+        hint = f"first keep it with '{CONFIRM}', or take it back with '{UNDO}'"
         here = all(t.namespace == self._transaction.namespace for t in self._joined)
         if here and deadline.joinable and options.shares_deadline:
             if options.revert_after_ns:
@@ -213,7 +218,7 @@ class _Commit:
         )
 
     def _asked(self) -> list[Wanted]:
-        return self.plan.restored if self._proposal.resets else self.plan.wanted
+        return self.plan.restored if self._proposal.reset_subjects else self.plan.wanted
 
     def _record(self) -> None:
         """Store the undo records, the originals and the new state, and arm the deadline."""
@@ -248,13 +253,13 @@ class _Commit:
 
         Returns the number of the newest transaction.
         """
-        if self._deadline and self._joined and self._proposal.resets:
+        if self._deadline and self._joined and self._proposal.reset_subjects:
             overrides = set(self._joined[0].before.overrides) ^ set(
                 self._transaction.before.overrides
             )
             unconfirmed = {item.subject for item in overrides}
             unconfirmed |= {record.subject for t in self._joined for record in t.records}
-            reset = {key for t in (*self._joined, self._transaction) for key in t.resets}
+            reset = {key for t in (*self._joined, self._transaction) for key in t.reset_subjects}
             if unconfirmed and unconfirmed <= reset:
                 revert(self._execution.survey.host, self._journal, self._deadline)
                 self.plan.note("that also takes back what was waiting to be confirmed")
@@ -275,7 +280,7 @@ class _Commit:
         if left:  # the record stays for `undo`, and so does its deadline
             raise Incomplete(
                 "; ".join([message, "the rollback is incomplete", *reasons[:1]]),
-                "fix the cause, then run 'napictl undo'",
+                f"fix the cause, then run '{UNDO}'",
                 left,
             ) from None
         with suppress(CannotStore):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from napictl.core.changes import Change, Wanted
+from napictl.core.commands import STATUS, UNDO
 from napictl.core.errors import Failure
 from napictl.core.units import SECOND
 from napictl.engine.undo import Undone, end_deadline, take_back
@@ -31,14 +32,14 @@ def confirmable(journal: Journal) -> Deadline:
     if not deadline or not deadline.remaining_ns:
         raise Failure(
             "no change is waiting to be confirmed; if one was, its deadline has passed",
-            "see 'napictl status', and make the change again if it was reverted",
+            f"see '{STATUS}', and make the change again if it was reverted",
         )
     newest = journal.transactions(deadline.transaction)[-1:]
     for transaction in (*newest, *journal.unfinished(locked_by_us=True)):
         if not transaction.finished and transaction.id >= deadline.transaction:
             raise Failure(
                 f"transaction {transaction.id} did not finish, so it can't be confirmed",
-                "take it back with 'napictl undo'",
+                f"take it back with '{UNDO}'",
             )
     return deadline
 
@@ -78,16 +79,18 @@ def revert(host: Host, journal: Journal, deadline: Deadline) -> Undone | None:
     with suppress(Failure):
         overrides = journal.stored_state().overrides
     for transaction in reversed(top):
-        if transaction.resets and transaction.finished:
-            holds = [item for item in overrides if item.subject in transaction.resets]
+        if transaction.reset_subjects and transaction.finished:
+            holds = [item for item in overrides if item.subject in transaction.reset_subjects]
             resets.append((replace(transaction, records=[]), holds))
         overrides = transaction.before.overrides
         for record in reversed(transaction.records):
-            kept_by = (reset.records for reset, _ in resets if record.subject in reset.resets)
+            kept_by = (
+                reset.records for reset, _ in resets if record.subject in reset.reset_subjects
+            )
             next(kept_by, records).append(record)
     whole = replace(
         top[0],
-        command=" && ".join(t.command for t in top if not t.resets),
+        command=" && ".join(t.command for t in top if not t.reset_subjects),
         records=records[::-1],
         profiles=frozenset().union(*(transaction.profiles for transaction in top)),
     )
@@ -102,7 +105,9 @@ def revert(host: Host, journal: Journal, deadline: Deadline) -> Undone | None:
 def _push_again(journal: Journal, reset: Transaction, holds: list[Wanted]) -> None:
     """Record a `reset` and its holds anew, after a revert has popped it."""
     before, number = journal.state(), max(journal.numbers(), default=0) + 1
-    after = before.without(lambda item: item.subject in reset.resets).overriding(holds, hold=True)
+    after = before.without(lambda item: item.subject in reset.reset_subjects).overriding(
+        holds, hold=True
+    )
     journal.begin(replace(reset, id=number, before=before, records=reset.records[::-1]))
     journal.save_state(replace(after, transaction=number))
     journal.finish(number)

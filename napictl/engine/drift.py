@@ -24,7 +24,7 @@ from napictl.state.wanted import State
 
 def with_trips(state: State, trips: Sequence[Trip]) -> State:
     """Add to a state the holds that keep suspension off the apps that the guard has tripped for."""
-    return replace(state, overrides=(*state.overrides, *(trip.hold for trip in trips)))
+    return replace(state, overrides=(*state.overrides, *(trip.override for trip in trips)))
 
 
 def plan_drift(
@@ -39,7 +39,7 @@ def plan_drift(
     planner = StatePlanner(survey, with_trips(state, trips), folders, only)
     planner.observe(survey)
     plan = advised(planner(survey), survey)
-    for name in state.held_files():
+    for name in state.undone_files():
         plan.note(f"{name} was taken back; '{napictl('apply')}' ends that")
     for trip in trips:
         plan.warn(trip.message)

@@ -53,7 +53,7 @@ def _matches(survey: Survey, setup: EnableSetup) -> list[dict[str, str]]:
 
 def next_steps(host: Host, setup: EnableSetup) -> list[Command]:
     """List the commands that are still needed for the setup to come back after a reboot."""
-    steps = drop_in_fix() if setup.options.polls or setup.intent else []
+    steps = drop_in_fix() if setup.options.preset.polls or setup.intent else []
     if not _is_enabled(host, "napictl.service"):
         steps.append(systemctl("enable", "--now", "napictl"))
     unit = setup.app.name

@@ -20,7 +20,7 @@ class Proposal(NamedTuple):
 
     planner: Planner
     state: Callable[[Plan], State]  # what is wanted once the plan is carried out
-    resets: tuple[SubjectKey, ...] = ()  # the subjects of a `reset`
+    reset_subjects: tuple[SubjectKey, ...] = ()  # if the verb is `reset`
     promoted: frozenset[Wanted] = frozenset()  # the staged values that an `apply` puts in force
     files: tuple[SavedFile, ...] = ()  # written last
     observe: Callable[[Survey], None] = lambda _: None  # runs before each call of the planner

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from napictl.core.changes import Change
 from napictl.core.errors import Failure
+from napictl.core.keys import AppKey
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
 from napictl.host.base import Host
@@ -14,6 +15,7 @@ from napictl.state.folder import CannotStore
 from napictl.state.journal import Journal
 
 if TYPE_CHECKING:
+    from napictl.server.model import Observation
     from napictl.server.observe import Observer
 
 _MOST_ROUNDED = 4096
@@ -28,24 +30,32 @@ def survey_for_planning(host: Host, journal: Journal, observer: "Observer | None
 def survey_from_records(host: Host, journal: Journal) -> Survey:
     """Survey the host for a plan that disturbs no server, by what was last recorded of each."""
     from napictl.server.observe import RecordedObserver
-    from napictl.server.record import from_json
 
-    try:
-        records = [from_json(stored) for stored in json.loads(journal.read(_OBSERVED))]
-    except (ValueError, TypeError, KeyError):  # then the servers count as unobserved
-        records = []
-    observer = RecordedObserver(host, {record.app.key: record for record in records})
-    return survey_for_planning(host, journal, observer)
+    return survey_for_planning(host, journal, RecordedObserver(host, _records(journal)))
 
 
 def record_observations(survey: Survey, journal: Journal) -> None:
     """Store the servers that a survey has observed, for `survey_from_records`. Needs the lock."""
-    if observed := [each for each in survey.observations.values() if not isinstance(each, Failure)]:
+    if seen := {
+        k: each for k, each in survey.observations.items() if not isinstance(each, Failure)
+    }:
         from napictl.server.record import to_json
 
-        if (text := json.dumps(to_json(tuple(observed)))) != journal.read(_OBSERVED):
+        # Those of other network namespaces stay.
+        kept = {key: old for key, old in _records(journal).items() if not survey.has_ended(key)}
+        if (text := json.dumps(to_json(tuple((kept | seen).values())))) != journal.read(_OBSERVED):
             with suppress(CannotStore):
                 journal.replace(_OBSERVED, text)
+
+
+def _records(journal: Journal) -> "dict[AppKey, Observation]":
+    """Read the recorded observations. A file that makes no sense counts as empty."""
+    from napictl.server.record import from_json
+
+    try:
+        return {each.app.key: each for each in map(from_json, json.loads(journal.read(_OBSERVED)))}
+    except (ValueError, TypeError, KeyError):
+        return {}
 
 
 def remember_rounded(survey: Survey, journal: Journal, found: Mapping[Change, Value]) -> None:

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from napictl.core.changes import Change, Incomplete, grouped, old_values, topic
+from napictl.core.commands import STATUS, UNDO
 from napictl.core.errors import Failure
 from napictl.core.plan import Notice
 from napictl.discover.survey import Survey
@@ -72,7 +73,7 @@ def discard_damaged(journal: Journal, dry_run: bool) -> list[str]:
 def _newest(journal: Journal) -> Transaction:
     for transaction in journal.transactions(max(journal.numbers(), default=0)):
         return transaction
-    raise Failure("there is nothing to undo", "'napictl status' lists the transactions")
+    raise Failure("there is nothing to undo", f"'{STATUS}' lists the transactions")
 
 
 def take_back(
@@ -118,7 +119,7 @@ def take_back(
         if restored.left:
             raise Incomplete(
                 "; ".join(["not everything could be restored", *restored.reasons[:1]]),
-                "fix the cause and run 'napictl undo' again, or give up with its --discard",
+                f"fix the cause and run '{UNDO}' again, or give up with its --discard",
                 restored.left,
             )
         return Undone(whole, restored.changes, notices + _gone_notices(there, restored.gone))

@@ -4,10 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from napictl.core.commands import (
-    Command,
-    systemctl,
-)
+from napictl.core.commands import Command, systemctl
 
 REACH_APPS = "/etc/systemd/system/napictl.service.d/reach-apps.conf"
 NEEDS_DROP_IN = "the daemon can keep steer and cpus only with its drop-in reach-apps.conf"

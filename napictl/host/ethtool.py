@@ -76,7 +76,7 @@ class EthtoolGroup(NamedTuple):
 
     def write(self, host: LiveNamespace, entry: Entry) -> None:
         """Write the entry's settings to the device with its `ifindex`."""
-        values = {"device": {"ifindex": entry["ifindex"]}, **entry}
+        values = {"device": {"ifindex": entry["ifindex"]}, **entry, "ifindex": None}
         host.socket(GENERIC).call("ethtool", self.set_command, self.layout, values)
 
 

@@ -31,8 +31,12 @@ class LiveHost(Host):
         self._sysfs_fd: int | None = None
         self._not_in_sysfs: set[str] = set()  # links whose names mean another device in /sys
         self._drained: deque[int] = deque(maxlen=256)  # see steering.early_connections
-        with self.inside():
-            self.namespace = netns.identity()
+        try:
+            with self.inside():
+                self.namespace = netns.identity()
+        except Failure:  # as in the daemon's sandbox; the descriptor would keep the namespace alive
+            self.__exit__()
+            raise
 
     @classmethod
     def named(cls, name: str | None) -> Self:

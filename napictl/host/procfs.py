@@ -22,6 +22,14 @@ class Reader(Protocol):
     def read(self, path: str) -> str | None: ...
 
 
+class Lister(Protocol):
+    """What the listings need of a host."""
+
+    def listdir(self, path: str) -> list[str]: ...
+
+    def readlink(self, path: str) -> str | None: ...
+
+
 class Stat(NamedTuple):
     """The fields of /proc/PID/stat that napictl uses."""
 
@@ -44,6 +52,17 @@ class Cgroup(NamedTuple):
 
     controllers: tuple[str, ...]  # none in the unified hierarchy
     path: str
+
+
+def pids(host: Lister) -> list[int]:
+    """List every process that /proc shows."""
+    return sorted(int(entry) for entry in host.listdir("/proc") if entry.isdigit())
+
+
+def descriptors(host: Lister, pid: int) -> Iterator[tuple[int, str | None]]:
+    """Yield each of a process's descriptors, with what it leads to. Each takes a system call."""
+    for fd in host.listdir(f"/proc/{pid}/fd"):
+        yield int(fd), host.readlink(f"/proc/{pid}/fd/{fd}")
 
 
 def stat(host: Reader, pid: int, thread: int | None = None) -> Stat | None:

@@ -25,10 +25,10 @@ def running_services(host: Host) -> list[Entry]:
     irqbalance also has `napictl-policy`, which is true if it asks our policy script.
     """
     found = []
-    for pid in filter(str.isdigit, host.listdir("/proc")):
-        name = procfs.name(host, int(pid))
-        if name in _NAMES and (command := procfs.arguments(host, int(pid))):
-            entry: Entry = {"name": name, "pid": int(pid)}
+    for pid in procfs.pids(host):
+        name = procfs.name(host, pid)
+        if name in _NAMES and (command := procfs.arguments(host, pid)):
+            entry: Entry = {"name": name, "pid": pid}
             if name == "irqbalance":
                 entry["napictl-policy"] = _asks_our_script(command)
             found.append(entry)

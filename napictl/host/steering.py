@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from napictl.core.errors import Failure, NoAccess
 from napictl.core.model import Descriptor
+from napictl.core.presets import DEFERRAL_PRESET
 from napictl.core.sockets import Listener
 from napictl.host import bpf, procfs
 from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R6, Code, Insn
@@ -88,7 +89,8 @@ def _attach(
         if earlier is None and prober.has_program():
             raise Failure(
                 f"the server has a reuseport program of its own on {listener}",
-                "napictl never replaces one; turn it off in the server, or use --preset defer20",
+                "napictl never replaces one; turn it off in the server, "
+                f"or use --preset {DEFERRAL_PRESET}",
             )
         with bpf.socket_filter(_program(table), name) as program:
             _set_option(holder, listener, _SO_ATTACH_REUSEPORT_EBPF, program)
@@ -170,7 +172,7 @@ def _require_no_class(host: LiveNamespace, listener: Listener, holder: Descripto
     if in_class and has_class(host, listener):
         raise Failure(
             f"steering {listener} would erase its net_cls class",
-            "classify its traffic in another way, or use --preset defer20",
+            f"classify its traffic in another way, or use --preset {DEFERRAL_PRESET}",
         )
 
 

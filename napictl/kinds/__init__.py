@@ -1,1 +1,1 @@
-"""One module for each kind of setting. base.py is their contract, registry.py their list."""
+"""The kinds of setting of devices, queues and NAPIs, one module each. base.py is the contract."""

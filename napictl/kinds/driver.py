@@ -34,7 +34,7 @@ class DriverKind(Settling, DeviceKind):
         """Return the values that the driver allows for a setting."""
 
     def describe(self, view: HostView, device: Device) -> Description:
-        values = super().describe(view, device).values
+        values = self.values(view, device)
         present = (setting for setting, value in values.items() if value is not None)
         return Description(values, {s: self.limit(view.host, device, s.name) for s in present})
 

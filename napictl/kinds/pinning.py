@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from napictl.core.changes import Rule, Wanted
 from napictl.core.commands import napictl
-from napictl.core.cpuset import IdList, format_list
+from napictl.core.cpuset import IdList, format_in_order, format_list
 from napictl.core.errors import Failure
 from napictl.core.keys import EVERY_SLOT, DeviceKey, Slot, SubjectKey
 from napictl.core.model import Device, Sibling
@@ -90,13 +90,11 @@ class Pinning(SkipsPorts):
                         f"{device.name}: RX and TX queue {n} are on other CPUs"
                     )
         if pinned and len(pinned) == max(len(device.rx), len(irqs)):
-            cpus = list(pinned.values())
-            ascending = cpus == sorted(set(cpus))
-            section.keys[CPUS.name] = format_list(cpus) if ascending else ",".join(map(str, cpus))
+            section.keys[CPUS.name] = format_in_order(list(pinned.values()))
         else:
             for n, cpu in pinned.items():
                 section.queues[n][CPUS.name] = str(cpu)
-        mapped = {n: queue.steering for n, queue in device.tx.items()}
+        mapped = {n: queue.cpu_map for n, queue in device.tx.items()}
         unmapped = [n for n, cpu in pinned.items() if mapped.get(n) not in (None, {cpu})]
         if unmapped and len(unmapped) == len(pinned):
             section.keys[XPS.name] = False

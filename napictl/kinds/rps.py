@@ -74,7 +74,7 @@ class Rps(StaysOnTunnel, QueueKind):
 
     def get(self, host: Host, device: Device, queue: Queue, setting: str) -> Value | None:
         if setting == RPS_CPUS.name:
-            return format_cpus(queue.steering)
+            return format_cpus(queue.cpu_map)
         return host.read_int(f"{device.path}/queues/rx-{queue.id}/rps_flow_cnt")
 
     def refuse(self, plan: Plan, device: Device, asked: list[Wanted]) -> None:

@@ -50,9 +50,13 @@ class DeviceKind(Kind):
             message = f"{subject.name}: its driver doesn't let {asked[0].setting} be changed"
             plan.block(subject, message, _show_all_hint(subject))
 
-    def describe(self, view: HostView, device: Device) -> Description:
+    def values(self, view: HostView, device: Device) -> dict[Setting, Value | None]:
+        """Return the device's value of each option; None for one that it lacks."""
         places = {setting: view.places(device, setting.name) for setting in self.options}
-        return Description({s: own[0].value if own else None for s, own in places.items()})
+        return {setting: own[0].value if own else None for setting, own in places.items()}
+
+    def describe(self, view: HostView, device: Device) -> Description:
+        return Description(self.values(view, device))
 
     def export(self, section: ExportedSection, view: HostView, device: Device) -> None:
         for setting in self.options:

@@ -22,7 +22,7 @@ class XpsCpus(QueueKind):
     kept_after_undo = False
 
     def get(self, host: Host, device: Device, queue: Queue, setting: str) -> Value | None:
-        return format_cpus(queue.steering)
+        return format_cpus(queue.cpu_map)
 
     def write(self, host: Host, address: Address, values: Mapping[str, Value]) -> None:
         mask = format_mask(read_list(values[XPS_CPUS.name]) or ())

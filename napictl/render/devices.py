@@ -162,10 +162,10 @@ def _rows(device: Device) -> list[_QueueRow]:
     rows, unpaired = [], dict(device.tx)
     for number, rx in device.rx.items():
         if (tx := unpaired.get(number)) and (tx.napi, tx.irq) == (rx.napi, rx.irq):
-            rows.append(row("rxtx", rx, rx.steering, unpaired.pop(number).steering))
+            rows.append(row("rxtx", rx, rx.cpu_map, unpaired.pop(number).cpu_map))
         else:
-            rows.append(row("rx", rx, rx.steering))
-    rows += [row("tx", tx, xps=tx.steering) for tx in unpaired.values()]
+            rows.append(row("rx", rx, rx.cpu_map))
+    rows += [row("tx", tx, xps=tx.cpu_map) for tx in unpaired.values()]
     linked = {queue.napi for queue in device.queues}
     unlinked = (napi for napi in device.napis if napi.id not in linked)
     return rows + [_QueueRow("unlinked", None, n, device.irqs.get(n.irq or 0)) for n in unlinked]

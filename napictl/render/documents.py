@@ -87,7 +87,7 @@ def _queue(queue: Queue, irq: Irq | None) -> Document:
         "irq": queue.irq,
         "irq_source": queue.irq_source,
         **_affinity(irq),
-        "rps_cpus" if queue.type == "rx" else "xps_cpus": format_cpus(queue.steering),
+        "rps_cpus" if queue.type == "rx" else "xps_cpus": format_cpus(queue.cpu_map),
     }
 
 

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from napictl.core.commands import napictl
+from napictl.core.commands import UNDO, napictl
 from napictl.core.cpuset import format_cpus, format_list
-from napictl.core.keys import (
-    Slot,
-)
+from napictl.core.keys import Slot
 from napictl.core.polling import PREFER
 from napictl.discover.survey import Survey
 from napictl.kinds.irq import IRQ_CPUS
@@ -130,7 +128,7 @@ def _verdict(part: AppPlan, trial: Trial) -> str:
     if not trial.after:
         return f"It had no traffic, so nothing is proven yet. Run '{napictl('doctor')}' under load."
     if loss := trial.loss:
-        return f"The packet rate fell by {loss:.0%}. Unless the load did too, run 'napictl undo'."
+        return f"The packet rate fell by {loss:.0%}. Unless the load did too, run '{UNDO}'."
     if not part.layout:
         return "Its NIC defers interrupts. The server does nothing differently."
     if trial.proves(part):

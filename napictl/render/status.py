@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from napictl.core.changes import writes_among
-from napictl.core.commands import napictl
+from napictl.core.commands import CONFIRM, napictl
 from napictl.render.changes import override_rows
 from napictl.render.documents import Document, override_document
 from napictl.render.output import Line
@@ -37,14 +37,14 @@ def status_lines(status: Status) -> Iterator[Line]:
         later = " and later" * any(t.id > deadline.transaction for t in transactions)
         yield Line(
             f"Pending revert: transaction {deadline.transaction}{later}, "
-            f"in {deadline.seconds_left}s; 'napictl confirm' keeps it",
+            f"in {deadline.seconds_left}s; '{CONFIRM}' keeps it",
             "bold yellow",
         )
     else:
         yield Line("Pending revert: none")
-    if state.held:
+    if state.undone:
         yield Line(
-            f"Taken back until '{napictl('apply')}': {', '.join(state.held_files())}", "yellow"
+            f"Taken back until '{napictl('apply')}': {', '.join(state.undone_files())}", "yellow"
         )
     yield Line("Overrides and holds:" + " none" * (not state.overrides))
     yield from table(
@@ -84,7 +84,7 @@ def status_document(status: Status) -> Document:
             ],
         },
         "overrides": [override_document(item) for item in status.state.overrides],
-        "held_profiles": status.state.held_files(),
+        "held_profiles": status.state.undone_files(),
         "pending_revert": deadline_document(status.deadline),
         "transactions": [
             {

@@ -6,9 +6,8 @@ from napictl.core.commands import Chain, Command, chain, napictl, selector
 from napictl.core.errors import Failure
 from napictl.core.keys import AppKey
 from napictl.core.model import App
+from napictl.core.presets import DEFERRAL_PRESET
 from napictl.server.model import Observation
-
-DEFERRAL_PRESET, SUSPEND_PRESET = "defer20", "suspend20"
 
 
 class CannotSteer(Failure):

@@ -10,11 +10,7 @@ from napictl.core.changes import grouped
 from napictl.core.commands import napictl
 from napictl.core.cpuset import format_list
 from napictl.core.errors import Failure, NoSupport, suggest
-from napictl.core.keys import (
-    AppKey,
-    ProcessKey,
-    UnitKey,
-)
+from napictl.core.keys import AppKey, ProcessKey, UnitKey
 from napictl.core.model import App, Descriptor, Epoll, Process
 from napictl.host import procfs
 from napictl.host.base import Entry, Host
@@ -78,7 +74,7 @@ def _app(key: AppKey, name: str, entries: list[Entry]) -> App:
 
 def all_pids(host: Host) -> list[int]:
     """List every process that /proc shows, but for napictl's own."""
-    return sorted({int(name) for name in host.listdir("/proc") if name.isdigit()} - {os.getpid()})
+    return [pid for pid in procfs.pids(host) if pid != os.getpid()]
 
 
 def scan_processes(
@@ -141,7 +137,9 @@ def why_no_epoll(host: Host, app: App) -> Failure | None:
             "name its unit with --unit, or each of them with --pid; "
             f"'{napictl('enable')}' takes them in",
         )
-    if "anon_inode:[io_uring]" in _descriptors(host, app.processes):
+    if "anon_inode:[io_uring]" in (
+        to for p in app.processes for _, to in procfs.descriptors(host, p.pid)
+    ):
         return Failure(
             f"{message}: it uses io_uring, which never suspends IRQs",
             "switch it to epoll, or use a deferX preset, which needs nothing of the program",
@@ -156,8 +154,3 @@ def children_with_epolls(host: Host, app: App) -> list[int]:
     with suppress(Failure):
         return [entry["pid"] for entry in host.processes(children) or [] if entry["epolls"]]
     return []
-
-
-def _descriptors(host: Host, processes: Iterable[Process]) -> Iterable[str | None]:
-    folders = (f"/proc/{process.pid}/fd" for process in processes)
-    return (host.readlink(f"{folder}/{fd}") for folder in folders for fd in host.listdir(folder))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from napictl.core.cpuset import CpuSet, format_list, read_list
+from napictl.core.errors import Failure
 from napictl.core.model import App, Device
 from napictl.core.plan import Plan
 from napictl.core.units import counted
@@ -53,6 +54,8 @@ def assign_cpus(
     else:
         # What any of its threads may use reflects both its cpuset and CPUAffinity=.
         allowed = frozenset[int]().union(*masks.values()) & (cpus.online or frozenset())
+        if not allowed:
+            raise Failure(f"the threads of {app.name} have just ended", "run the command again")
         pools = [tuple(cpu for cpu in pool if cpu in allowed) for pool in pools]
         spare = sorted(allowed - cpus.reserved or allowed)
         spare.sort(key=lambda cpu: cpus.sibling_rank.get(cpu, 0))

@@ -9,7 +9,7 @@ from napictl.core.errors import Failure
 from napictl.core.keys import EVERY_SLOT, AppKey, UnitKey
 from napictl.core.model import App, Device, Stack
 from napictl.core.plan import Job, Plan
-from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS, PREFER
+from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
 from napictl.core.presets import Preset
 from napictl.core.settings import Value
 from napictl.kinds.channels import CHANNELS
@@ -36,11 +36,6 @@ class EnableOptions(NamedTuple):
     cpus: str | None
     queues: IdList | None
     channels: int | None
-
-    @property
-    def polls(self) -> bool:
-        """True if the preset has the server poll. Plain deferral needs no queue for each worker."""
-        return self.preset.values[PREFER.name] == "on"
 
 
 class EnableSetup(NamedTuple):
@@ -70,7 +65,7 @@ class EnableSetup(NamedTuple):
     def place(self, view: ServerView, others: AppValues) -> AppPlan:
         """Observe the server and place its workers, after the other apps have had their share."""
         key = self.app.key
-        if not self.options.polls:
+        if not self.options.preset.polls:
             return AppPlan(key, Plan())
         own = {**self.options.preset.only(EPOLL_SETTINGS), **self.intent}
         intents = {k: intent for k, intent in others.items() if k != key} | {key: own}
@@ -100,7 +95,7 @@ def find_server(view: ServerView, options: EnableOptions) -> Observation:
     host, app = view.host, view.app(options.key)
     if (refusal := why_no_epoll(host, app)) and not app.processes:
         raise refusal
-    if not options.polls:
+    if not options.preset.polls:
         return view.observer.observe(app)
     if refusal:
         raise Failure(refusal.message, or_deferral(app, refusal.hint))
@@ -137,9 +132,9 @@ def choose_interfaces(
 def intent_of(options: EnableOptions, names: Sequence[str], earlier: Intent) -> dict[str, Value]:
     """Return `steer`, `queues` and `cpus`. What only an earlier run gave gets its default back."""
     said = {
-        STEER.name: ",".join(names) if options.polls else None,
-        QUEUES.name: options.queues.text if options.queues and options.polls else None,
-        CPUS.name: options.cpus or ("local" if options.polls else None),
+        STEER.name: ",".join(names) if options.preset.polls else None,
+        QUEUES.name: options.queues.text if options.queues and options.preset.polls else None,
+        CPUS.name: options.cpus or ("local" if options.preset.polls else None),
     }
     defaults = {STEER.name: "off", QUEUES.name: "all", CPUS.name: "none"}
     return {k: v or defaults[k] for k, v in said.items() if v or k in earlier}

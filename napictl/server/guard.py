@@ -22,8 +22,6 @@ from napictl.server.measure import WaitWatch, surroundings
 from napictl.server.model import Observation, Starvation
 from napictl.server.sampling import sampling
 
-__all__ = ["Guard", "guarded_keys"]
-
 POLL_S = 1.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 30, 3600
 _FORGIVEN_AFTER_S = 600  # of suspension without harm, the pause is short again
@@ -58,6 +56,11 @@ class Guard:
         self._waits: WaitWatch | None = None
         self._made = self._polled = self._judged = -math.inf
         self._respite_s = 0.0
+
+    @staticmethod
+    def is_needed(wanted: AppValues) -> bool:
+        """True if some app is to be guarded."""
+        return bool(guarded_keys(wanted))
 
     def trips(self, now: float) -> list[Trip]:
         """List the apps that must be without suspension now."""

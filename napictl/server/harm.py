@@ -45,6 +45,12 @@ class Harm(NamedTuple):
     deferral: Chain | None = None  # the commands that end it by falling back to plain deferral
     starvation: Starvation | None = None  # if its queue was seen to go unpolled
 
+    def outlasts_steering(self, queues: int) -> bool:
+        """True if it would remain once each worker has one of so many queues."""
+        if self.cause == "proxy-several-napis":
+            return queues > 1
+        return self.cause in ("epoll-local-clients", "app-without-napi")
+
 
 def assess(server: Observation) -> list[Harm]:
     """List the harms that an observation shows."""

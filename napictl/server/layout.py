@@ -8,6 +8,7 @@ from napictl.core.cpuset import IdList, format_list
 from napictl.core.errors import Failure
 from napictl.core.keys import SubjectKey
 from napictl.core.model import Device
+from napictl.core.presets import DEFERRAL_PRESET
 from napictl.core.units import counted
 from napictl.host import procfs
 from napictl.host.base import Host
@@ -15,7 +16,6 @@ from napictl.kinds.ntuple import flow_rules, takes_rules
 from napictl.kinds.port_list import DestinationPort
 from napictl.kinds.rss import read_rss
 from napictl.server.advice import (
-    DEFERRAL_PRESET,
     CannotSteer,
     cannot_steer,
     give_listeners,

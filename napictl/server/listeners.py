@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from napictl.core.model import App, Descriptor
 from napictl.core.sockets import HeldListener, Listener
+from napictl.host import procfs
 from napictl.host.base import Host
 
 
@@ -23,9 +24,9 @@ def find_held(host: Host, app: App, listeners: list[Listener]) -> Iterator[HeldL
     missing = {f"socket:[{inode}]": inode for listener in listeners for inode in listener.inodes}
     holders: dict[int, Descriptor] = {}
     for pid, started, _ in sorted(app.processes, key=lambda p: (p.started, p.pid)):
-        for fd in host.listdir(f"/proc/{pid}/fd") if missing else ():
-            if inode := missing.pop(host.readlink(f"/proc/{pid}/fd/{fd}") or "", None):
-                holders[inode] = Descriptor(started, pid, int(fd))
+        for fd, link in procfs.descriptors(host, pid) if missing else ():
+            if inode := missing.pop(link or "", None):
+                holders[inode] = Descriptor(started, pid, fd)
     for listener in sorted(listeners, key=lambda listener: (listener.port, listener.inodes)):
         if own := holders.keys() & listener.inodes:
             yield HeldListener(listener, min(holders[inode] for inode in own), frozenset(own))

@@ -26,7 +26,7 @@ _MOST_APPS = 256
 
 
 class Unobserved(Failure):
-    """Nothing is known of an app's workers, so nothing follows from its intent."""
+    """No record fits an app's present workers, so it is unknown what its intent stands for."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"the workers of {name} were not observed", "run the command again")
@@ -133,7 +133,7 @@ class Observer:
 
         @cache
         def holds_some(pid: int) -> bool:
-            own = (host.readlink(f"/proc/{pid}/fd/{fd}") for fd in host.listdir(f"/proc/{pid}/fd"))
+            own = (link for _, link in procfs.descriptors(host, pid))
             return 0 in early or not links.isdisjoint(own)  # any may get one not yet accepted
 
         workers = (replace(w, has_early_connections=holds_some(w.pid)) for w in server.workers)

@@ -7,14 +7,9 @@ from typing import NamedTuple
 
 from napictl.core.changes import AppValues, Rule, Wanted
 from napictl.core.commands import napictl
-from napictl.core.cpuset import IdList, format_list
+from napictl.core.cpuset import IdList, format_in_order, format_list
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    EVERY_SLOT,
-    AppKey,
-    Slot,
-    SubjectKey,
-)
+from napictl.core.keys import EVERY_SLOT, AppKey, Slot, SubjectKey
 from napictl.core.model import App, Device, Napi, Queue, Subject
 from napictl.core.plan import Plan, Save
 from napictl.core.polling import EPOLL_SETTINGS, PREFER
@@ -34,8 +29,8 @@ from napictl.server.cpus import CpuRequest, assign_cpus
 from napictl.server.interfaces import active_devices, likely_interfaces
 from napictl.server.kinds.epoll import epoll_slot
 from napictl.server.kinds.placement import CPUS, QUEUES, STEER, interface_names
-from napictl.server.kinds.steering import OFF, STEERING, listener_slot, steering_value
-from napictl.server.kinds.worker_cpus import ANY_ONE_CPU, WORKER_CPUS, thread_slot
+from napictl.server.kinds.steering import OFF, STEERING, listener_slot
+from napictl.server.kinds.worker_cpus import ANY_ONE_CPU, WORKER_CPUS
 from napictl.server.layout import Layout, QueuePool, arrange, ports_of, require_workers
 from napictl.server.model import Observation
 from napictl.server.observe import Unobserved
@@ -95,7 +90,10 @@ def observe_apps(view: ServerView, intents: AppValues, overrides: Iterable[Wante
     dealing = {k: s for k, s in seen.items() if isinstance(s, Observation) and s.napi_option}
     for part in place_apps(view, intents, (), overrides) if dealing else ():
         if part.layout and part.layout.way == "server":
-            seen[part.key] = observer.with_traffic(dealing[part.key], part.layout.napis)
+            try:
+                seen[part.key] = observer.with_traffic(dealing[part.key], part.layout.napis)
+            except Failure as error:
+                seen[part.key] = error
 
 
 def place_apps(
@@ -174,7 +172,8 @@ class _Placer:
 
     @property
     def _server(self) -> Observation:
-        seen = self._view.observations.get(self._app.key) or Unobserved(self._app.name)
+        if (seen := self._view.observations.get(self._app.key)) is None:
+            raise Failure(f"{self._app.name} was not observed", "run the command again")
         if isinstance(seen, Failure):
             raise seen
         return seen
@@ -227,7 +226,7 @@ class _Placer:
         for listener, *_ in self._server.listeners:
             value = OFF
             if layout.way == "listeners" and listener.inodes[1:]:
-                value = steering_value([napis[inode] for inode in listener.inodes])
+                value = format_in_order([napis[inode] for inode in listener.inodes])
             self._want(self._app, STEERING.name, value, listener_slot(listener))
         for rx, worker in layout.assignments if layout.way == "ports" else ():
             assert worker
@@ -263,7 +262,7 @@ class _Placer:
 
     def _pin_thread(self, thread: int | None, cpu: int) -> None:
         if thread:
-            self._want(self._app, WORKER_CPUS.name, str(cpu), thread_slot(thread))
+            self._want(self._app, WORKER_CPUS.name, str(cpu), Slot.thread(thread))
             if directives := self._server.type.fork_cpus:
                 self._plan.warn(
                     f"{self._app.name}: the child that saves its data inherits its one CPU, "

@@ -3,8 +3,8 @@
 from napictl.core.commands import Command, napictl, selector
 from napictl.core.errors import Failure
 from napictl.core.keys import AppKey, UnitKey
+from napictl.host import procfs
 from napictl.host.base import Host
-from napictl.host.procfs import status
 from napictl.server.apps import key_of_pid
 from napictl.server.harm import assess, feeding_devices
 from napictl.server.kinds.placement import STEER
@@ -16,12 +16,9 @@ from napictl.server.view import ServerView
 def enable_command(view: ServerView, server: Observation) -> Command | None:
     """Return the `enable` that would give each worker one of several queues; None if none would."""
     names = feeding_devices(server, server.workers)
-    if not names or any(
-        harm.cause in ("proxy-several-napis", "epoll-local-clients") for harm in assess(server)
-    ):
-        return None
     try:
-        if sum(len(device.rx) for device in view.select(names).devices) < 2:
+        queues = sum(len(device.rx) for device in view.select(names).devices) if names else 0
+        if queues < 2 or any(harm.outlasts_steering(queues) for harm in assess(server)):
             return None
         key = _whole(view.host, server)
     except Failure:  # it has ended, or a device has gone
@@ -37,6 +34,6 @@ def _whole(host: Host, server: Observation) -> AppKey:
     key, pid = server.app.key, server.workers[0].pid
     if isinstance(key, UnitKey) or key.with_children:
         return key
-    parent = int(status(host, pid, "PPid") or 0)
-    has_master = server.workers[1:] and status(host, parent, "Name") == status(host, pid, "Name")
+    parent = int(procfs.status(host, pid, "PPid") or 0)
+    has_master = server.workers[1:] and procfs.name(host, parent) == procfs.name(host, pid)
     return key_of_pid(host, parent if has_master else pid)._replace(with_children=True)

@@ -69,23 +69,20 @@ class Trial:
         self.is_checked = False
 
     def check_before(self) -> None:
-        """Refuse a server whose traffic shows that suspension would harm it, and measure it.
-
-        Steering ends the harm of several queues feeding one worker, unless the server is a proxy.
-        """
+        """Refuse a server whose traffic shows that suspension would harm it, and measure it."""
         options = self._setup.options
-        lasting = {"epoll-local-clients", "app-without-napi"}
-        if sum(options.channels or len(device.rx) for device in self._setup.devices) > 1:
-            lasting.add("proxy-several-napis")
-        for harm in assess(self.server) if options.polls else ():
-            if harm.cause in lasting:
+        queues = sum(options.channels or len(device.rx) for device in self._setup.devices)
+        for harm in assess(self.server) if options.preset.polls else ():
+            if harm.outlasts_steering(queues):
                 raise cannot_steer(self.server, harm.evidence, harm.remedy)
         if self.server.has_traffic:
             self.before = self._rates(_BEFORE_S)
 
     def await_early_connections(self) -> None:
         """Give the connections from before the steering a moment to close, once in all."""
-        listeners = [held.listener for held in self.server.listeners if self._setup.options.polls]
+        listeners = [
+            held.listener for held in self.server.listeners if self._setup.options.preset.polls
+        ]
         while any(map(self._host.early_connections, listeners)):
             self._drain_until = self._drain_until or time.monotonic() + _DRAIN_S * self._haste
             if time.monotonic() >= self._drain_until:
@@ -99,7 +96,7 @@ class Trial:
         self.server = sample_until_traffic(host, Observation.of([read_app(host, key)]))
         if self.server.has_traffic:
             self.after = self._rates(_AFTER_S * self._haste)
-        if not self._setup.options.polls:
+        if not self._setup.options.preset.polls:
             return
         # Even without traffic in the sample, as a starved queue delivers none.
         survey, server = DeviceSurvey(host), Observation.of([read_app(host, key)])

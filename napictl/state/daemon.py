@@ -7,9 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    parse_app_key,
-)
+from napictl.core.keys import parse_app_key
 from napictl.core.trips import Trip
 from napictl.state.folder import CannotStore, Folder
 

@@ -77,7 +77,7 @@ class Folder:
         """Return the PID of the process that still holds a lock whose file was deleted, if any."""
         with suppress(OSError):
             device = _device_number(self.folder.parent.stat())
-            for pid in re.findall(rf"WRITE ([0-9]+) {device}:", Path("/proc/locks").read_text()):
+            for pid in (pid for pid, on, _ in _held_locks() if on == device):
                 with suppress(OSError):
                     files = map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
                     if f"{self.folder / name} (deleted)" in files:
@@ -88,10 +88,9 @@ class Folder:
         """True if the lock is held. /proc/locks tells, without privilege or taking the lock."""
         try:
             file = (self.folder / name).stat()
-            locks = Path("/proc/locks").read_text()
+            return (_device_number(file), str(file.st_ino)) in (lock[1:] for lock in _held_locks())
         except OSError:
             return False
-        return f" {_device_number(file)}:{file.st_ino} " in locks
 
     def read(self, name: str) -> str:
         """Return a file's text, or "" if it can't be read."""
@@ -129,6 +128,11 @@ class Folder:
                 f"cannot keep the undo record in {self.folder}: {error.strerror}",
                 f"make room in {self.folder.parent}; napictl changes nothing that it can't undo",
             ) from None
+
+
+def _held_locks() -> list[tuple[str, str, str]]:
+    """List the PID, the device number and the inode of each exclusive lock on the host."""
+    return re.findall(r"WRITE ([0-9]+) (\w+:\w+):([0-9]+) ", Path("/proc/locks").read_text())
 
 
 def _device_number(file: os.stat_result) -> str:

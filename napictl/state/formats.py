@@ -6,11 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from napictl.core.changes import Address, Change, Wanted, old_values
-from napictl.core.keys import (
-    Slot,
-    SubjectKey,
-    parse_key,
-)
+from napictl.core.keys import Slot, SubjectKey, parse_key
 from napictl.profile.model import ProfileFile, SavedFile
 from napictl.state.transaction import Transaction, lasting
 from napictl.state.wanted import ALL_DEVICES, State, merged
@@ -48,7 +44,7 @@ def state_to_document(state: State) -> StoredDocument:
             for name, versions in state.profiles.items()
         },
         "overrides": wanted_to_list(state.overrides),
-        "held": sorted(state.held),
+        "held": sorted(state.undone),
         "transaction": state.transaction,
     }
 
@@ -80,7 +76,7 @@ def originals_from_document(document: StoredDocument) -> list[Wanted]:
 def transaction_to_document(transaction: Transaction) -> StoredDocument:
     return {
         **{key: getattr(transaction, key) for key in _PLAIN_KEYS},
-        "resets": [str(key) for key in transaction.resets],
+        "resets": [str(key) for key in transaction.reset_subjects],
         "fixes": [(str(key), setting) for key, setting in transaction.fixes],
         **({"files": transaction.files} if transaction.files else {}),
         "before": state_to_document(transaction.before),
@@ -117,7 +113,7 @@ def transaction_from_document(document: StoredDocument, finished: bool) -> Trans
         **common,
         before=state_from_document(document["before"]),
         profiles=frozenset(document["profiles"]),
-        resets=tuple(map(parse_key, document["resets"])),
+        reset_subjects=tuple(map(parse_key, document["resets"])),
         fixes=tuple((parse_key(key), setting) for key, setting in document["fixes"]),
         files=tuple(SavedFile(*file) for file in document.get("files", ())),
     )

@@ -12,10 +12,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from napictl.core.changes import Rounded, Topic, Wanted, topic, writes_among
+from napictl.core.commands import UNDO
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    parse_key,
-)
+from napictl.core.keys import parse_key
 from napictl.state import formats
 from napictl.state.folder import CannotStore, Folder
 from napictl.state.transaction import Deadline, Transaction
@@ -113,9 +112,9 @@ class Journal(Folder):
         """Describe each unfinished transaction, with the step that resolves it."""
         complaints = []
         for transaction in self.unfinished(locked_by_us):
-            hint = "'napictl undo' takes it back"
+            hint = f"'{UNDO}' takes it back"
             if (depth := sum(number >= transaction.id for number in self.numbers())) > 1:
-                hint = f"run it again, or reset its devices, or run 'napictl undo' {depth} times"
+                hint = f"run it again, or reset its devices, or run '{UNDO}' {depth} times"
             message = f"'{transaction.command}' was interrupted or not wholly undone"
             complaints.append(Failure(message, hint))
         return complaints

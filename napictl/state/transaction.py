@@ -6,9 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from napictl.core.changes import Change, Topic, Wanted, condensed, old_values
-from napictl.core.keys import (
-    SubjectKey,
-)
+from napictl.core.keys import SubjectKey
 from napictl.core.units import SECOND
 from napictl.profile.model import SavedFile
 from napictl.registry import kind_of
@@ -26,7 +24,7 @@ class Transaction:
     before: State
     records: list[Change] = field(default_factory=list)
     profiles: frozenset[str] = frozenset()  # the names of the profiles that it changed
-    resets: tuple[SubjectKey, ...] = ()  # the subjects of a `reset`
+    reset_subjects: tuple[SubjectKey, ...] = ()  # if the verb is `reset`
     fixes: tuple[Topic, ...] = ()  # the settings of unfinished transactions that it set anew
     files: tuple[SavedFile, ...] = ()  # the profiles that it wrote
     finished: bool = False
@@ -43,7 +41,7 @@ class Transaction:
         if self.files:  # undo takes back the files too, so nothing needs holding
             taken = set()
         earlier = replace(
-            self.before, profiles=profiles, held=self.before.held | state.held | taken
+            self.before, profiles=profiles, undone=self.before.undone | state.undone | taken
         )
         # If it changed profiles, hold the old values. Then `diff` sees no drift, and an edit
         # elsewhere in the file brings none of the undone values back.

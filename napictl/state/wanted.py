@@ -7,11 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from napictl.core.changes import Wanted
-from napictl.core.keys import (
-    EVERY_SLOT,
-    Slot,
-    SubjectKey,
-)
+from napictl.core.keys import EVERY_SLOT, Slot, SubjectKey
 from napictl.profile.model import ProfileFile
 
 ALL_DEVICES = None
@@ -27,12 +23,12 @@ class State:
 
     profiles: Mapping[str, Versions] = field(default_factory=dict)  # by "NAMESPACE/FILE-NAME"
     overrides: tuple[Wanted, ...] = ()  # holds first; the last for a place wins
-    held: frozenset[tuple[str, int]] = frozenset()  # undone profile versions: name and checksum
+    undone: frozenset[tuple[str, int]] = frozenset()  # profile versions: name and checksum
     transaction: int = 0  # the id of the newest transaction that it includes
 
     def wants_the_same(self, other: "State") -> bool:
         """True if both have the same profiles, overrides and held versions."""
-        mine, theirs = ((s.profiles, set(s.overrides), s.held) for s in (self, other))
+        mine, theirs = ((s.profiles, set(s.overrides), s.undone) for s in (self, other))
         return mine == theirs
 
     def overriding(self, wanted: Iterable[Wanted], hold: bool = False) -> Self:
@@ -47,7 +43,7 @@ class State:
         return replace(self, overrides=tuple(item for item in self.overrides if not unwanted(item)))
 
     def versions(self, names: Iterable[str]) -> set[tuple[str, int]]:
-        """Return the name and checksum of each version of these profiles, as `held` has them."""
+        """Return the name and checksum of each version of these profiles, as `undone` has them."""
         files = ((n, f) for n in names for f in self.profiles.get(n, {ALL_DEVICES: None}).values())
         return {(name, _checksum(file)) for name, file in files}
 
@@ -58,7 +54,7 @@ class State:
         """
         by_name, profiles = _by_name(namespace, files), dict(self.profiles)
         for name in self._names(namespace, by_name):
-            if (name, _checksum(by_name.get(name))) not in self.held:
+            if (name, _checksum(by_name.get(name))) not in self.undone:
                 profiles[name] = {ALL_DEVICES: by_name[name]} if name in by_name else {}
         return replace(self, profiles={name: v for name, v in profiles.items() if v})
 
@@ -72,8 +68,10 @@ class State:
     ) -> Self:
         """Return the state with these files in force, held or not; only for `devices`, if given."""
         if devices is None:
-            held = frozenset(pair for pair in self.held if not pair[0].startswith(f"{namespace}/"))
-            return replace(self, held=held).adopting(namespace, files)
+            undone = frozenset(
+                pair for pair in self.undone if not pair[0].startswith(f"{namespace}/")
+            )
+            return replace(self, undone=undone).adopting(namespace, files)
         by_name, profiles = _by_name(namespace, files), dict(self.profiles)
         for name in self._names(namespace, by_name):
             versions = {k: v for k, v in profiles.pop(name, {}).items() if k not in devices}
@@ -86,8 +84,8 @@ class State:
     def including(self, namespace: str, file: ProfileFile) -> Self:
         """Return the state with one more file in force, even if it was held."""
         [name] = _by_name(namespace, [file])
-        held = frozenset(pair for pair in self.held if pair[0] != name)
-        return replace(self, profiles={**self.profiles, name: {ALL_DEVICES: file}}, held=held)
+        undone = frozenset(pair for pair in self.undone if pair[0] != name)
+        return replace(self, profiles={**self.profiles, name: {ALL_DEVICES: file}}, undone=undone)
 
     def files_in_force(self, namespace: str) -> dict[SubjectKey | None, tuple[ProfileFile, ...]]:
         """Return the files in reading order, for ALL_DEVICES and each device that has its own."""
@@ -102,9 +100,9 @@ class State:
         names = {*self.profiles, *other.profiles}
         return frozenset(n for n in names if self.profiles.get(n) != other.profiles.get(n))
 
-    def held_files(self) -> list[str]:
+    def undone_files(self) -> list[str]:
         """Name the files of which a version was taken back."""
-        return sorted({name.partition("/")[2] for name, _ in self.held})
+        return sorted({name.partition("/")[2] for name, _ in self.undone})
 
 
 def _by_name(namespace: str, files: Sequence[ProfileFile]) -> dict[str, ProfileFile]:

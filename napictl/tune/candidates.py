@@ -8,12 +8,10 @@ from napictl.core.changes import Rule
 from napictl.core.commands import napictl
 from napictl.core.cpuset import IdList
 from napictl.core.errors import BadInput, Failure
-from napictl.core.keys import (
-    AppKey,
-)
+from napictl.core.keys import AppKey
 from napictl.core.model import Device, Stack
 from napictl.core.plan import Job, Notice
-from napictl.core.polling import EPOLL_SETTINGS, GRO_FLUSH, NAPI_SETTINGS, PREFER, SUSPEND, USECS
+from napictl.core.polling import EPOLL_SETTINGS, GRO_FLUSH, NAPI_SETTINGS, SUSPEND, USECS
 from napictl.core.presets import Preset, parse_preset
 from napictl.core.settings import Value
 from napictl.discover.survey import Survey
@@ -74,7 +72,7 @@ def set_up(
         )
         notices.append(Notice("note", message))
     setup = Setup(devices, stacks, queues, app, [], notices, intent)
-    defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not _busy_polls(p)]
+    defaults = [p for p in map(parse_preset, DEFAULT_PRESETS) if app or not p.polls]
     for candidate in _candidates(presets or defaults, scale, bool(app)):
         try:
             plan = setup.request(candidate, survey, State()).plan(survey)
@@ -88,15 +86,11 @@ def set_up(
     return setup
 
 
-def _busy_polls(preset: Preset) -> bool:
-    return preset.values[PREFER.name] == "on"
-
-
 def _notices_without_app(presets: Sequence[Preset] | None) -> list[Notice]:
     if not presets:
         return [Notice("note", "give --pid or --unit to try the presets that busy-poll too")]
     message = "without --pid or --unit, {} polls only if the program asks for that itself"
-    polling = dict.fromkeys(preset.name for preset in presets if _busy_polls(preset))
+    polling = dict.fromkeys(preset.name for preset in presets if preset.polls)
     return [Notice("warning", message.format(name)) for name in polling]
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from napictl.core.commands import STATUS
 from napictl.core.errors import Failure
 from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
@@ -133,5 +134,5 @@ def _applied(
     if was_changed:
         raise Failure(
             "another napictl command, or the deadline, changed the settings during the run",
-            "see 'napictl status', and run the command again",
+            f"see '{STATUS}', and run the command again",
         )

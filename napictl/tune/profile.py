@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napictl.core.errors import BadInput
-from napictl.core.keys import (
-    AppKey,
-    UnitKey,
-)
+from napictl.core.keys import AppKey, UnitKey
 from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
 from napictl.core.presets import parse_preset
 from napictl.core.settings import Setting

@@ -4,9 +4,7 @@ from pathlib import Path
 
 from napictl.core.commands import napictl
 from napictl.core.errors import Failure
-from napictl.core.keys import (
-    UnitKey,
-)
+from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.profile.store import store
 from napictl.render.output import print_json, print_lines, say

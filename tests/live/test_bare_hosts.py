@@ -11,6 +11,7 @@ import pytest
 
 from napictl.cli import main
 from napictl.cli.root import SUMMARIES
+from napictl.core.errors import Failure
 from napictl.host.events import subscribed
 from napictl.host.live import LiveHost
 from tests.support.rawnetlink import BASE, SUSPEND20, timings
@@ -107,3 +108,10 @@ def test_a_python_without_pidfd_open(v0, monkeypatch):
     tune = ("tune", v0, "--presets", "base", "--rounds", "1", "--json")
     report = napictl(*tune, "--", "echo", '{"requests_per_second": 5}').json
     assert report["presets"][0]["runs"][0]["requests_per_second"] == 5
+
+
+def test_a_namespace_that_cannot_be_entered_leaves_no_descriptor_open():
+    before = os.listdir("/proc/self/fd")
+    with pytest.raises(Failure, match="cannot enter"):
+        LiveHost(os.open("/dev/null", os.O_RDONLY))
+    assert os.listdir("/proc/self/fd") == before

@@ -10,9 +10,11 @@ import pytest
 from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.engine.profiles import StatePlanner
+from napictl.engine.surveys import record_observations, survey_from_records
 from napictl.server.apps import scan_processes
 from napictl.server.harm import assess
 from napictl.server.measure import measure
+from napictl.server.place import observe_apps
 from napictl.server.record import from_json, to_json
 from napictl.state.folder import Folder
 from napictl.state.journal import Journal
@@ -136,3 +138,34 @@ def test_a_command_also_judges_a_named_server_in_another_namespace(host, monkeyp
     host.load(WEB, clients=0, without_napi=8)
     monkeypatch.setattr(host, "contains", lambda pid: False)
     assert "app-without-napi" in suspend()
+
+
+def test_a_server_that_ends_before_it_is_placed_is_only_pending(host):
+    pids = host.serve(WEB, 4)
+    napictl("enable", "eth0", "--unit", WEB)
+    planner = StatePlanner(survey := Survey(host), Journal().state())
+    planner.observe(survey)
+    for pid in pids:
+        del host._files[f"/proc/{pid}/task/{pid}/status"]
+        host._files.pop(f"/proc/{pid}/status")
+    host._is_worker = lambda pid: False
+    [obstacle] = planner(survey).obstacles
+    assert obstacle.pending and "have just ended" in obstacle.error.message
+
+
+def test_a_plan_for_which_nothing_was_observed_lets_no_worker_poll(host):
+    host.serve(WEB, 4)
+    napictl("enable", "eth0", "--unit", WEB)
+    changes = StatePlanner(survey := Survey(host), Journal().state())(survey).changes
+    assert [(c.setting, c.new) for c in changes] == [("prefer-busy-poll", "off")] * 4
+
+
+def test_recording_one_server_keeps_the_record_of_another(host):
+    host.serve(WEB, 2)
+    host.serve("b.service", 2, 81)
+    for unit in (WEB, "b.service"):
+        observe_apps(survey := Survey(host), {UnitKey(unit): {"cpus": "local"}})
+        with Journal().lock():
+            record_observations(survey, Journal())
+    survey = survey_from_records(host, Journal())
+    assert len(survey.observer.observe(survey.app(UnitKey(WEB))).acceptors) == 2

@@ -7,9 +7,9 @@ from napictl.core.changes import Address, Change, Place, Wanted, writes_among
 from napictl.core.commands import napictl
 from napictl.core.errors import Failure
 from napictl.core.keys import ProcessKey, Slot
-from napictl.core.model import App, Descriptor, Epoll, Process, Values
+from napictl.core.model import App, Descriptor, Process, Values
 from napictl.core.plan import Plan
-from napictl.core.polling import BUDGET, EPOLL_SETTINGS, PREFER, USECS
+from napictl.core.polling import BUDGET, EPOLL_SETTINGS
 from napictl.core.settings import Value
 from napictl.host.base import Entry, Host
 from napictl.kinds.base import HostView
@@ -28,11 +28,6 @@ def values_in(entry: Entry) -> Values:
 def epoll_slot(holder: Descriptor) -> Slot:
     """Return the slot of the epoll instance behind a descriptor."""
     return Slot.epoll(holder.pid, holder.started, holder.fd)
-
-
-def busy_polls(epoll: Epoll) -> bool:
-    """True if an epoll instance's own parameters make it busy-poll."""
-    return epoll.values[PREFER.name] == "on" or bool(epoll.values[USECS.name])
 
 
 class EpollValues(Inherited, AppKind):
@@ -81,7 +76,7 @@ def _likely_children(host: Host, parent: ProcessKey, written: list[Change]) -> I
 
     first = written[0].address
     ours = {record.setting: record.new for record in written if record.address == first}
-    for pid in map(int, filter(str.isdigit, host.listdir("/proc"))):
+    for pid in procfs.pids(host):
         # A record keeps only the parent's label, so see whether this name would give the same.
         if (
             str(Process(parent.pid, parent.started, procfs.name(host, pid) or ""))

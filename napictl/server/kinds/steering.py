@@ -1,6 +1,6 @@
 """Which NAPI's connections each listener of a reuseport group gets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from napictl.core.changes import Address, Place
 from napictl.core.cpuset import HIGHEST_NAPI_ID, IdList, format_in_order
@@ -21,11 +21,6 @@ def listener_slot(listener: Listener) -> Slot:
     return Slot.listener(listener.port, listener.inodes[0])
 
 
-def steering_value(napis: Sequence[int]) -> str:
-    """Return the value that gives each socket a NAPI, in the order of their inodes."""
-    return format_in_order(napis)
-
-
 class Steering(AppKind):
     """The steering of each reuseport group. It is derived from `steer`."""
 
@@ -40,7 +35,7 @@ class Steering(AppKind):
             napis, value = view.host.steering(listener), OFF
             if napis is not None:  # a socket that comes or goes moves others in the group
                 is_whole = napis.keys() == set(listener.inodes)
-                value = steering_value([napis[i] for i in listener.inodes]) if is_whole else _STALE
+                value = format_in_order([napis[i] for i in listener.inodes]) if is_whole else _STALE
             address = Address(pid=pid, started=started, fd=fd, port=listener.port)
             yield Place(address, (listener_slot(listener),), value)
 

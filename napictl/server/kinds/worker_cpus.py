@@ -19,11 +19,6 @@ _NOT_KEPT = "its cpuset may lack that CPU, or the server pins its threads itself
 ANY_ONE_CPU = "one"  # in an undo record: what a worker that starts later is given
 
 
-def thread_slot(thread: int) -> Slot:
-    """Return the slot of one of an app's threads."""
-    return Slot.thread(thread)
-
-
 class WorkerCpus(AppKind):
     """The affinity of each thread. It is derived from an app's `cpus`."""
 
@@ -41,7 +36,7 @@ class WorkerCpus(AppKind):
             for thread in sorted(map(int, view.host.listdir(f"/proc/{pid}/task"))):
                 address = Address(thread=thread, pid=pid, started=started)
                 cpus = procfs.allowed_cpus(view.host, thread)
-                yield Place(address, (thread_slot(thread),), format_cpus(cpus))
+                yield Place(address, (Slot.thread(thread),), format_cpus(cpus))
 
     def accepts(self, setting: str, wanted: Value, found: Value) -> bool:
         return str(found).isdigit() if wanted == ANY_ONE_CPU else found == wanted

@@ -1,1 +1,1 @@
-"""Whether packets wait in a suspended queue. Only `server.observe` and the guard ask."""
+"""Whether packets wait in a suspended queue. The rest asks `measure.WaitWatch`."""
