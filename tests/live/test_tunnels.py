@@ -1,6 +1,6 @@
 """Tunnel resolution on VXLAN, which every kernel that runs these tests has.
 
-The other kinds, VRFs and real traffic are in tests/vm/test_tunnels.py.
+The other kinds, VRFs and real traffic are in tests/vm/test_tunnel_*.py.
 """
 
 import json
