@@ -105,7 +105,7 @@ def test_the_fix_for_a_tunnel_without_udp_works(kind, remote):
     ip(f"link add tun0 up type {kind} remote {remote}")
     [(name, finding)] = findings("tun0").items()
     assert name == "tunnel-without-udp"
-    subprocess.run(finding.fix, shell=True, check=True)
+    subprocess.run(str(finding.fix), shell=True, check=True)
     assert findings("tun0") == {}
 
 
@@ -202,5 +202,5 @@ def test_the_fix_for_one_flow_per_peer_works():
         ovpn.add_peer("tun0", sock, "10.1.0.9")
         [(name, finding)] = findings("tun0").items()
         assert name == "tunnel-one-flow-per-peer"
-        subprocess.run(finding.fix, shell=True, check=True)
+        subprocess.run(str(finding.fix), shell=True, check=True)
         assert findings("tun0") == {}
