@@ -35,12 +35,12 @@ def gather(
     app: AppKey | None,
 ) -> Facts:
     """Read the facts about these devices. `names` selected them; None means the whole host."""
-    host, keys = survey.host, {device.key for device in devices}
+    host = survey.host
     in_use = [irq.number for device in devices for irq in device.irqs.values() if irq.names]
     facts = Facts(
         survey,
         devices,
-        other_devices=[d for d in survey.receiving().devices if d.key not in keys],
+        other_devices=survey.receiving_besides(devices),
         strays=survey.irqs.strays(in_use),
         busy_poll_sysctl=host.core_sysctl("busy_poll") or 0,
         recorded=host.is_snapshot,

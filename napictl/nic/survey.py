@@ -184,6 +184,11 @@ class DeviceSurvey:
         """Select the devices of `receiving_links`."""
         return Selection(tuple(self.device(link) for link in self.receiving_links()))
 
+    def receiving_besides(self, devices: Sequence[Device]) -> list[Device]:
+        """List the devices that receive, other than these."""
+        keys = {device.key for device in devices}
+        return [device for device in self.receiving().devices if device.key not in keys]
+
     def select(self, names: Sequence[str]) -> Selection:
         """Select the devices that names and PCI addresses mean; without any, all that receive."""
         if not names:

@@ -58,16 +58,11 @@ def surroundings(
     examined = {device.key for device in devices}
     napis = {
         napi.id: NapiState(d.name, napi.suspend_timeout * napi.suspends, d.key in examined)
-        for d in _with_the_rest(survey, devices)
+        for d in (*devices, *survey.receiving_besides(devices))
         for napi in d.napis
     }
     all_poll = bool(survey.host.core_sysctl("busy_poll"))
     return Surroundings(napis, survey.cpus.online, all_poll, is_forecast)
-
-
-def _with_the_rest(survey: DeviceSurvey, devices: Sequence[Device]) -> list[Device]:
-    keys = {device.key for device in devices}
-    return [*devices, *(d for d in survey.receiving().devices if d.key not in keys)]
 
 
 def by_program(host: Host, processes: Iterable[App]) -> list[Observation]:
@@ -130,7 +125,7 @@ def _watch_waits(
         return {}, Gap(_UNPOLLED, why, None)
     pids = {each.app.name: [process.pid for process in each.app.processes] for each in programs}
     examined = {None, *(device.name for device in devices)}
-    watch = WaitWatch(survey.host, pids, _with_the_rest(survey, devices))
+    watch = WaitWatch(survey.host, pids, [*devices, *survey.receiving_besides(devices)])
     found = [starvation for starvation in watch.examine() if starvation.device in examined]
     if found and not any(starvation.certain for starvation in found):
         why = f"it seems so, but the cause may be {' or '.join(s.program for s in found)}"

@@ -80,9 +80,9 @@ class Trial:
 
     def await_early_connections(self) -> None:
         """Give the connections from before the steering a moment to close, once in all."""
-        listeners = [
-            held.listener for held in self.server.listeners if self._setup.options.preset.polls
-        ]
+        if not self._setup.options.preset.polls:
+            return
+        listeners = [held.listener for held in self.server.listeners]
         while any(map(self._host.early_connections, listeners)):
             self._drain_until = self._drain_until or time.monotonic() + _DRAIN_S * self._haste
             if time.monotonic() >= self._drain_until:
