@@ -28,7 +28,7 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     from napictl.monitor.counters import Sampler
     from napictl.render import output
     from napictl.render.metrics import exposition, families
-    from napictl.state.daemon import daemon_status
+    from napictl.state.daemon import daemon_status, measured_waits
     from napictl.state.journal import Journal
 
     with open_host(netns) as host:
@@ -39,7 +39,8 @@ def metrics_command(netns: str | None, as_json: bool) -> None:
     failures = filter(None, (drift.profile_error, drift.journal_error, *blocks))
     for problem in dict.fromkeys(f"{failure.message}; {failure.hint}" for failure in failures):
         output.say("warning", problem)
-    found = families(sample, drift, daemon_status(Journal()), netns)
+    daemon = daemon_status(Journal())
+    found = families(sample, drift, daemon, measured_waits(Journal()) if daemon else {}, netns)
     if as_json:
         output.print_json({"metrics": found})
     else:

@@ -8,6 +8,7 @@ from napictl.core.cpuset import IdList
 from napictl.core.errors import BadInput
 from napictl.core.presets import SUSPEND_PRESET, Preset, parse_preset
 from napictl.kinds.channels import CHANNELS
+from napictl.server.kinds.guard import GUARD
 from napictl.server.kinds.placement import CPUS
 
 
@@ -22,7 +23,7 @@ from napictl.server.kinds.placement import CPUS
     shell_complete=candidates.among(CPUS.words),
 )
 @options.queues
-@options.setting_options([CHANNELS])
+@options.setting_options([CHANNELS, GUARD])
 @options.revert_after
 @click.option("--save", is_flag=True, help="Also write a profile, to keep it after a reboot.")
 @options.dry_run
@@ -36,6 +37,7 @@ def command(
     cpus: str | None,
     queues: IdList | None,
     channels: int | None,
+    guard: str | None,
     revert_after: int | None,
     save: bool,
     dry_run: bool,
@@ -64,7 +66,7 @@ def command(
         _require_savable(pid, revert_after, netns)
     key = app_options.required_key(pid, unit, children=True)
     asked = EnableOptions(
-        key, names, preset or parse_preset(SUSPEND_PRESET), cpus, queues, channels
+        key, names, preset or parse_preset(SUSPEND_PRESET), cpus, queues, channels, guard
     )
     with open_host(netns) as host:
         journal = Journal()

@@ -1,6 +1,6 @@
 """`top`: its options, and the choice between the live view, plain reports and JSON."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 
 import click
@@ -37,11 +37,11 @@ def command(
     netns: str | None,
     as_json: bool,
 ) -> None:
-    """Watch each RX queue's packets, interrupts and CPU use.
+    """Watch each RX queue's packets, interrupts, waits and CPU use.
 
     Without IFACE, it shows every device that has a NAPI. IRQ suspension is working when, under
-    load, the busy-polled share nears 100% and interrupts stop. That share covers the whole network
-    namespace. A dash means unknown.
+    load, the busy-polled share nears 100%, interrupts and timer polls stop, and waits stay far
+    below the suspend timeout. A dash means unknown.
 
     Keys: q quits, s puts the busiest queues first, and arrows scroll. A pipe gets one report after
     another; with --json, one on each line.
@@ -54,8 +54,8 @@ def command(
         from napictl.top.terminal import can_redraw
         from napictl.top.watch import Watch
 
-        with open_host(netns) as host:
-            watch, interval = Watch(host, names), interval or SECOND
+        with open_host(netns) as host, closing(Watch(host, names)) as watch:
+            interval = interval or SECOND
             if can_redraw() and not as_json:
                 from napictl.top.view import show_live
 

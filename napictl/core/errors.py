@@ -50,7 +50,7 @@ def quoted(text: str) -> str:
 
 
 class NoAccess(Failure):
-    """We lack the permission to inspect or change another process."""
+    """We lack the permission to inspect or change another process, or to trace the kernel."""
 
 
 class NoSupport(Failure):

@@ -102,6 +102,11 @@ def format_duration(nanoseconds: int) -> str:
     return f"{nanoseconds}ns" if nanoseconds else "0"
 
 
+def format_measured(nanoseconds: int) -> str:
+    """Format a duration that was measured, to three digits."""
+    return format_duration(round(nanoseconds, 3 - len(str(nanoseconds))))
+
+
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 queue" or "2 queues"."""
     return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -10,22 +10,25 @@ from typing import NamedTuple
 
 from napictl.core.errors import Failure
 from napictl.core.model import App, Device
+from napictl.core.polls import Waits
 from napictl.core.trips import Trip
 from napictl.daemon.overdue import revert_overdue
 from napictl.daemon.profiles import Profiles
 from napictl.daemon.reconcile import Reconciler
-from napictl.daemon.reports import Log, LogEntry, Report, why_cannot_guard
+from napictl.daemon.reports import Log, LogEntry, Report, cannot_measure, why_cannot_guard
 from napictl.daemon.schedule import Schedule
+from napictl.daemon.waits import SuspendedQueues
 from napictl.engine.drift import with_trips
 from napictl.engine.profiles import app_values
 from napictl.host import procfs, systemd
 from napictl.host.base import Events, Host, News
 from napictl.server.guard import Guard
-from napictl.state.daemon import DaemonLock, DaemonStatus, save_status
+from napictl.state.daemon import DaemonLock, DaemonStatus, save_status, save_waits
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
 
-_JOURNAL_POLL_S = 1.0
+_JOURNAL_POLL_S = 0.25
+_PUBLISH_WAITS_S = 2.0
 _LOCK_POLL_S = 0.05
 _LOCK_COMPLAINT_S = 10.0
 _RETRY_S = 0.5
@@ -46,14 +49,21 @@ def run(host: Host, journal: Journal, options: Options, log: Log) -> None:
     with ExitStack() as stack:
         events = stack.enter_context(host.events())  # before the first round, to miss nothing
         lock = None if options.dry_run else stack.enter_context(closing(DaemonLock(journal)))
-        _Daemon(host, journal, events, options, log).run(lock)
+        queues = stack.enter_context(closing(SuspendedQueues(host)))
+        _Daemon(host, journal, events, queues, options, log).run(lock)
 
 
 class _Daemon:
     """The main loop, and what it remembers between rounds."""
 
     def __init__(
-        self, host: Host, journal: Journal, events: Events, options: Options, log: Log
+        self,
+        host: Host,
+        journal: Journal,
+        events: Events,
+        queues: SuspendedQueues,
+        options: Options,
+        log: Log,
     ) -> None:
         self._host = host
         self._journal = journal
@@ -63,6 +73,9 @@ class _Daemon:
         self._profiles = Profiles(options.files, host.namespace, log)
         self._reconciler = Reconciler(host, journal, self, log, options.dry_run)
         self._guard = Guard(host)
+        self._queues = queues
+        self._waits: dict[int, Waits] = {}  # as published
+        self._waits_due = -math.inf
         self._cannot_guard = why_cannot_guard(host)
         self._may_steer = procfs.has_capabilities(host, *_TO_STEER)
         self._trips: list[Trip] = []
@@ -87,17 +100,15 @@ class _Daemon:
             if lock and lock.renew():
                 message = f"{self._journal.folder} was deleted; reading the profiles again"
                 self._log(LogEntry("warning", "advice", message))
-                self._reload, self._status = True, None
+                self._reload, self._status, self._waits = True, None, {}
                 self._schedule.at(now)
             if self._locked_out_since is None and self._journal.stamp() != self._stamp:
                 self._schedule.at(now)
             if now >= self._schedule.due():
                 self._round()
-            elif now >= self._guard.next_poll():
-                with suppress(Failure):  # a device that vanishes can spoil one poll
-                    if self._guard.poll(now):
-                        self._schedule.at(now)
-            sleep_s = min(self._schedule.due(), self._guard.next_poll()) - time.monotonic()
+            if (now := time.monotonic()) >= self._queues.next_look():
+                self._look(now)
+            sleep_s = min(self._schedule.due(), self._queues.next_look()) - time.monotonic()
             self._handle(self._events.wait(min(sleep_s, _JOURNAL_POLL_S, self._beat_s)))
         systemd.notify("STOPPING=1")
         self._log(LogEntry("info", "stop", "stopped; the settings stay as they are"))
@@ -133,6 +144,21 @@ class _Daemon:
             self._reload = True
             self._schedule.at(now)
         self._stop |= news.stop
+
+    def _look(self, now: float) -> None:
+        """Read the suspended queues' waits, let the guard act on them, and publish them."""
+        starvations = self._queues.look(now)
+        with suppress(Failure):  # a device or a process that vanishes can spoil one look
+            for relieved in self._guard.relieve(starvations, now):
+                self._queues.forget(relieved)
+                self._schedule.at(now)
+        if now >= self._waits_due:
+            self._publish_waits(now)
+
+    def _publish_waits(self, now: float) -> None:
+        self._waits_due, waits = now + _PUBLISH_WAITS_S, self._queues.figures()
+        if waits != self._waits and not self._dry_run and save_waits(self._journal, waits):
+            self._waits = waits
 
     def _round(self) -> None:
         """Run one round under the lock, schedule the retries, and publish the result."""
@@ -200,23 +226,19 @@ class _Daemon:
         self._revert_ns = deadline.deadline_ns if deadline and deadline.remaining_ns else math.inf
         state = self._profiles.state(self._journal, self._dry_run)
         self._stamp = self._journal.stamp()
-        apps, repairs = (
-            app_values(state, self._host.namespace, self._profiles.own),
-            self._reconciler.repairs,
-        )
+        apps = app_values(state, self._host.namespace, self._profiles.own)
         self._guard.review(apps, commanded, now := time.monotonic())
         self._note_trips(self._guard.trips(now), report)
         self._schedule.at(self._guard.next_retry(now))
         survey = self._reconciler.run(with_trips(state, self._trips), self._profiles.own, report)
         if not self._cannot_guard:
-            changed = commanded or repairs != self._reconciler.repairs
-            self._guard.watch(
-                apps, report.subjects, lambda: survey.receiving().devices, changed, now
-            )
-        elif Guard.is_needed(apps):
-            report.problems.append(
-                LogEntry("warning", "unguarded", f"nothing is guarded: {self._cannot_guard}")
-            )
+            self._guard.watch(apps, report.subjects, now)
+            self._queues.follow(survey.with_suspend_timeout(), time.monotonic())
+        if (why := self._why_unguarded()) and Guard.is_needed(apps):
+            report.problems.append(LogEntry("warning", "unguarded", f"nothing is guarded: {why}"))
+
+    def _why_unguarded(self) -> str | None:
+        return self._cannot_guard or cannot_measure(self._queues.refusal)
 
     def _note_trips(self, trips: list[Trip], report: Report) -> None:
         for name in (trip.name for trip in self._trips if trip not in trips):
@@ -262,7 +284,7 @@ class _Daemon:
             tuple(report.backoffs),
             self._reconciler.repairs,
             self._host.namespace,
-            self._cannot_guard,
+            self._why_unguarded(),
             tuple(self._trips),
             self._guard.count,
             self._may_steer,

@@ -16,8 +16,8 @@ from napictl.core.settings import Value
 from napictl.core.units import counted
 from napictl.host import dropin, procfs, systemd
 from napictl.host.base import Host
+from napictl.monitor.waits import why_unmeasurable
 from napictl.registry import setting_of
-from napictl.server.measure import WaitWatch
 from napictl.state.daemon import BackOff
 
 
@@ -87,9 +87,14 @@ def why_cannot_guard(host: Host) -> str | None:
     if not procfs.has_capabilities(host, procfs.CAP_SYS_PTRACE):
         hint = _drop_in_hint() or "run it as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
         return f"the daemon may not reach into other processes; {hint}"
+    return cannot_measure(why_unmeasurable(host))
+
+
+def cannot_measure(refusal: Failure | None) -> str | None:
+    """Word why the daemon can't measure waits, if there is a reason."""
     return (
-        blind := WaitWatch.why_impossible(host)
-    ) and f"the daemon can't see suspension, as {blind}"
+        f"the daemon can't measure how long packets wait: {explained(refusal)}" if refusal else None
+    )
 
 
 def _drop_in_hint() -> str | None:

@@ -37,10 +37,9 @@ def harms_of(
     named = {pid for key in programs for pid in pids_of(host, key)}
     processes, _ = scan_processes(host, named | _tuned_pids(host, journal), _SEARCH_S)
     after = (_app_after(process, pending) for process in processes)
-    everybody = [app for app in after if any(epoll.prefers for epoll in app.epolls)]
-    apps = [app for app in everybody if keys - programs or app.processes[0].pid in named]
-    # In a dry run, there are no waits to watch yet.
-    return _examine(survey, devices, apps, () if dry_run else everybody, dry_run) if apps else []
+    preferring = (app for app in after if any(epoll.prefers for epoll in app.epolls))
+    apps = [app for app in preferring if keys - programs or app.processes[0].pid in named]
+    return _examine(survey, devices, apps, dry_run) if apps else []
 
 
 def why_unguarded(survey: Survey, journal: Journal, changes: Sequence[Change]) -> str | None:
@@ -53,7 +52,7 @@ def why_unguarded(survey: Survey, journal: Journal, changes: Sequence[Change]) -
 
     if not guarded_keys(app_values(journal.state(), survey.host.namespace)):
         return None
-    if not any(entry.get(SUSPEND.name) for own in survey.napi_entries.values() for entry in own):
+    if not survey.with_suspend_timeout():
         return None
     daemon = daemon_status(journal)
     if daemon is None:
@@ -77,20 +76,16 @@ def _tuned_pids(host: Host, journal: Journal) -> set[int]:
 
 
 def _examine(
-    survey: Survey,
-    devices: Sequence[Device],
-    apps: Sequence[App],
-    watched: Sequence[App],
-    dry_run: bool,
+    survey: Survey, devices: Sequence[Device], apps: Sequence[App], dry_run: bool
 ) -> list[Finding]:
-    """Measure these apps, and list their present harms. `watched` are all that may suspend."""
+    """Measure these apps, and list their present harms."""
     from napictl.doctor.harms import finding_of
     from napictl.server.harm import assess
-    from napictl.server.measure import by_program, measure
+    from napictl.server.measure import Patience, by_program, measure
     from napictl.server.suitability import enable_command
 
-    findings = []
-    for server in measure(survey, devices, by_program(survey.host, apps), watched, dry_run).servers:
+    findings, patience = [], None if dry_run else Patience(least=0, most=2)
+    for server in measure(survey, devices, by_program(survey.host, apps), patience).servers:
         if present := [harm for harm in assess(server) if harm.degree == "present"]:
             enable = enable_command(survey, server)
             findings += [finding_of(harm, enable) for harm in present]

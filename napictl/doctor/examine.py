@@ -6,6 +6,7 @@ from dataclasses import replace
 from napictl.core.keys import AppKey
 from napictl.discover.survey import Survey
 from napictl.doctor import (
+    deferral,
     drift,
     harms,
     link_files,
@@ -35,6 +36,7 @@ CHECKS: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     programs.unknown_units,
     harms.harms,
     harms.verdict,
+    deferral.deferral,
     rps.rps_and_rfs,
     placement.distant_workers,
     placement.piled_queues,

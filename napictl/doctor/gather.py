@@ -18,13 +18,14 @@ from napictl.kinds.irq import pinned_irqs, read_pins
 from napictl.profile import files
 from napictl.server.advice import CannotSteer, EarlyConnections
 from napictl.server.apps import children_with_epolls, read_app, scan_processes, why_no_epoll
-from napictl.server.measure import by_program, measure
+from napictl.server.measure import Patience, by_program, measure
 from napictl.server.model import Observation
 from napictl.server.suitability import enable_command
 from napictl.state.daemon import daemon_status
 from napictl.state.journal import Journal
 
 _PROGRAMS = "the programs' side of suspension"
+_PATIENCE = Patience(least=1, most=5)
 
 
 def gather(
@@ -70,9 +71,9 @@ def _with_rfs(facts: Facts, host: Host) -> Facts:
     return replace(facts, rfs_queues=queues if entries else {})
 
 
-def _with_servers(facts: Facts, servers: Sequence[Observation], processes: Sequence[App]) -> Facts:
-    """Measure these servers, and add the result. `processes` are all that may suspend a queue."""
-    found = measure(facts.survey, facts.devices, servers, processes)
+def _with_servers(facts: Facts, servers: Sequence[Observation]) -> Facts:
+    """Measure the devices and these servers, and add the result."""
+    found = measure(facts.survey, facts.devices, servers, _PATIENCE)
     commands = {server.app.name: enable_command(facts.survey, server) for server in found.servers}
     enabling = {name: command for name, command in commands.items() if command}
     return replace(facts, measured=found, enabling=enabling, gaps=[*facts.gaps, *found.gaps])
@@ -84,13 +85,9 @@ def _with_app(facts: Facts, key: AppKey) -> Facts:
     try:
         app = read_app(host, key)
     except (NoAccess, NoSupport) as error:
-        return facts.with_gap(_PROGRAMS, error.message, error.hint)
+        return _with_servers(facts, ()).with_gap(_PROGRAMS, error.message, error.hint)
     facts = replace(facts, app_named=True, app_fault=why_no_epoll(host, app))
-    can_suspend = any(napi.suspends for device in facts.devices for napi in device.napis)
-    suspends = can_suspend and any(epoll.prefers for epoll in app.epolls)
-    facts = _with_servers(
-        facts, [Observation.of([app])], scan_processes(host)[0] if suspends else ()
-    )
+    facts = _with_servers(facts, [Observation.of([app])])
     if isinstance(key, ProcessKey) and not any(w.napis or w.lacks_napi_ids for w in facts.workers):
         facts = replace(facts, children=children_with_epolls(host, app))
     here = {napi.id for device in (*facts.devices, *facts.other_devices) for napi in device.napis}
@@ -112,13 +109,13 @@ def _with_every_app(facts: Facts) -> Facts:
     try:
         apps, refusals = scan_processes(host)
     except NoSupport:  # then no program prefers busy polling, and no NAPI suspends
-        return facts
+        return _with_servers(facts, ())
     # Listing an instance's sockets holds it up, so only where its NAPIs can matter.
     all_matter = facts.busy_poll_sysctl or any(
         napi.suspend_timeout for device in facts.devices for napi in device.napis
     )
     wanted = [app for app in apps if any(all_matter or e.busy_polls for e in app.epolls)]
-    facts = _with_servers(facts, by_program(host, wanted), wanted)
+    facts = _with_servers(facts, by_program(host, wanted))
     if not procfs.has_capabilities(host, procfs.CAP_SYS_PTRACE):
         why = "other users' processes take ptrace rights"
         return facts.with_gap(_PROGRAMS, why, "run napictl as root, with CAP_SYS_PTRACE")

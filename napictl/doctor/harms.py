@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from napictl.core.commands import Command
+from napictl.core.polls import together
+from napictl.core.units import format_measured
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding, Severity
 from napictl.monitor.activity import is_engaged, total
@@ -49,6 +51,9 @@ def verdict(facts: Facts) -> Iterator[Finding]:
     else:
         checked = facts.measured.saw_waits
         queues = "no queue goes unpolled" if checked else "unpolled queues not checked"
+    polls = [d.polls for d in activity.devices if d.polls and d.device.name in devices]
+    if polls and (waits := activity.waits(together(polls))):
+        queues = f"longest wait {format_measured(waits.longest_wait_ns)}, {queues}"
     share = activity.busy_polled_share
     polled = "busy-polled share unknown" if share is None else f"{share:.0%} busy-polled"
     if activity.pollable == 0:

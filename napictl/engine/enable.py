@@ -17,6 +17,7 @@ from napictl.server.enable import (
     choose_interfaces,
     find_server,
     intent_of,
+    require_measurable,
 )
 from napictl.server.place import AppPlan
 from napictl.server.trial import Trial, sample_until_traffic
@@ -38,7 +39,9 @@ class Enabling:
         self.saved: str | None = None  # the profile's path
         wanted = app_values(state, survey.host.namespace)
         self._intents, earlier = intents_among(wanted), wanted.get(options.key, {})
-        server = sample_until_traffic(survey.host, find_server(survey, options))
+        server = find_server(survey, options)
+        require_measurable(survey.host, options, server.app, earlier)
+        server = sample_until_traffic(survey.host, server)
         names = choose_interfaces(survey, options, server, earlier)
         (devices, stacks, _), self._skipped = usable_devices(
             survey, names, Rule(queues=options.queues)

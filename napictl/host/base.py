@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
+from napictl.core.errors import Failure
 from napictl.core.model import Descriptor
+from napictl.core.polls import Polls, WatchedNapi
 from napictl.core.sockets import Flow, Listener, Socket
 
 Entry = dict[str, Any]
@@ -19,6 +21,13 @@ class PacketSample(Protocol):
 
     def flows(self) -> list[Flow]:
         """Wait for its end, and list its flows. One that came from two NAPIs is listed twice."""
+
+
+class PollMeter(Protocol):
+    """A measurement of some NAPIs' polls that is under way."""
+
+    def read(self) -> dict[int, Polls]:
+        """Return, by id, what each NAPI has done since the previous call."""
 
 
 class News(NamedTuple):
@@ -120,6 +129,15 @@ class Host(ABC):
     def sample_packets(self, seconds: float) -> AbstractContextManager[PacketSample]:
         """Sample the packets that arrive from now on. Raises Failure if that is impossible."""
         raise NotImplementedError
+
+    def meter_polls(
+        self, napis: Sequence[WatchedNapi], counts_timers: bool = False
+    ) -> AbstractContextManager[PollMeter]:
+        """Measure these NAPIs' polls from now on. Raises Failure if that is impossible.
+
+        Without any NAPI, it only finds that out.
+        """
+        raise Failure("a snapshot records no polls", "run napictl on the host itself")
 
     # A host that can be changed overrides the rest. Its writes raise OSError.
 

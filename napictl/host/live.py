@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Self
 
 from napictl.core.errors import Failure
 from napictl.core.model import Descriptor
+from napictl.core.polls import WatchedNapi
 from napictl.core.sockets import Listener, Socket
 from napictl.host import netns
-from napictl.host.base import Entry, Events, Host, PacketSample
+from napictl.host.base import Entry, Events, Host, PacketSample, PollMeter
 
 if TYPE_CHECKING:
     from napictl.host.netlink import Netlink
@@ -146,6 +147,13 @@ class LiveHost(Host):
         from napictl.host.packets import PacketSampler
 
         return PacketSampler(self, seconds)
+
+    def meter_polls(
+        self, napis: Sequence[WatchedNapi], counts_timers: bool = False
+    ) -> AbstractContextManager[PollMeter]:
+        from napictl.host.polls import metering
+
+        return metering(napis, counts_timers)
 
     def contains(self, pid: int) -> bool | None:
         inode = netns.inode_of(pid)

@@ -23,7 +23,7 @@ MOST_FLOWS = 16384
 
 _ETH_P_IP, _ETH_P_IPV6, _LOOPBACK_IFINDEX = 0x0800, 0x86DD, 1
 _SO_ATTACH_BPF, _IP_BIND_ADDRESS_NO_PORT = 50, 24
-_MAP_LOOKUP_ELEM, _MAP_UPDATE_ELEM, _SKB_LOAD_BYTES, _NOEXIST = 1, 2, 26, 1
+_MAP_UPDATE_ELEM, _SKB_LOAD_BYTES, _NOEXIST = 2, 26, 1
 _FRAGMENT, _OTHER_EXTENSIONS, _MOST_EXTENSIONS = 44, (0, 43, 60), 3
 
 # The map's key and value, and where the filter builds them on its stack.
@@ -66,7 +66,7 @@ class PacketSampler:
         """Open a packet socket that counts the packets of one EtherType in the map."""
         with self._host.inside():  # with no protocol yet, or packets would queue up unfiltered
             tap = self._taps.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0))
-        with bpf.socket_filter(_filter(header, self._map)) as program:
+        with bpf.loaded(bpf.SOCKET_FILTER, _filter(header, self._map)) as program:
             tap.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_BPF, program)
         bind_to_every_device(tap, ethertype)
 
@@ -131,16 +131,15 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
         yield Insn(bpf.LDX | MEM, R0, R6, field)
         yield Insn(bpf.STX | MEM, FP, R0, at)
 
-    arguments = [*counts.load_into(R1), *bpf.stack_pointer(R2, -_KEY.size)]
-    yield from (*arguments, Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM))
-    yield Insn(JMP | bpf.JEQ, R0, off="new flow", imm=0)
+    key = bpf.stack_pointer(R2, -_KEY.size)
+    yield from (*key, *counts.lookup("new flow"))
     yield Insn(ALU64 | MOV, R1, imm=1)
     yield Insn(bpf.STX | bpf.ATOMIC | bpf.DW, R0, R1, imm=bpf.ADD)
     yield Insn(JMP | bpf.JA, off="end")
     yield "new flow"
     yield Insn(bpf.ST | MEM | bpf.DW, FP, off=_ONE, imm=1)
-    yield from (*arguments, *bpf.stack_pointer(R3, _ONE), Insn(ALU64 | MOV, R4, imm=_NOEXIST))
-    yield Insn(JMP | bpf.CALL, imm=_MAP_UPDATE_ELEM)
+    yield from (*counts.load_into(R1), *key, *bpf.stack_pointer(R3, _ONE))
+    yield from (Insn(ALU64 | MOV, R4, imm=_NOEXIST), Insn(JMP | bpf.CALL, imm=_MAP_UPDATE_ELEM))
     yield from ("end", Insn(ALU64 | MOV, R0, imm=0), Insn(JMP | bpf.EXIT))
 
 

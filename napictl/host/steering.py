@@ -25,7 +25,6 @@ from napictl.host.probes import probing
 from napictl.host.processes import ProcessHandle
 
 _SO_ATTACH_REUSEPORT_EBPF, _SO_DETACH_REUSEPORT_BPF = 52, 68
-_MAP_LOOKUP_ELEM = 1
 # A packet of priority _PROBE + i goes to socket i. Any other index is out of range, for which the
 # kernel falls back to its hash: so loopback clients still spread over all listeners.
 _PROBE = 0x6E610000
@@ -92,7 +91,7 @@ def _attach(
                 "napictl never replaces one; turn it off in the server, "
                 f"or use --preset {DEFERRAL_PRESET}",
             )
-        with bpf.socket_filter(_program(table), name) as program:
+        with bpf.loaded(bpf.SOCKET_FILTER, _program(table), name) as program:
             _set_option(holder, listener, _SO_ATTACH_REUSEPORT_EBPF, program)
         order = [prober.receiver(_PROBE + index) for index in range(len(listener.inodes))]
         if sorted(order) != list(listener.inodes):
@@ -117,9 +116,7 @@ def _program(table: bpf.HashMap) -> Code:
     yield Insn(ALU64 | MOV | bpf.X, R6, R1)
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_NAPI_ID)
     yield Insn(bpf.STX | MEM | bpf.DW, FP, R0, -_KEY.size)
-    yield from (*table.load_into(R1), *bpf.stack_pointer(R2, -_KEY.size))
-    yield Insn(JMP | bpf.CALL, imm=_MAP_LOOKUP_ELEM)
-    yield Insn(JMP | bpf.JEQ, R0, off="other", imm=0)
+    yield from (*bpf.stack_pointer(R2, -_KEY.size), *table.lookup("other"))
     yield from (Insn(bpf.LDX | MEM, R0, R0), Insn(JMP | bpf.EXIT))
     yield "other"
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_PRIORITY)
@@ -134,8 +131,13 @@ def _program_name(host: LiveNamespace, listener: Listener) -> bytes:
 
 def _read_map(host: LiveNamespace, listener: Listener) -> _SteeringMap | None:
     """Read the map of a listener's program; None if napictl doesn't steer it."""
-    with _explained_errors():
-        found = bpf.map_of_program(_program_name(host, listener), _KEY, _VALUE)
+    try:
+        with _explained_errors():
+            found = bpf.map_of_program(_program_name(host, listener), _KEY, _VALUE)
+    except NoAccess:
+        if listener.inodes[1:]:
+            raise
+        return None  # a lone socket gets every connection anyway
     if found is None:
         return None
     with closing(found):

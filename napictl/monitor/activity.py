@@ -7,6 +7,7 @@ from typing import NamedTuple
 from napictl.core.cpuset import CpuSet
 from napictl.core.keys import DeviceKey
 from napictl.core.model import Device, Queue
+from napictl.core.polls import Polls, Waits, together, waits_of
 from napictl.core.units import SECOND
 from napictl.monitor.counters import CpuTimes, DeviceCounters, Sample
 
@@ -26,6 +27,7 @@ class QueueActivity(NamedTuple):
     interrupts: int | None
     packets_per_interrupt: float | None  # of all the queues that share its IRQ
     cpus: CpuSet | None  # where its IRQ arrives
+    polls: Polls | None = None  # of its NAPI, which may serve other queues too
 
 
 class DeviceActivity(NamedTuple):
@@ -36,6 +38,8 @@ class DeviceActivity(NamedTuple):
     interrupts: int | None  # of all its vectors
     other_interrupts: int | None  # of those that serve no RX queue
     queues: tuple[QueueActivity, ...]  # RX, by id
+    napis: Mapping[int, Polls] = {}  # those that were measured, by id
+    polls: Polls | None = None  # of all its NAPIs
 
     @property
     def packets_per_interrupt(self) -> float | None:
@@ -73,6 +77,9 @@ class Activity(NamedTuple):
     def per_second(self, count: int | None) -> float | None:
         return None if count is None else ratio(count * SECOND, self.duration_ns)
 
+    def waits(self, polls: Polls | None) -> Waits | None:
+        return waits_of(polls, self.duration_ns) if polls and self.duration_ns else None
+
     def use_of(self, cpus: Iterable[int]) -> CpuUse | None:
         """Return the mean use of these CPUs; None if none of them was online."""
         uses = [self.cpus[cpu] for cpu in cpus if cpu in self.cpus]
@@ -81,8 +88,8 @@ class Activity(NamedTuple):
         return CpuUse(*(sum(shares) / len(uses) for shares in zip(*uses, strict=True)))
 
 
-def between(before: Sample, after: Sample) -> Activity:
-    """Return the activity between two samples."""
+def between(before: Sample, after: Sample, polls: Mapping[int, Polls] | None = None) -> Activity:
+    """Return the activity between two samples. `polls` are those meanwhile, by NAPI id."""
     duration = after.time_ns - before.time_ns
     earlier = {_identity(counters.device): counters for counters in before.devices}
     spent = {
@@ -94,7 +101,9 @@ def between(before: Sample, after: Sample) -> Activity:
     uncounted = before.threads_poll or after.threads_poll
     return Activity(
         duration_ns=duration,
-        devices=tuple(_device(earlier.get(_identity(c.device)), c) for c in after.devices),
+        devices=tuple(
+            _device(earlier.get(_identity(c.device)), c, polls or {}) for c in after.devices
+        ),
         cpus={cpu: _use(times, duration) for cpu, times in spent.items()},
         busy_cpus=max(busy, 0.0) if spent else None,
         host_interrupts=_increase(before.host_interrupts, after.host_interrupts),
@@ -141,7 +150,9 @@ def _use(spent: CpuTimes, duration: int) -> CpuUse:
     return CpuUse(busy, min(max(spent.irq_ns / duration, 0.0), busy))
 
 
-def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActivity:
+def _device(
+    before: DeviceCounters | None, after: DeviceCounters, polls: Mapping[int, Polls]
+) -> DeviceActivity:
     device = after.device
     before = before or DeviceCounters(device, None, {}, {})
     fired: dict[int | None, int | None] = {
@@ -154,6 +165,8 @@ def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActiv
     received_on = defaultdict(list)
     for number, queue in device.rx.items():
         received_on[queue.irq].append(received[number])
+    napis = {napi.id: polls[napi.id] for napi in device.napis if napi.id in polls}
+    whole = together(napis.values()) if napis and len(napis) == len(device.napis) else None
     queues = tuple(
         QueueActivity(
             queue,
@@ -161,6 +174,7 @@ def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActiv
             fired.get(queue.irq),
             ratio(total(received_on[queue.irq]), fired.get(queue.irq)),
             device.irqs[queue.irq].effective_cpus if queue.irq else None,
+            napis.get(queue.napi) if queue.napi else whole if len(device.rx) == 1 else None,
         )
         for number, queue in device.rx.items()
     )
@@ -171,4 +185,6 @@ def _device(before: DeviceCounters | None, after: DeviceCounters) -> DeviceActiv
         interrupts=total(fired.values()),
         other_interrupts=None if None in received_on else total(others),
         queues=queues,
+        napis=napis,
+        polls=whole,
     )

@@ -10,6 +10,7 @@ from napictl.core.commands import Command, ip
 from napictl.core.errors import Failure, quoted, suggest
 from napictl.core.keys import DeviceKey, LinkKey, ProcessKey, SubjectKey, VfioKey
 from napictl.core.model import Cpus, Device, Kernel, Link, Stack
+from napictl.core.polling import SUSPEND
 from napictl.host.base import Entry, Host
 from napictl.host.cpus import read_cpus
 from napictl.host.irqs import IrqReader
@@ -183,6 +184,12 @@ class DeviceSurvey:
     def receiving(self) -> Selection:
         """Select the devices of `receiving_links`."""
         return Selection(tuple(self.device(link) for link in self.receiving_links()))
+
+    def with_suspend_timeout(self) -> list[Device]:
+        """List the devices of which a NAPI has an irq-suspend-timeout."""
+        entries = self.napi_entries.items()
+        indexes = (index for index, own in entries if any(e.get(SUSPEND.name) for e in own))
+        return [self.device(self.links[index]) for index in indexes if index in self.links]
 
     def receiving_besides(self, devices: Sequence[Device]) -> list[Device]:
         """List the devices that receive, other than these."""

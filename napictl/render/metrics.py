@@ -11,6 +11,7 @@ from napictl.core.cpuset import format_cpus, format_list
 from napictl.core.model import Device, Queue, Values
 from napictl.core.plan import Plan
 from napictl.core.polling import NAPI_SETTINGS
+from napictl.core.polls import Waits
 from napictl.core.settings import Setting
 from napictl.core.units import SECOND
 from napictl.engine.drift import Drift
@@ -38,6 +39,12 @@ METRICS = {
     "queue_packets_total": "Packets that an RX queue received.",
     "interrupts_total": "How often an IRQ fired.",
     "busy_polled_packets_total": "Packets that programs polled, in the whole network namespace.",
+    "mean_wait_seconds": "How long a suspended queue's packets can have waited, on average.",
+    "p99_wait_seconds": "The same, for 99% of them at most.",
+    "longest_wait_seconds": "The same, at the most; an ongoing wait counts.",
+    "ongoing_wait_seconds": "For how long a suspended queue has now been masked and unpolled.",
+    "busy_polled_share": "The share of a suspended queue's packets that were busy-polled.",
+    "empty_polls_per_second": "A suspended queue's polls that found nothing, other than busy ones.",
     "profiles_valid": "Whether the profiles can be read and are valid.",
     "drift_values": "Values that differ from the profiles and overrides.",
     "drift": "Values that differ, by device or unit and setting.",
@@ -70,11 +77,15 @@ class Series(NamedTuple):
 
 
 def families(
-    sample: Sample, drift: Drift, daemon: DaemonStatus | None, netns: str | None
+    sample: Sample,
+    drift: Drift,
+    daemon: DaemonStatus | None,
+    waits: Mapping[int, Waits],
+    netns: str | None,
 ) -> list[Document]:
     """List the metrics that have a value, with their samples, as `metrics --json` prints them."""
     samples = defaultdict(list)
-    for metric, value, labels in _all_series(sample, drift, daemon):
+    for metric, value, labels in _all_series(sample, drift, daemon, waits):
         if value is not None:
             # The collector merges its files, so two namespaces must not give the same series.
             given = {"netns": netns, **labels}
@@ -115,7 +126,9 @@ def _format_labels(labels: Mapping[str, str]) -> str:
     return f"{{{pairs}}}" if pairs else ""
 
 
-def _all_series(sample: Sample, drift: Drift, daemon: DaemonStatus | None) -> Iterator[Series]:
+def _all_series(
+    sample: Sample, drift: Drift, daemon: DaemonStatus | None, waits: Mapping[int, Waits]
+) -> Iterator[Series]:
     yield Series("info", 1, {"version": __version__})
     for device, packets, queue_packets, interrupts in sample.devices:
         named = {"device": device.name}
@@ -123,7 +136,7 @@ def _all_series(sample: Sample, drift: Drift, daemon: DaemonStatus | None) -> It
         yield Series("device_packets_total", packets, named)
         for queue, count in queue_packets.items():
             yield Series("queue_packets_total", count, {**named, "queue": queue})
-        yield from _napi_series(device)
+        yield from _napi_series(device, waits)
         yield from _irq_series(device, interrupts)
     yield Series("busy_polled_packets_total", sample.busy_polled)
     yield Series("profiles_valid", int(not drift.profile_error))
@@ -134,11 +147,13 @@ def _all_series(sample: Sample, drift: Drift, daemon: DaemonStatus | None) -> It
     yield from _daemon_series(daemon) if daemon else ()
 
 
-def _napi_series(device: Device) -> Iterator[Series]:
+def _napi_series(device: Device, waits: Mapping[int, Waits]) -> Iterator[Series]:
     queues = _rx_queues_by(device, lambda queue: queue.napi)
     for napi in device.napis:
         labels = {"device": device.name, "napi": napi.id, "queue": queues.get(napi.id)}
         yield from _setting_series(napi.values, labels)
+        if napi.suspends and napi.id in waits:
+            yield from _wait_series(waits[napi.id], labels)
     if not device.kernel.lists_napis:
         yield from _setting_series(device.device_wide, {"device": device.name})
 
@@ -149,6 +164,14 @@ def _setting_series(values: Values, labels: Labels) -> Iterator[Series]:
             number = setting.to_kernel(value)
             scaled = number / SECOND if setting.is_duration else number
             yield Series(_setting_metric(setting), scaled, labels)
+
+
+def _wait_series(waits: Waits, labels: Labels) -> Iterator[Series]:
+    for name, value in waits._asdict().items():
+        if name.endswith("_ns") and value is not None:
+            yield Series(f"{name.removesuffix('_ns')}_seconds", value / SECOND, labels)
+        else:
+            yield Series(name, value, labels)
 
 
 def _irq_series(device: Device, counts: Mapping[int, int | None]) -> Iterator[Series]:

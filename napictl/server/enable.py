@@ -9,14 +9,17 @@ from napictl.core.errors import Failure
 from napictl.core.keys import EVERY_SLOT, AppKey, UnitKey
 from napictl.core.model import App, Device, Stack
 from napictl.core.plan import Job, Plan
-from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS
+from napictl.core.polling import EPOLL_SETTINGS, NAPI_SETTINGS, SUSPEND
 from napictl.core.presets import Preset
 from napictl.core.settings import Value
+from napictl.host.base import Host
 from napictl.kinds.channels import CHANNELS
+from napictl.monitor.waits import why_unmeasurable
 from napictl.nic.survey import DeviceSurvey
 from napictl.server.advice import enable_deferral, or_deferral
 from napictl.server.apps import why_no_epoll
 from napictl.server.interfaces import likely_interfaces
+from napictl.server.kinds.guard import GUARD
 from napictl.server.kinds.placement import CPUS, QUEUES, STEER, interface_names
 from napictl.server.model import Observation
 from napictl.server.place import AppPlan, Intent, observe_apps, place_apps
@@ -36,6 +39,7 @@ class EnableOptions(NamedTuple):
     cpus: str | None
     queues: IdList | None
     channels: int | None
+    guard: str | None
 
 
 class EnableSetup(NamedTuple):
@@ -110,6 +114,16 @@ def find_server(view: ServerView, options: EnableOptions) -> Observation:
     return view.observer.observe(app, _THREAD_PATIENCE_S)
 
 
+def require_measurable(host: Host, options: EnableOptions, app: App, earlier: Intent) -> None:
+    """Raise Failure if suspension would go unwatched here, unless the guard is turned off."""
+    is_guarded = (options.guard or earlier.get(GUARD.name)) != "off"
+    if options.preset.values[SUSPEND.name] and is_guarded and (refusal := why_unmeasurable(host)):
+        raise Failure(
+            f"suspension can't be guarded, as waits can't be measured: {refusal.message}",
+            or_deferral(app, refusal.hint, "add --guard off, to have it all the same"),
+        )
+
+
 def choose_interfaces(
     survey: DeviceSurvey, options: EnableOptions, server: Observation, earlier: Intent
 ) -> Sequence[str]:
@@ -130,11 +144,16 @@ def choose_interfaces(
 
 
 def intent_of(options: EnableOptions, names: Sequence[str], earlier: Intent) -> dict[str, Value]:
-    """Return `steer`, `queues` and `cpus`. What only an earlier run gave gets its default back."""
+    """Return `steer`, `queues`, `cpus` and `guard`.
+
+    What only an earlier run gave gets its default back, but for `guard`, which stays.
+    """
     said = {
         STEER.name: ",".join(names) if options.preset.polls else None,
         QUEUES.name: options.queues.text if options.queues and options.preset.polls else None,
         CPUS.name: options.cpus or ("local" if options.preset.polls else None),
+        GUARD.name: options.guard,
     }
-    defaults = {STEER.name: "off", QUEUES.name: "all", CPUS.name: "none"}
+    defaults: dict[str, Value] = {STEER.name: "off", QUEUES.name: "all", CPUS.name: "none"}
+    defaults[GUARD.name] = earlier.get(GUARD.name, "on")
     return {k: v or defaults[k] for k, v in said.items() if v or k in earlier}

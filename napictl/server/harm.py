@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from napictl.core.commands import Chain, napictl
 from napictl.core.cpuset import format_list
 from napictl.core.sockets import LOOPBACK
-from napictl.core.units import MS, counted, format_duration
+from napictl.core.units import counted, format_duration, format_measured
 from napictl.server.advice import plain_deferral
 from napictl.server.catalog import ServerType, recognise
 from napictl.server.model import Observation, Starvation, Worker
@@ -21,6 +21,7 @@ Cause = Literal[
     "epoll-local-clients",
     "epoll-several-napis",
     "proxy-several-napis",
+    "queue-starved",  # for none of the four reasons above
     "app-without-napi",
     "worker-without-connections",
     "workers-share-cpu",
@@ -43,7 +44,7 @@ class Harm(NamedTuple):
     workers: Sequence[Worker]  # those in which it shows
     device: str | None = None  # if only one is concerned
     deferral: Chain | None = None  # the commands that end it by falling back to plain deferral
-    starvation: Starvation | None = None  # if its queue was seen to go unpolled
+    starvation: Starvation | None = None  # the worst queue that it was seen to starve
 
     def outlasts_steering(self, queues: int) -> bool:
         """True if it would remain once each worker has one of so many queues."""
@@ -73,8 +74,8 @@ def suspended_devices(server: Observation, workers: Sequence[Worker]) -> list[st
     devices = dict.fromkeys(n.device for n in napis if n.is_examined and n.suspend_timeout)
     if fed := [name for name in feeding_devices(server, workers) if name in devices]:
         return fed
-    if server.starvation and server.starvation.device in devices:
-        return [server.starvation.device]
+    if starved := [name for name in devices if any(s.device == name for s in server.starvations)]:
+        return starved
     return [] if any(worker.napis for worker in workers) else list(devices)
 
 
@@ -120,58 +121,69 @@ def _is_proxy(workers: Sequence[Worker]) -> bool:
     return 4 * outgoing > sum(sum(worker.napis.values()) for worker in workers)
 
 
-def _credible_starvation(server: Observation) -> Starvation | None:
-    """Return the starvation that was seen, unless the sample of packets contradicts it.
-
-    The watch on waits can't tell network namespaces apart, so it may have seen another's queue.
-    An empty sample contradicts nothing, as a starved queue may deliver no packet.
-    """
-
-    def fits(worker: Worker, seen: Starvation) -> bool:
-        if worker.unsampled or worker.traffic.untraced:
-            return True
-        if seen.cause == "abandons":
-            return len(worker.napis) > 1 or not server.has_traffic
-        is_its_device = seen.device in (None, *feeding_devices(server, [worker]))
-        return is_its_device or bool(worker.traffic.idle) or not worker.napis
-
-    seen = server.starvation
-    return seen if seen and any(w.prefers and fits(w, seen) for w in server.workers) else None
-
-
 def _unpolled_queues(server: Observation) -> Iterator[Harm]:
     """Yield the harms in which a worker keeps a queue suspended without polling it."""
-    seen = _credible_starvation(server)
-    server, cause = server._replace(starvation=seen), seen and seen.cause
+    seen = server.starvations
     mixed = [worker for worker in server.workers if _is_mixed(server, worker)]
     polling = [w for w in mixed if w.epoll.busy_polls or server.surroundings.all_poll]
+    # A starved queue may deliver nothing to the sample, but its suspender still tells.
+    threads = [starvation.suspender for starvation in seen if starvation.suspender]
+    abandons = bool(polling) or len(set(threads)) < len(threads)
     local = _has_local_clients(w for w in server.workers if _may_suspend(server, w))
-    # Where the kernel bounds the wait, local clients too leave the queue to its timer.
-    # So does a worker that is busy polling another of its queues.
-    if seen and cause == "spins" and not local and not (polling and seen.busy_polled):
+    # Where the kernel bounds the wait, only the sample tells local clients from a timeout of 0.
+    # And a dry run has nothing but the sample.
+    is_local = local and bool(seen or server.surroundings.is_forecast)
+    is_local |= not abandons and any(starvation.is_held for starvation in seen)
+    spins = bool(seen) and not is_local and all(starvation.spins for starvation in seen)
+    if spins:
         yield _zero_timeout(server)
-    # Another queue's events look like local ones. A dry run has only the sample to go by.
-    starves_for_local = cause in ("never-polls", "spins") or server.surroundings.is_forecast
-    if (cause == "never-polls" and not polling) or (local and starves_for_local):
+    if is_local:
         yield _local_clients(server, "present")
     elif _has_local_clients(server.workers):
         yield _local_clients(server, "latent")
-    if polling or cause == "abandons":
-        yield _several_napis(server, polling, "present", _is_proxy(polling))
+    if abandons:
+        yield _several_napis(server, polling, "present", _is_proxy(polling or server.workers))
     elif mixed:
         yield _several_napis(server, mixed, "latent", _is_proxy(mixed))
-    if _is_proxy(server.workers) and not _is_proxy(polling or mixed):
+    if _is_proxy(server.workers) and not _is_proxy(
+        polling or (server.workers if abandons else mixed)
+    ):
         yield _several_napis(server, [], "latent", is_proxy=True)
+    if (worst := _worst(server)) and not (spins or is_local or abandons):
+        yield _unexplained(server, worst)
+
+
+def _worst(server: Observation) -> Starvation | None:
+    return max(server.starvations, key=lambda starvation: starvation.longest_ns, default=None)
+
+
+def _longest_wait(server: Observation, devices: Sequence[str]) -> str:
+    """Format the longest wait that was measured, or else the longest that the timeouts allow."""
+    if worst := _worst(server):
+        return format_measured(worst.longest_ns)
+    states = server.surroundings.napis.values()
+    timeouts = (state.suspend_timeout for state in states if state.device in devices)
+    return format_duration(max(timeouts, default=0))
+
+
+def _unexplained(server: Observation, worst: Starvation) -> Harm:
+    devices = suspended_devices(server, server.workers)
+    return Harm(
+        "queue-starved",
+        "present",
+        f"packets keep waiting up to {format_measured(worst.longest_ns)} on {worst.place}, which "
+        f"{server.app.name} suspends and then doesn't poll in time. The cause is unknown",
+        "find what keeps it from waiting in epoll again: slow requests, a blocking call, a timeout "
+        "of 0, or too little CPU time",
+        server.workers,
+        _only(devices),
+        plain_deferral(devices, (worker.key for worker in server.workers)),
+        worst,
+    )
 
 
 def _only(devices: Sequence[str]) -> str | None:
     return devices[0] if len(devices) == 1 else None
-
-
-def _longest_timeout(server: Observation, devices: Sequence[str]) -> str:
-    states = server.surroundings.napis.values()
-    timeouts = (state.suspend_timeout for state in states if state.device in devices)
-    return format_duration(max(timeouts, default=0))
 
 
 def _zero_timeout(server: Observation) -> Harm:
@@ -180,22 +192,19 @@ def _zero_timeout(server: Observation) -> Harm:
         "epoll-zero-timeout",
         "present",
         f"{server.app.name} stays awake without polling, so packets wait up to "
-        f"{_longest_timeout(server, devices)}: it calls epoll_wait with a timeout of 0, or local "
+        f"{_longest_wait(server, devices)}: it calls epoll_wait with a timeout of 0, or local "
         "events keep it busy",
         server.type.stop_spinning or "turn off the program's own spinning",
         server.workers,
         _only(devices),
         plain_deferral(devices, (worker.key for worker in server.workers)),
-        server.starvation,
+        _worst(server),
     )
 
 
 def _local_clients(server: Observation, degree: Degree) -> Harm:
-    name, seen, remedy = (
-        server.app.name,
-        server.starvation,
-        "give local clients a server of their own",
-    )
+    name, seen = server.app.name, _worst(server)
+    remedy = "give local clients a server of their own"
     if degree == "latent":
         evidence = (
             f"{name} has busy loopback clients, whose requests would keep its queues suspended "
@@ -205,7 +214,7 @@ def _local_clients(server: Observation, degree: Degree) -> Harm:
     devices = suspended_devices(server, server.workers)
     loopback = any(worker.traffic.packets[LOOPBACK] for worker in server.workers)
     source = "loopback clients" if loopback else "other events, such as a Unix socket's,"
-    wait = f"for {seen.longest_gap_ns // MS}ms or more" if seen else "for as long as that lasts"
+    wait = f"{_longest_wait(server, devices)} or more" if seen else "for as long as that lasts"
     evidence = (
         f"{source} {'keep' if seen else 'may keep'} {name} too busy to poll, yet their events keep "
         f"IRQs suspended, so all traffic on its queue waits {wait}, ssh included"
@@ -228,7 +237,7 @@ def _several_napis(
 ) -> Harm:
     name, prefers = server.app.name, any(worker.prefers for worker in server.workers)
     devices = suspended_devices(server, server.workers) if prefers else []
-    timeout = f"up to {_longest_timeout(server, devices)}"
+    timeout = f"up to {_longest_wait(server, devices)}"
     wait = timeout if devices else "for an interrupt or a timeout"
     cause: Cause
     if is_proxy:
@@ -250,7 +259,7 @@ def _several_napis(
         mixed,
         _only(feeding_devices(server, mixed) or devices),
         plain_deferral(devices, (worker.key for worker in server.workers)) if devices else None,
-        server.starvation if degree == "present" else None,
+        _worst(server) if degree == "present" else None,
     )
 
 

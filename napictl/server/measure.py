@@ -1,54 +1,48 @@
 """Observing what it takes to judge servers: a sample of packets, and meanwhile their waits."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from napictl.core.changes import grouped
+from napictl.core.commands import napictl
 from napictl.core.model import App, Device
+from napictl.core.polls import Polls
+from napictl.core.units import SECOND
 from napictl.host.base import Host
 from napictl.monitor.activity import Activity, between
 from napictl.monitor.counters import Sampler
+from napictl.monitor.waits import WaitMeter
 from napictl.nic.survey import DeviceSurvey
 from napictl.server.apps import as_program
 from napictl.server.model import Gap, NapiState, Observation, Starvation, Surroundings
 from napictl.server.sampling import mark_spare_workers, sampling
-from napictl.server.waits.detector import Detector
-from napictl.server.waits.suspension import Program, why_blind
+from napictl.server.starvation import LOOK_NS, StarvationWatch
 
-_UNPOLLED = "whether a suspended queue goes unpolled"
+_WAITS = "how long packets wait"
+
+
+class Patience(NamedTuple):
+    """For how many seconds to watch the waits."""
+
+    least: float
+    most: float  # while a queue may be starved
 
 
 class Measurement(NamedTuple):
     """Servers as one sample saw them, and what the host did meanwhile."""
 
     servers: Sequence[Observation] = ()
-    activity: Activity | None = None  # only if some program suspends IRQs
-    saw_waits: bool = False  # whether a starved queue would have been seen
+    activity: Activity | None = None  # only if the waits were to be watched
+    saw_waits: bool = False  # whether the servers' queues were found to be starved, or not to be
     gaps: Sequence[Gap] = ()
 
 
-class WaitWatch:
-    """Watches the queues that some programs suspend. Make a new one when either changes."""
-
-    def __init__(
-        self, host: Host, programs: Mapping[str, Collection[int]], devices: Sequence[Device]
-    ) -> None:
-        """`programs` gives, by name, the PIDs that hold an epoll instance."""
-        listed = [Program(name, name, tuple(sorted(pids))) for name, pids in programs.items()]
-        self._detector = Detector(host, listed, devices)
-
-    @staticmethod
-    def why_impossible(host: Host) -> str | None:
-        """Return why waits can't be seen on this host; None if they can."""
-        return why_blind(host)
-
-    def poll(self) -> list[Starvation]:
-        """List the queues that are starved. Call it about once a second; it may take a quarter."""
-        return self._detector.poll()
-
-    def examine(self) -> list[Starvation]:
-        """List the queues that are starved, in one call that takes up to a second."""
-        return self._detector.examine()
+class _Watched(NamedTuple):
+    activity: Activity | None = None
+    starvations: Sequence[Starvation] = ()
+    gap: Gap | None = None
 
 
 def surroundings(
@@ -75,59 +69,73 @@ def measure(
     survey: DeviceSurvey,
     devices: Sequence[Device],
     servers: Sequence[Observation],
-    processes: Sequence[App] = (),
-    is_forecast: bool = False,
+    patience: Patience | None,
 ) -> Measurement:
     """Sample the servers' packets, and watch the waits on these devices meanwhile.
 
-    `processes` are all that may suspend a queue, as another's waits must not be taken for a
-    server's own. Without any, only packets are sampled.
+    Without `patience`, the devices' values are a dry run's forecast, and have no waits to watch.
     """
-    host, found = survey.host, Measurement()
-    if not (servers := [server for server in servers if server.workers]):
-        return found
-    suspenders = [app for app in processes if any(epoll.prefers for epoll in app.epolls)]
-    starved: dict[int, Starvation] = {}
+    host, servers = survey.host, [server for server in servers if server.workers]
     with sampling(host, servers) as finish:
-        if suspenders and any(napi.suspends for device in devices for napi in device.napis):
-            counters = Sampler(survey, devices)
-            before = counters.take()
-            starved, gap = _watch_waits(survey, devices, by_program(host, suspenders))
-            servers = finish()
-            activity = between(before, counters.take())
-            found = Measurement((), activity, gap is None, [gap] if gap else [])
-        else:
-            servers = finish()
-    around, gaps = surroundings(survey, devices, is_forecast), list(found.gaps)
+        watched = _watch(survey, devices, patience) if patience else _Watched()
+        servers = finish()
+    around = surroundings(survey, devices, patience is None) if servers else Surroundings()
     workers = [worker for server in servers for worker in server.workers]
-    for unsampled, own in grouped(workers, lambda worker: worker.unsampled).items():
-        if unsampled:
-            names = ", ".join(dict.fromkeys(worker.program for worker in own))
-            gaps.append(Gap(f"the NAPIs that feed {names}", *unsampled))
     observed = [
         mark_spare_workers(host, server)._replace(
             surroundings=around,
             neighbours=tuple(w for other in servers if other is not server for w in other.workers),
-            starvation=next(
-                (starved[w.pid] for w in server.workers if w.prefers and w.pid in starved), None
-            ),
+            starvations=tuple(s for s in watched.starvations if s.is_due_to(server.app)),
         )
         for server in servers
     ]
-    return found._replace(servers=observed, gaps=gaps)
+    gaps = [watched.gap] if watched.gap else list(_others_doing(watched.starvations, observed))
+    saw_waits = bool(watched.activity) and not gaps
+    for unsampled, own in grouped(workers, lambda worker: worker.unsampled).items():
+        if unsampled:
+            names = ", ".join(dict.fromkeys(worker.program for worker in own))
+            gaps.append(Gap(f"the NAPIs that feed {names}", *unsampled))
+    return Measurement(observed, watched.activity, saw_waits, gaps)
 
 
-def _watch_waits(
-    survey: DeviceSurvey, devices: Sequence[Device], programs: Sequence[Observation]
-) -> tuple[dict[int, Starvation], Gap | None]:
-    """Return, by PID, the starvation that each process certainly causes, or why that is unknown."""
-    if why := WaitWatch.why_impossible(survey.host):
-        return {}, Gap(_UNPOLLED, why, None)
-    pids = {each.app.name: [process.pid for process in each.app.processes] for each in programs}
-    examined = {None, *(device.name for device in devices)}
-    watch = WaitWatch(survey.host, pids, [*devices, *survey.receiving_besides(devices)])
-    found = [starvation for starvation in watch.examine() if starvation.device in examined]
-    if found and not any(starvation.certain for starvation in found):
-        why = f"it seems so, but the cause may be {' or '.join(s.program for s in found)}"
-        return {}, Gap(_UNPOLLED, why, "run doctor again, or give each its own CPUs")
-    return {pid: s for s in found if s.certain for pid in pids[s.program]}, None
+def _watch(survey: DeviceSurvey, devices: Sequence[Device], patience: Patience) -> _Watched:
+    """Measure the devices, if any of their NAPIs defers its IRQ. No other makes packets wait."""
+    napis = [napi for d in devices if any(own.defers for own in d.napis) for napi in d.napis]
+    if not napis:
+        return _Watched()
+    counters, watch = Sampler(survey, devices), StarvationWatch(survey.host, devices)
+    with closing(WaitMeter(survey.host)) as meter:
+        meter.follow(napis)
+        before, totals = counters.take(), dict[int, Polls]()
+        began = looked = time.monotonic_ns()
+        while True:
+            time.sleep(LOOK_NS / SECOND)
+            polls, now = meter.read(), time.monotonic_ns()
+            watch.add(polls, now - looked)
+            totals = {napi: totals.get(napi, Polls()).then(own) for napi, own in polls.items()}
+            looked, starvations, undecided = now, watch.starvations(), watch.undecided()
+            if starvations or now - began >= patience[bool(undecided)] * SECOND:
+                break
+        activity, refusal = between(before, counters.take(), totals), meter.refusal
+    if refusal:
+        return _Watched(activity, gap=Gap(_WAITS, refusal.message, refusal.hint))
+    if undecided and not starvations:
+        why = f"some on {undecided[0].device.name} waited for long, but too few came to tell"
+        return _Watched(
+            activity, gap=Gap(_WAITS, why, f"run '{napictl('doctor')}' under more load")
+        )
+    return _Watched(activity, starvations)
+
+
+def _others_doing(
+    starvations: Sequence[Starvation], servers: Sequence[Observation]
+) -> Iterator[Gap]:
+    """Yield a gap for each starved queue that feeds a server, but that none of them suspends."""
+    feeding = {napi for server in servers for worker in server.workers for napi in worker.napis}
+    explained = {starvation for server in servers for starvation in server.starvations}
+    for seen in starvations:
+        if seen.suspender and seen.napi in feeding and seen not in explained:
+            why = f"it seems to be PID {seen.suspender.pid} that suspends it"
+            yield Gap(
+                f"why {seen.place} is starved", why, napictl("doctor", pid=seen.suspender.pid)
+            )

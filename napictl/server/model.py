@@ -1,22 +1,17 @@
 """What is observed of a server: its workers, its listeners, their traffic and its waits."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from napictl.core.commands import Fix
 from napictl.core.cpuset import CpuSet
 from napictl.core.keys import AppKey
 from napictl.core.model import App, Descriptor, Device, Epoll, Irq, Napi
+from napictl.core.polls import Task
 from napictl.core.sockets import NO_NAPI, HeldListener, Listener
 from napictl.server.catalog import ServerType, recognise
-
-StarvationCause = Literal[
-    "never-polls",  # events from elsewhere keep restarting the timer
-    "spins",  # only the timer delivers packets, as when it waits with a timeout of 0
-    "abandons",  # it moves on to another queue, and leaves this one to the timer
-]
 
 
 class Gap(NamedTuple):
@@ -96,19 +91,30 @@ class Worker:
 
 
 class Starvation(NamedTuple):
-    """A suspended queue that was seen to go unpolled, and the program that seems to cause it."""
+    """A queue whose packets keep waiting for about its suspend timeout, or longer."""
 
-    program: str
-    cause: StarvationCause
-    share: float  # of the time, for which a queue was seen starved
-    longest_gap_ns: int  # for which one was seen suspended and unpolled
-    busy: float  # its busiest thread's share of a CPU
-    packets: int  # received by the queues that can be suspended
-    busy_polled: int  # in the whole network namespace
-    sampled_ns: int
-    device: str | None  # None if several could be meant
-    queue: int | None
-    certain: bool  # False if another program fits the same evidence
+    device: str
+    queue: int | None  # None if the driver doesn't tell
+    napi: int
+    suspender: Task | None  # None if it is in another PID namespace, unless ours is the initial one
+    longest_ns: int
+    is_held: bool  # events keep restarting the timer, so that the waits outlast the timeout
+    spins: bool  # the suspender keeps making system calls, but none of them polls
+
+    @property
+    def place(self) -> str:
+        """The queue's name in a message."""
+        return self.device if self.queue is None else f"RX queue {self.queue} of {self.device}"
+
+    def is_among(self, pids: Collection[int]) -> bool:
+        """True if one of these processes suspends the queue or, where that is unknown, may."""
+        return self.suspender.pid in pids if self.suspender else bool(pids)
+
+    def is_due_to(self, app: App) -> bool:
+        """True if the suspender is among the processes of this app that prefer busy polling."""
+        return self.is_among(
+            {h.pid for epoll in app.epolls if epoll.prefers for h in epoll.holders}
+        )
 
 
 class NapiState(NamedTuple):
@@ -139,7 +145,7 @@ class Observation(NamedTuple):
     early_connections: int = 0  # those from before the steering
     surroundings: Surroundings = Surroundings()
     neighbours: tuple[Worker, ...] = ()  # other servers' workers in the same sample
-    starvation: Starvation | None = None
+    starvations: tuple[Starvation, ...] = ()  # the queues that it starves
 
     @classmethod
     def of(cls, apps: Sequence[App]) -> Self:

@@ -6,6 +6,7 @@ from typing import Any
 
 from napictl.core.keys import AppKey, parse_app_key
 from napictl.core.model import App, Descriptor, Epoll, Process
+from napictl.core.polls import Task
 from napictl.core.sockets import HeldListener, Listener
 from napictl.server.model import NapiState, Observation, Starvation, Surroundings, Traffic, Worker
 
@@ -29,7 +30,7 @@ def to_json(value: object) -> Any:
 
 def from_json(stored: Any) -> Observation:
     """Read what `to_json` made of an observation. Raises TypeError or ValueError if it is not."""
-    app, workers, listeners, udp, napi_option, early, surroundings, neighbours, starvation = stored
+    app, workers, listeners, udp, napi_option, early, surroundings, neighbours, starved = stored
     key, name, processes, epolls, _ = app
     napis, online, *flags = surroundings
     return Observation(
@@ -51,8 +52,12 @@ def from_json(stored: Any) -> Observation:
             {n: NapiState(*state) for n, state in napis}, online and frozenset(online), *flags
         ),
         tuple(_worker(**worker) for worker in neighbours),
-        starvation and Starvation(*starvation),
+        tuple(_starvation(*starvation) for starvation in starved or ()),
     )
+
+
+def _starvation(device: str, queue: int | None, napi: int, task: Any, *rest: Any) -> Starvation:
+    return Starvation(device, queue, napi, task and Task(*task), *rest)
 
 
 def _epoll(stored: Any) -> Epoll:

@@ -39,6 +39,9 @@ def sampling(
     host: Host, servers: Sequence[Observation], seconds: float = WINDOW_S
 ) -> Iterator[Callable[[], list[Observation]]]:
     """Start one sample for several servers. The function yielded waits for it, and adds it."""
+    if not servers:
+        yield list
+        return
     workers = [worker for server in servers for worker in server.workers]
     threads_of = cache(partial(read_threads, host))
     asleep = {worker: _with_threads(worker, threads_of) for worker in workers}

@@ -23,11 +23,11 @@ class Thread(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """The CPU time that a process or a thread has used."""
+    """The CPU time that a thread has used, and how often it has gone to sleep."""
 
     user_ns: int
     system_ns: int
-    cpu: int  # where it last ran
+    sleeps: int
 
 
 def read_threads(host: Host, pid: int) -> list[Thread]:
@@ -53,10 +53,11 @@ def _sleep(host: Host, folder: str) -> tuple[int | None, bool]:
     return None, False
 
 
-def usage(host: Host, pid: int, thread: int | None = None) -> Usage | None:
-    """Read the CPU time of a process or of one of its threads; None if it has ended."""
+def usage(host: Host, pid: int, thread: int) -> Usage | None:
+    """Read what one of a process's threads has used; None if it has ended."""
     found = procfs.stat(host, pid, thread)
-    return found and Usage(found.user_ns, found.system_ns, found.cpu)
+    sleeps = procfs.status(host, f"{pid}/task/{thread}", "voluntary_ctxt_switches")
+    return found and Usage(found.user_ns, found.system_ns, int(sleeps or 0))
 
 
 def watch_busy(host: Host, pid: int, threads: Sequence[Thread]) -> Callable[[], list[Thread]]:
@@ -64,9 +65,14 @@ def watch_busy(host: Host, pid: int, threads: Sequence[Thread]) -> Callable[[], 
 
     One instant can mislead: a worker may be blocked on a lock while its holder, a helper, runs.
     """
+
+    def used(thread: Thread) -> tuple[int, int, int] | None:
+        found = procfs.stat(host, pid, thread.id)
+        return found and (found.user_ns, found.system_ns, found.cpu)
+
     others = [thread for thread in threads if thread.waits_on is None]
-    before = {thread: usage(host, pid, thread.id) for thread in others if thread.blocked}
-    return lambda: [t for t in others if not t.blocked or usage(host, pid, t.id) != before[t]]
+    before = {thread: used(thread) for thread in others if thread.blocked}
+    return lambda: [t for t in others if not t.blocked or used(t) != before[t]]
 
 
 def role(host: Host, thread: int) -> str:

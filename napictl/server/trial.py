@@ -1,26 +1,26 @@
 """`enable`'s check of a server under its live traffic, before the change and after it."""
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from napictl.core.errors import Failure
 from napictl.core.model import Device
 from napictl.core.units import SECOND
 from napictl.host.base import Host
-from napictl.monitor.activity import between, is_engaged, total
+from napictl.monitor.activity import Activity, between, is_engaged, total
 from napictl.monitor.counters import Sampler
 from napictl.nic.survey import DeviceSurvey
 from napictl.server.advice import cannot_steer, or_deferral
-from napictl.server.apps import read_app, scan_processes
+from napictl.server.apps import read_app
 from napictl.server.enable import EnableSetup
 from napictl.server.harm import Harm, assess
-from napictl.server.measure import measure
+from napictl.server.measure import Patience, measure
 from napictl.server.model import Gap, Observation
 from napictl.server.place import AppPlan
 from napictl.server.sampling import sample
 
 _SAMPLES = 3  # of packets, until one has the server's
-_BEFORE_S, _AFTER_S = 1.0, 2.0
+_BEFORE_S, _AFTER_S, _LONGEST_AFTER_S = 1.0, 2.0, 5.0
 _DRAIN_S = 2.0  # for the connections from before the steering, which are often brief
 _STEADY_RATE = 500  # packets a second; less comes in bursts
 
@@ -31,6 +31,14 @@ class Rates(NamedTuple):
     packets: float | None  # a second
     interrupts: float | None  # a second, of the RX queues
     busy_polled: float | None  # a share
+
+    @classmethod
+    def of(cls, activity: Activity) -> Self:
+        return cls(
+            activity.per_second(total(device.packets for device in activity.devices)),
+            activity.per_second(total(device.rx_interrupts for device in activity.devices)),
+            activity.busy_polled_share,
+        )
 
 
 def sample_until_traffic(host: Host, server: Observation) -> Observation:
@@ -94,13 +102,17 @@ class Trial:
         host, key = self._host, self._setup.app.key
         self.is_checked = True
         self.server = sample_until_traffic(host, Observation.of([read_app(host, key)]))
-        if self.server.has_traffic:
-            self.after = self._rates(_AFTER_S * self._haste)
+        seconds = _AFTER_S * self._haste
         if not self._setup.options.preset.polls:
+            self.after = self._rates(seconds) if self.server.has_traffic else None
             return
         # Even without traffic in the sample, as a starved queue delivers none.
         survey, server = DeviceSurvey(host), Observation.of([read_app(host, key)])
-        found = measure(survey, self._devices(survey), [server], scan_processes(host)[0])
+        patience = Patience(seconds * self.server.has_traffic, _LONGEST_AFTER_S * self._haste)
+        found = measure(survey, self._devices(survey), [server], patience)
+        self.after = (
+            Rates.of(found.activity) if found.activity and self.server.has_traffic else None
+        )
         self.gaps = list(found.gaps)
         for harm in (harm for server in found.servers for harm in assess(server)):
             if _is_our_doing(harm):
@@ -127,9 +139,4 @@ class Trial:
         sampler = Sampler(survey, self._devices(survey))
         before = sampler.take()
         time.sleep(seconds)
-        activity = between(before, sampler.take())
-        return Rates(
-            activity.per_second(total(device.packets for device in activity.devices)),
-            activity.per_second(total(device.rx_interrupts for device in activity.devices)),
-            activity.busy_polled_share,
-        )
+        return Rates.of(between(before, sampler.take()))

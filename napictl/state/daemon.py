@@ -1,18 +1,20 @@
-"""The daemon's files: its lock, its status for other commands, and the links it has seen."""
+"""The daemon's files: its lock, what it publishes for other commands, and the links it has seen."""
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from napictl.core.errors import Failure
 from napictl.core.keys import parse_app_key
+from napictl.core.polls import Waits
 from napictl.core.trips import Trip
 from napictl.state.folder import CannotStore, Folder
 
 LOCK_FILE = "daemon.lock"
 STATUS_FILE = "daemon.json"
+_WAITS_FILE = "daemon-waits.json"
 _LINKS_FILE = "daemon-links.json"
 
 
@@ -82,6 +84,7 @@ class DaemonLock:
             other = daemon_status(self._folder)
             raise _already_running(other.pid if other else None)
         self._folder.remove(STATUS_FILE)
+        self._folder.remove(_WAITS_FILE)
         return fd
 
 
@@ -96,6 +99,19 @@ def save_status(folder: Folder, status: DaemonStatus) -> bool:
     """Publish the daemon's status. Return False if it can't be stored."""
     trips = [(str(key), *rest) for key, *rest in status.trips]
     return _save(folder, STATUS_FILE, status._asdict() | {"trips": trips})
+
+
+def measured_waits(folder: Folder) -> dict[int, Waits]:
+    """Return, by NAPI id, the waits that the daemon has published. It may have ended since."""
+    try:
+        return {napi: Waits(*figures) for napi, *figures in json.loads(folder.read(_WAITS_FILE))}
+    except (ValueError, TypeError):
+        return {}
+
+
+def save_waits(folder: Folder, waits: Mapping[int, Waits]) -> bool:
+    """Publish the suspended queues' waits. Return False if they can't be stored."""
+    return _save(folder, _WAITS_FILE, [(napi, *figures) for napi, figures in waits.items()])
 
 
 def known_links(folder: Folder) -> set[str]:

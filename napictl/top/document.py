@@ -1,6 +1,7 @@
 """`top --json`. Every key here is public; napictl(8) defines them."""
 
 from napictl.core.cpuset import format_cpus
+from napictl.core.polls import Polls, Waits
 from napictl.monitor.activity import Activity, DeviceActivity, QueueActivity
 from napictl.render.documents import Document
 from napictl.top.watch import TopReport
@@ -23,6 +24,7 @@ def report_document(report: TopReport) -> Document:
         ],
         "devices": [_device(activity, device) for device in activity.devices],
         "missing": list(report.missing),
+        "waits_unknown": report.waits_unknown,
     }
 
 
@@ -33,6 +35,7 @@ def _device(activity: Activity, counted: DeviceActivity) -> Document:
         **_rates(activity, counted),
         "other_interrupts_per_second": _rounded(activity.per_second(counted.other_interrupts)),
         "queues": [_queue(activity, queue) for queue in counted.queues],
+        "napis": [{"id": napi, **_polls(activity, own)} for napi, own in counted.napis.items()],
     }
 
 
@@ -55,6 +58,15 @@ def _rates(activity: Activity, counted: DeviceActivity | QueueActivity) -> Docum
         "packets_per_second": _rounded(activity.per_second(counted.packets)),
         "interrupts_per_second": _rounded(activity.per_second(counted.interrupts)),
         "packets_per_interrupt": _rounded(counted.packets_per_interrupt),
+        **_polls(activity, counted.polls),
+    }
+
+
+def _polls(activity: Activity, polls: Polls | None) -> Document:
+    figures = activity.waits(polls) or [None] * len(Waits._fields)
+    return {
+        **dict(zip(Waits._fields, map(_rounded, figures), strict=True)),
+        "timer_polls_per_second": _rounded(activity.per_second(polls and polls.timer_polls)),
     }
 
 

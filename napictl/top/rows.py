@@ -7,7 +7,9 @@ from typing import NamedTuple
 from napictl.core.commands import napictl
 from napictl.core.cpuset import CpuSet
 from napictl.core.model import Values
+from napictl.core.polls import Polls, Waits
 from napictl.core.presets import matching_presets
+from napictl.core.units import format_measured
 from napictl.monitor.activity import Activity, CpuUse, DeviceActivity, QueueActivity
 from napictl.render.output import Line, printable
 from napictl.render.table import UNKNOWN, padded, runs, short_list
@@ -18,10 +20,10 @@ _LONGEST_CPU_LIST = 7
 
 
 class RateRow(NamedTuple):
-    """The rates of a whole device, of RX queues, or of a device's other IRQs."""
+    """The rates of a whole device, of RX queues, of a NAPI, or of a device's other IRQs."""
 
     device: str
-    queue: str  # "rx3", ALL, OTHER, or "rx0-63" for queues that nothing tells apart
+    queue: str  # "rx3", "napi8193", ALL, OTHER, or "rx0-63" for queues that nothing tells apart
     packets: float | None = None  # per second
     interrupts: float | None = None
     packets_per_interrupt: float | None = None
@@ -29,10 +31,8 @@ class RateRow(NamedTuple):
     irq: int | None = None
     cpus: CpuSet | None = None
     use: CpuUse | None = None
-
-    @property
-    def is_queue(self) -> bool:
-        return self.queue not in (ALL, OTHER)
+    timer_polls: float | None = None  # per second
+    waits: Waits | None = None
 
     @property
     def is_polled(self) -> bool:
@@ -46,10 +46,10 @@ class Column(NamedTuple):
     heading: str
     cell: Callable[[RateRow], str]
     is_number: bool = True
-    of_queues: bool = False  # it is blank in the ALL and OTHER rows
+    blank_in: tuple[str, ...] = ()  # of the ALL and OTHER rows
 
     def text(self, row: RateRow) -> str:
-        return self.cell(row) if row.is_queue or not self.of_queues else ""
+        return "" if row.queue in self.blank_in else self.cell(row)
 
 
 def rate(value: float | None) -> str:
@@ -80,8 +80,6 @@ def end_time(report: TopReport) -> str:
 
 
 def _per_interrupt(row: RateRow) -> str:
-    if row.queue == OTHER:
-        return ""
     return "no-IRQ" if row.is_polled else rate(row.packets_per_interrupt)
 
 
@@ -91,20 +89,33 @@ def _cpus(row: RateRow) -> str:
     return text if len(text) <= _LONGEST_CPU_LIST else f"{min(row.cpus or ())},+"
 
 
-IRQ = Column("IRQ", lambda row: str(row.irq or UNKNOWN), of_queues=True)
-IN_IRQ = Column("IN-IRQ", lambda row: percent(row.use.irq if row.use else None), of_queues=True)
-PRESET = Column("PRESET", lambda row: row.preset, is_number=False)
+def _wait_column(heading: str, figure: Callable[[Waits], int | None]) -> Column:
+    def cell(row: RateRow) -> str:
+        wait = row.waits and figure(row.waits)
+        return UNKNOWN if wait is None else format_measured(wait)
+
+    return Column(heading, cell, blank_in=(OTHER,))
+
+
+_SUMS = (ALL, OTHER)
 COLUMNS = (
     Column("DEVICE", lambda row: row.device, is_number=False),
     Column("QUEUE", lambda row: row.queue, is_number=False),
-    PRESET,
-    IRQ,
-    Column("PKT/S", lambda row: "" if row.queue == OTHER else rate(row.packets)),
+    Column("PRESET", lambda row: row.preset, is_number=False),
+    Column("IRQ", lambda row: str(row.irq or UNKNOWN), blank_in=_SUMS),
+    Column("PKT/S", lambda row: rate(row.packets), blank_in=(OTHER,)),
     Column("IRQ/S", lambda row: rate(row.interrupts)),
-    Column("PKT/IRQ", _per_interrupt),
-    Column("CPU", _cpus, of_queues=True),
-    Column("BUSY", lambda row: percent(row.use.busy if row.use else None), of_queues=True),
-    IN_IRQ,
+    Column("TIMER/S", lambda row: rate(row.timer_polls), blank_in=(OTHER,)),
+    Column("PKT/IRQ", _per_interrupt, blank_in=(OTHER,)),
+    Column("CPU", _cpus, blank_in=_SUMS),
+    Column("BUSY", lambda row: percent(row.use and row.use.busy), blank_in=_SUMS),
+    Column("IN-IRQ", lambda row: percent(row.use and row.use.irq), blank_in=_SUMS),
+    Column(
+        "POLLED", lambda row: percent(row.waits and row.waits.busy_polled_share), True, (OTHER,)
+    ),
+    _wait_column("AVG-WAIT", lambda waits: waits.mean_wait_ns),
+    _wait_column("P99-WAIT", lambda waits: waits.p99_wait_ns),
+    _wait_column("MAX-WAIT", lambda waits: waits.longest_wait_ns),
 )
 
 
@@ -134,21 +145,29 @@ def all_rows(activity: Activity) -> list[RateRow]:
 
 
 def _device_rows(activity: Activity, counted: DeviceActivity) -> list[RateRow]:
-    """List a device's rows: its total, its RX queues, and its other IRQs."""
+    """List a device's rows: its total, its RX queues, and its other IRQs.
+
+    If the driver doesn't tell which NAPI serves which queue, each NAPI has a row too.
+    """
     device, name = counted.device, printable(counted.device.name)
     presets = {napi.id: _preset(napi.values) for napi in device.napis}
     distinct = set(presets.values()) or {_preset(device.device_wide)}
     common = distinct.pop() if len(distinct) == 1 else None
 
+    def measured(row: RateRow, polls: Polls | None) -> RateRow:
+        timer_polls = activity.per_second(polls and polls.timer_polls)
+        return row._replace(timer_polls=timer_polls, waits=activity.waits(polls))
+
     def rates(part: DeviceActivity | QueueActivity, label: str, preset: str) -> RateRow:
         packets, interrupts = map(activity.per_second, (part.packets, part.interrupts))
-        return RateRow(name, label, packets, interrupts, part.packets_per_interrupt, preset)
+        row = RateRow(name, label, packets, interrupts, part.packets_per_interrupt, preset)
+        return measured(row, part.polls)
 
     def preset_of(part: QueueActivity) -> str:
         return presets.get(part.queue.napi or 0) or common or UNKNOWN
 
     def alike(parts: list[QueueActivity]) -> bool:
-        opaque = all(part.packets is None and part.queue.irq is None for part in parts)
+        opaque = all((part.packets, part.queue.irq, part.polls) == (None,) * 3 for part in parts)
         return opaque and len(set(map(preset_of, parts))) == 1
 
     rows = [rates(counted, ALL, common or "mixed")]
@@ -157,6 +176,9 @@ def _device_rows(activity: Activity, counted: DeviceActivity) -> list[RateRow]:
         row = rates(first, f"rx{short_list(part.queue.id for part in run)}", preset_of(first))
         use = activity.use_of(first.cpus or ())
         rows.append(row._replace(irq=first.queue.irq, cpus=first.cpus, use=use))
+    for napi, polls in () if any(q.polls for q in counted.queues) else counted.napis.items():
+        row = RateRow(name, f"napi{napi}", activity.per_second(polls.packets), preset=presets[napi])
+        rows.append(measured(row, polls))
     if counted.queues and counted.other_interrupts is not None:
         rows.append(RateRow(name, OTHER, interrupts=activity.per_second(counted.other_interrupts)))
     return rows
@@ -170,11 +192,13 @@ def _preset(values: Values) -> str:
 
 
 def remarks(report: TopReport) -> Iterator[str]:
-    """Yield the notes beneath the table: which devices are gone or have no NAPIs, and why."""
+    """Yield the notes beneath the table: what is gone, idle or unknown, and why."""
     for name in report.missing:
         yield f"{printable(name)} is gone; waiting for it to return."
     for device, *_ in report.activity.devices:
         if idle := device.why_idle:
             yield printable(f"{device.name} {idle.reason}; {idle.hint}.")
+    if report.waits_unknown:
+        yield f"Waits are unknown: {report.waits_unknown}."
     if not report.missing and not report.activity.devices:
         yield f"No device has a NAPI; '{napictl('show', 'IFACE')}' says why one has none."

@@ -16,8 +16,6 @@ from napictl.render.table import text_width
 from napictl.top.rows import (
     ALL,
     COLUMNS,
-    IN_IRQ,
-    IRQ,
     RateRow,
     all_rows,
     busy_cpus,
@@ -40,9 +38,10 @@ BLOCKS, _ASCII = "·▁▂▃▄▅▆▇█", "._,-~=+*#"
 HISTORY = 240  # how many reports the sparklines remember
 _MIN_SPARKLINE = 13
 _MOST_REMARKS = 3
-_HEIGHT_FOR_GAUGES = 12
+_HEIGHT_FOR_GAUGES = 13
 # Left out in this order until a sparkline fits.
-_OPTIONAL_COLUMNS = (IN_IRQ, IRQ)
+_OPTIONAL_COLUMNS = ("IN-IRQ", "IRQ", "P99-WAIT", "BUSY", "PKT/IRQ", "CPU", "AVG-WAIT")
+_MEASURED_COLUMNS = ("TIMER/S", "POLLED", "AVG-WAIT", "P99-WAIT", "MAX-WAIT")
 
 
 class _Gauge(NamedTuple):
@@ -170,7 +169,8 @@ class LiveView:
         if not rows:
             return []
         shown = rows[self._first_row : self._first_row + self._page]
-        heading, *texts = _fit_table(shown, width - _MIN_SPARKLINE - 2)
+        hidden = _MEASURED_COLUMNS if self.report.waits_unknown else ()
+        heading, *texts = _fit_table(shown, width - _MIN_SPARKLINE - 2, hidden)
         lines = [[(heading, "bold reverse")]]
         lines += [[(text, _style(row))] for row, text in zip(shown, texts, strict=True)]
         room = width - text_width(heading)
@@ -211,10 +211,12 @@ def _gauges(activity: Activity) -> list[_Gauge]:
     # A device without vectors, such as a veth, must not hide the interrupts of the others.
     fired = total(d.rx_interrupts for d in activity.devices if d.device.irqs)
     interrupts = activity.per_second(fired)
+    timers = activity.per_second(total(d.polls.timer_polls for d in activity.devices if d.polls))
     return [
         _Gauge("Busy-polled*", share, percent(share, 1), _POLLED, full=1),
         _Gauge("Packets/s", packets, rate(packets), _PACKETS),
         _Gauge("RX IRQs/s", interrupts, rate(interrupts), _INTERRUPTS),
+        _Gauge("Timer polls/s", timers, rate(timers), _INTERRUPTS),
         _Gauge("CPUs busy", activity.busy_cpus, busy_cpus(activity), _CPU, len(activity.cpus)),
     ]
 
@@ -230,13 +232,14 @@ def _busiest_first_key(row: RateRow) -> tuple[bool, float, float]:
 def _style(row: RateRow) -> str:
     if row.queue == ALL:
         return "bold"
-    return _POLLED if row.is_polled else ""
+    has_timers = (row.timer_polls or 0) > (row.packets or 0) / 10
+    return _POLLED if row.is_polled and not has_timers else ""
 
 
-def _fit_table(rows: Sequence[RateRow], width: int) -> list[str]:
+def _fit_table(rows: Sequence[RateRow], width: int, hidden: tuple[str, ...]) -> list[str]:
     """Lay out the table, dropping optional columns until it fits or none is left."""
     for dropped in range(len(_OPTIONAL_COLUMNS) + 1):
-        columns = [column for column in COLUMNS if column not in _OPTIONAL_COLUMNS[:dropped]]
+        columns = [c for c in COLUMNS if c.heading not in hidden + _OPTIONAL_COLUMNS[:dropped]]
         lines = table_lines(columns, rows)
         if text_width(lines[0]) <= width:
             break

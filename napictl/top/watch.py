@@ -10,6 +10,7 @@ from napictl.core.units import SECOND
 from napictl.host.base import Host
 from napictl.monitor.activity import Activity, between
 from napictl.monitor.counters import Sampler
+from napictl.monitor.waits import WaitMeter
 from napictl.nic.survey import DeviceSurvey
 
 # Nothing announces a new NAPI, setting or affinity, and a survey of many queues costs far more
@@ -24,6 +25,7 @@ class TopReport(NamedTuple):
     time: float  # of its end, in seconds since the epoch
     activity: Activity
     missing: tuple[str, ...]  # the names on the command line that match no device at present
+    waits_unknown: str | None = None  # why they can't be measured, and the next step
 
 
 def _sleep_until(due: int) -> bool:
@@ -35,28 +37,47 @@ class Watch:
     """The source of reports on the named devices or, without names, on all that have a NAPI."""
 
     def __init__(self, host: Host, names: Sequence[str]) -> None:
-        """Take the first sample. Raises Failure if a name matches no device now."""
+        """Take the first sample. Raises Failure if a name matches no device now. Close it later."""
         self._host = host
         self._names = tuple(dict.fromkeys(names))
         self._missing: tuple[str, ...] = ()
         self._survey_due = 0
         survey = DeviceSurvey(host)
         self._sampler = Sampler(survey, survey.select(names).devices)
+        self._meter = WaitMeter(host, counts_timers=True)
+        self._follow()
         self._sample = self._sampler.take()
+
+    def close(self) -> None:
+        self._meter.close()
 
     def blank(self) -> TopReport:
         """Return a report to show before the first interval ends. Every rate in it is unknown."""
-        return TopReport(time.time(), between(self._sample, self._sample), self._missing)
+        return self._report(between(self._sample, self._sample))
 
     def read(self) -> TopReport:
         """Take a sample, and return the report on the time since the previous one."""
+        earlier = self._sampler
         if time.monotonic_ns() >= self._survey_due:
             self._survey()
         before, self._sample = self._sample, self._sampler.take()
         if None in self._sample.pollable.values():  # one was removed or renamed
             self._survey()
             self._sample = self._sampler.take()
-        return TopReport(time.time(), between(before, self._sample), self._missing)
+        report = self._report(between(before, self._sample, self._meter.read()))
+        if self._sampler is not earlier:
+            self._follow()
+        return report
+
+    def _follow(self) -> None:
+        self._meter.follow(napi for device in self._sampler.devices for napi in device.napis)
+
+    def _report(self, activity: Activity) -> TopReport:
+        refusal = self._meter.refusal
+        why = f"{refusal.message}; {refusal.hint}" if refusal else None
+        if not all(device.kernel.lists_napis for device in self._sampler.devices):
+            why = "this kernel doesn't list its NAPIs; use Linux 6.8 or later"
+        return TopReport(time.time(), activity, self._missing, why)
 
     def every(
         self, interval: int, wait_until: Callable[[int], bool] = _sleep_until

@@ -13,8 +13,6 @@ from tests.support.programs import list_as_unit
 from tests.support.rawnetlink import SUSPEND20, timings
 from tests.support.running import eventually, napictl
 
-pytestmark = pytest.mark.exclusive
-
 APP = '[[app]]\nunit = "demo"\npreset = "suspend20"\n'
 PR_CAPBSET_DROP, CAP_SYS_PTRACE = 24, 19
 UNGUARDED = "nothing guards against that"
@@ -26,15 +24,20 @@ def prefers(server):
 
 
 @pytest.mark.parametrize(
-    ("harm", "cause"), [("timeout_zero", "spins"), ("loopback_clients", "never-polls")]
+    ("harm", "cause", "finding"),
+    [
+        ("timeout_zero", "spins", "epoll-zero-timeout"),
+        ("loopback_clients", "never-polls", "epoll-local-clients"),
+        ("several_queues", "abandons", "epoll-several-napis"),
+    ],
 )
-def test_it_outranks_an_override_and_says_so_everywhere(harm, cause):
+def test_it_outranks_an_override_and_says_so_everywhere(harm, cause, finding):
     with harms.HARMS[harm]() as server, running_daemon(interval="7s") as daemon:
         server.suspend()
         [entry] = eventually(lambda: daemon.entries("guard"))
-        assert server.name in entry["target"] and "v0" in entry["message"]
+        assert server.name in entry["target"] and f"v0 ({finding})" in entry["message"]
         eventually(lambda: state().trips)
-        assert (prefers(server), timings("v0")) == ({"off"}, [SUSPEND20])
+        assert (prefers(server), set(timings("v0"))) == ({"off"}, {SUSPEND20})
         [trip] = napictl("status", "--json").json["daemon"]["guard_trips"]
         assert (trip["app"], trip["cause"]) == (entry["target"], cause)
         assert entry["message"] in napictl("status").out

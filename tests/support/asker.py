@@ -1,6 +1,7 @@
 """A client for the set-ups in harms.py. It needs only the standard library, and runs as a script.
 
 asker.py ask|flood|churn PROTOCOL ADDRESS SECONDS [CONNECTIONS [PAUSE [BURST]]]
+asker.py visit|probe PROTOCOL ADDRESS SECONDS PAUSE
 """
 
 import json
@@ -47,6 +48,42 @@ def ask(protocol, address, seconds, connections=1, pause=0, burst=0):
     print(json.dumps(latencies + [now - since for since in asked.values()]))
 
 
+def visit(protocol, address, seconds, pause):
+    """One request on a new connection after each pause. Prints the latencies in seconds."""
+    port, request, _ = PROTOCOLS[protocol]
+    end, latencies = time.monotonic() + seconds, []
+    while (began := time.monotonic()) < end:
+        with socket.create_connection((address, port)) as sock:
+            time.sleep(0.001)  # a network's delay, in which the server accepts
+            sock.sendall(request)
+            assert sock.recv(65536)
+        latencies.append(time.monotonic() - began)
+        time.sleep(max(began + pause - time.monotonic(), 0))
+    print(json.dumps(latencies))
+
+
+def probe(_, address, seconds, pause):
+    """Connects to a closed port at this pace, and prints how long the refusals took.
+
+    As with pings, the kernel answers and the server has no part; but these go to every queue.
+    It prints the times of those that were answered, and the ages of those that were not.
+    """
+    end, due, sent, times = time.monotonic() + seconds, 0, {}, []
+    poller = select.epoll()
+    while (now := time.monotonic()) < end:
+        if now >= due:
+            sock, due = socket.socket(), now + pause
+            sock.setblocking(False)
+            sent[sock.fileno()] = sock, time.monotonic()
+            sock.connect_ex((address, 9))
+            poller.register(sock, select.EPOLLOUT)
+        for fd, _ in poller.poll(max(due - time.monotonic(), 0)):
+            sock, began = sent.pop(fd)
+            times.append(time.monotonic() - began)
+            sock.close()
+    print(json.dumps([times, [now - began for _, began in sent.values()]]))
+
+
 def flood(protocol, address, seconds):
     """Pipelines requests. The socket's buffers feed the server even while we are preempted."""
     port, request, _ = PROTOCOLS[protocol]
@@ -90,6 +127,5 @@ def churn(protocol, address, seconds):
 
 
 if __name__ == "__main__":
-    {"ask": ask, "flood": flood, "churn": churn}[sys.argv[1]](
-        *sys.argv[2:4], *map(float, sys.argv[4:])
-    )
+    modes = {mode.__name__: mode for mode in (ask, visit, probe, flood, churn)}
+    modes[sys.argv[1]](*sys.argv[2:4], *map(float, sys.argv[4:]))

@@ -1,7 +1,7 @@
 """A ServerHost whose servers have clients, and on which time passes for `enable` and the daemon.
 
 It is a model: each loaded NIC receives a packet a millisecond, and a server that suspends polls
-all of them, unless it is made to starve its queue.
+all of them, unless it is made to starve its queue: then its events keep restarting the timer.
 """
 
 import json
@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from socket import IPPROTO_TCP
 from types import SimpleNamespace
 
+from napictl.core.polls import Polls, Task
 from napictl.core.sockets import LOOPBACK, NO_NAPI, Flow, Socket
 from napictl.host.base import News
 from napictl.host.procfs import socket_file_system
@@ -27,6 +28,7 @@ class TrafficHost(ServerHost):
     def __init__(self):
         super().__init__(queues=4, most=4)
         self.costs, self.starving, self._connections = Counter(), set(), []
+        self.untraceable = None  # the Failure, if polls can't be measured
         self._received = self._polled = self._counted_ms = 0
         self.put("/proc/self/status", "CapEff:\t000001ffffffffff")
         self.put("/proc/uptime", "100000 0")
@@ -72,9 +74,31 @@ class TrafficHost(ServerHost):
             return set()
         return {each["pid"] for each in self._processes if each["epolls"][0]["prefer-busy-poll"]}
 
+    def _starving(self):
+        return self._suspending() & {pid for unit in self.starving for pid in self._units[unit]}
+
+    def meter_polls(self, napis, counts_timers=False):
+        """The first NAPI gets the traffic."""
+        if self.untraceable:
+            raise self.untraceable
+        last = polled = time.monotonic_ns()
+
+        def read():
+            nonlocal last, polled
+            elapsed, last = time.monotonic_ns() - last, time.monotonic_ns()
+            packets = elapsed // _MS * bool(self._connections)
+            busy = packets * bool(self._suspending())
+            first = Polls(packets, busy, busy, longest_ns=max(last - elapsed - polled, 1000))
+            if pid := min(self._starving(), default=None):
+                first = Polls(ongoing_ns=last - polled, is_held=True, suspender=Task(pid, pid))
+            else:
+                polled = last
+            return {napi.id: first if napi == napis[0] else Polls() for napi in napis}
+
+        return nullcontext(SimpleNamespace(read=read))
+
     def read(self, path):
-        now, suspending = time.monotonic_ns(), self._suspending()
-        starving = suspending & {pid for unit in self.starving for pid in self._units[unit]}
+        now, suspending, starving = time.monotonic_ns(), self._suspending(), self._starving()
         elapsed, self._counted_ms = now // _MS - self._counted_ms, now // _MS
         if self._connections and not starving:
             self._received += elapsed
@@ -85,14 +109,8 @@ class TrafficHost(ServerHost):
                 return f"eth0: 0 {self._received}\neth1: 0 0\n"
             case ["net", "netstat"]:
                 return f"TcpExt: BusyPollRxPackets\nTcpExt: {self._polled}\n"
-            case ["timer_list"]:  # a starving worker's events keep restarting its NAPI's timer
-                timer = f" #1: <01>, napi_watchdog, S:01\n # expires at {now + 19 * _MS}\n"
-                return f"now at {now}\n\ncpu: 0\n #0: <00>, tick, S:01\n{timer * bool(starving)}"
             case [pid, *_, "stat"] if self._is_worker(pid):  # always running, on CPU 0
                 return f"{pid} (worker) R {'0 ' * 10}{now // (10 * _MS)} {'0 ' * 7}{pid}{' 0' * 19}"
-            case [pid, "task", _, "status"] if self._is_worker(pid):
-                switches = "voluntary_ctxt_switches: 0\nnonvoluntary_ctxt_switches: 0\n"
-                return super().read(path) + switches
         return super().read(path)
 
     def _is_worker(self, pid):

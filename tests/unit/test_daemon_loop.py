@@ -2,9 +2,11 @@
 
 import pytest
 
+from napictl.core.errors import Failure
 from napictl.host.base import News
 from napictl.nic.survey import DeviceSurvey
 from tests.support.daemons import section
+from tests.support.prometheus import Scrape
 from tests.support.running import napictl
 
 WEB = "web.service"
@@ -80,7 +82,7 @@ def test_a_trip_takes_suspension_off_and_the_retry_brings_it_back(host, enabled)
     script = {
         9: lambda: look("healthy"),
         10: lambda: host.starving.add(WEB),
-        15: lambda: look("tripped"),
+        11.5: lambda: look("tripped"),
         16: host.starving.clear,
         50: lambda: look("retried"),
     }
@@ -95,6 +97,28 @@ def test_guard_off_leaves_a_starving_server_alone(host, enabled):
     napictl("app", "set", "--unit", WEB, "--guard", "off")
     host.starving.add(WEB)
     assert (events(host.run_daemon(10)), polling(host)) == ([], [True] * 4)
+
+
+def test_metrics_keep_a_wait_for_a_minute_or_two_and_only_while_the_daemon_runs(host, enabled):
+    napictl("app", "set", "--unit", WEB, "--guard", "off")
+    seen = {}
+
+    def scrape(when):
+        metrics = Scrape(napictl("metrics").out)
+        names = ("longest_wait_seconds", "busy_polled_share")
+        seen[when] = [v for name in names for v in metrics.values(name, device="eth0", queue=0)]
+
+    script = {5: lambda: host.starving.add(WEB), 10: host.starving.clear}
+    host.run_daemon(131, script | {t: lambda t=t: scrape(t) for t in (3, 9, 70, 130)})
+    scrape("ended")
+    assert (seen[3], seen[130], seen["ended"]) == ([1e-6, 1], [1e-6, 1], [])
+    assert 1.8 < seen[9][0] < 4.2 and seen[70][0] == pytest.approx(5, abs=0.3)
+
+
+def test_a_daemon_that_cannot_measure_says_why_it_guards_nothing(host, enabled):
+    host.untraceable = Failure("the kernel's lockdown forbids tracing it", "lift it")
+    [entry] = [entry for entry in host.run_daemon(3) if entry["event"] == "unguarded"]
+    assert entry["message"].endswith("wait: the kernel's lockdown forbids tracing it; lift it")
 
 
 def test_a_round_with_nothing_to_repair_surveys_once_and_disturbs_no_server(

@@ -11,6 +11,7 @@ import pytest
 from napictl.core.changes import Address, Change
 from napictl.core.keys import Slot, UnitKey
 from napictl.core.model import App, Descriptor, Epoll
+from napictl.core.polls import Polls, Task
 from napictl.discover.survey import Survey
 from napictl.doctor.examine import check
 from napictl.doctor.finding import Finding
@@ -39,7 +40,7 @@ class Case:
 
     def __init__(self, folder, suspending=False, driver="ice", **host):
         self.folder, self.host, self.facts = folder, SyntheticHost(**host), {"recorded": False}
-        self.sampled = self.activity = self.starved = None
+        self.sampled, self.activity, self.starved = None, None, ()
         self.irqs = self.host.nic("eth0", node=0, driver=driver)
         for cpu, irq in enumerate(self.irqs):
             self.host.route(irq, str(cpu))
@@ -52,8 +53,10 @@ class Case:
         facts = replace(gather(survey, Journal(self.folder), devices, None, None), **self.facts)
         if self.sampled:
             around = surroundings(survey, devices)
-            server = Observation(DEMO, self.sampled, surroundings=around, starvation=self.starved)
+            server = Observation(DEMO, self.sampled, surroundings=around, starvations=self.starved)
             facts = replace(facts, measured=Measurement([server], self.activity, saw_waits=True))
+        elif self.activity:
+            facts = replace(facts, measured=Measurement((), self.activity))
         return {f.id: f._replace(fix=f.fix and str(f.fix)) for f in check(facts)}
 
     def mend(self, finding_id):
@@ -70,6 +73,12 @@ class Case:
                     )
         assert finding_id not in self.findings()
         return finding
+
+    def second(self, polls, interrupts=0):
+        """Let a second pass in which the first NAPI does this."""
+        [device] = Survey(RecordedHost.load(str(self.host.save(self.folder)))).receiving().devices
+        nic = DeviceActivity(device, polls.packets, interrupts, 0, (), {8193: polls}, polls)
+        self.activity = Activity(10**9, (nic,), {}, 0, 0, 0, polls.packets)
 
     def cpus_of(self, irq):
         return self.host.files[f"/proc/irq/{irq}/smp_affinity_list"].strip()
@@ -303,20 +312,61 @@ def test_the_docs_list_exactly_the_findings_that_exist():
     assert re.findall(r"^\.Li (.*)", manual, re.M) == sorted(ids)
 
 
+def starved(napi=8193, thread=1, is_held=False, spins=False):
+    return Starvation("eth0", napi - 8193, napi, Task(1, thread), 20_123_456, is_held, spins)
+
+
 @pytest.mark.parametrize(
-    ("queues", "busy_polled", "causes"),
+    ("queues", "seen", "causes"),
     [
-        (2, 5000, {"epoll-several-napis"}),
-        (2, 0, {"epoll-several-napis", "epoll-zero-timeout"}),
-        (1, 5000, {"epoll-zero-timeout"}),  # the count is of the whole namespace
+        (1, [starved(spins=True)], {"epoll-zero-timeout"}),
+        (1, [starved(is_held=True, spins=True)], {"epoll-local-clients"}),
+        (1, [starved()], {"queue-starved"}),
+        (2, [starved(is_held=True)], {"epoll-several-napis"}),
+        (2, [starved(spins=True), starved(8194)], {"epoll-several-napis"}),
+        (2, [starved(spins=True)], {"epoll-several-napis", "epoll-zero-timeout"}),
+        # The sample missed the second queue, but one thread suspends both.
+        (1, [starved(), starved(8194)], {"epoll-several-napis"}),
+        (1, [starved(), starved(8194, thread=2)], {"queue-starved"}),
     ],
 )
-def test_a_worker_that_polls_another_queue_is_not_said_to_spin(
-    tmp_path, queues, busy_polled, causes
+def test_a_starved_queue_has_its_cause_named_or_is_said_to_have_none(
+    tmp_path, queues, seen, causes
 ):
     case = Case(tmp_path, True)
     case.workers({0})
     case.sampled[0].traffic.connections.update(range(8193, 8193 + queues))
-    seen = Starvation("demo", "spins", 0.3, 0, 1.0, 9000, busy_polled, 0, "eth0", None, True)
-    case.starved = seen
-    assert {found for found in case.findings() if found.startswith("epoll-")} == causes
+    case.starved = tuple(seen)
+    found = {key: f for key, f in case.findings().items() if key in get_args(Cause)}
+    assert found.keys() == causes
+    assert all("20.1ms" in f.message and f.severity == "warning" for f in found.values())
+    assert ("cause is unknown" in str(found)) == ("queue-starved" in causes)
+
+
+@pytest.mark.parametrize(
+    ("packets", "empty", "defer", "raised"),
+    [(80, 6683, 100, True), (80, 593, 8, False), (3, 300, 100, False), (0, 900, 2, False)],
+)
+def test_empty_polls_must_be_many_and_far_outnumber_packets(
+    tmp_path, packets, empty, defer, raised
+):
+    case = Case(tmp_path, True)
+    for napi in case.host.netlink["napi"][:3]:
+        napi["defer-hard-irqs"] = defer
+    case.host.netlink["napi"][3]["defer-hard-irqs"] = 50
+    case.second(Polls(packets, empty_polls=empty))
+    finding = case.findings().get("empty-polls")
+    fix = "napictl set eth0 --queues 0-2 --defer-hard-irqs 2"
+    assert (finding and finding.fix) == (fix if raised else None)
+
+
+@pytest.mark.parametrize(
+    ("defers", "interrupts", "unmaskings", "raised"),
+    [(True, 2118, 40, True), (True, 900, 880, False), (True, 60, 0, False), (False, 900, 0, False)],
+)
+def test_interrupts_that_deferral_should_have_masked(
+    tmp_path, defers, interrupts, unmaskings, raised
+):
+    case = Case(tmp_path, defers)
+    case.second(Polls(5000, unmaskings=unmaskings), interrupts)
+    assert ("interrupts-despite-deferral" in case.findings()) == raised

@@ -1,9 +1,11 @@
 """`enable` from its command line to its verdict, on a modelled host."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from napictl.core.errors import Failure
 from napictl.server import catalog, observe
 from napictl.server.catalog import ServerType
 from tests.support.findings import findings
@@ -83,6 +85,24 @@ def test_a_harm_that_only_suspension_shows_is_rolled_back(host):
     assert "the check found harm (epoll-local-clients)" in refusal and "rolled back" in refusal
     assert "hint: give local clients a server of their own; or run 'napictl enable" in refusal
     assert host.values() == before
+
+
+def test_where_waits_cannot_be_measured_suspension_takes_guard_off(host):
+    host.serve(WEB, 4)
+    host.load(WEB)
+    host.untraceable, before = (
+        Failure("there is no tracepoint", "use another kernel"),
+        host.values(),
+    )
+    for options in ((), ("--dry-run",), ("--guard", "on")):
+        refusal = enable(*options, expect=1).err
+        assert "there is no tracepoint" in refusal and "--guard off" in refusal
+    assert host.values() == before
+    enable("--preset", "defer20")
+    report = enable("--guard", "off", "--save", "--json").json
+    assert host.workers(WEB) == [(n, str(n), True) for n in range(4)] and not report["proven"]
+    assert "could not check how long packets wait: there is no tracepoint" in report["warnings"]
+    assert 'guard = "off"' in Path(report["saved"]).read_text()
 
 
 def test_it_waits_only_briefly_for_earlier_connections_and_then_proves_nothing(host):

@@ -1,10 +1,10 @@
-"""The guard's pauses and its choice of a culprit, with a watch that says what it is told to."""
+"""The guard's pauses and its choice of a culprit, given the starved queues."""
 
 import pytest
 
 from napictl.core.keys import UnitKey
+from napictl.core.polls import Task
 from napictl.discover.survey import Survey
-from napictl.server import guard as guard_module
 from napictl.server.guard import Guard
 from napictl.server.model import Starvation
 from tests.support.running import napictl
@@ -13,13 +13,9 @@ WEB, OTHER = UnitKey("web.service"), UnitKey("other.service")
 ON = {"prefer-busy-poll": "on"}
 
 
-def starving(key=WEB, share=1.0, certain=True, cause="spins", device="eth0"):
-    return Starvation(str(key), cause, share, 0, 1.0, 0, 0, 0, device, 1, certain)
-
-
 class Scene:
     def __init__(self, host):
-        self.host, self.guard, self.found = host, Guard(host), [starving()]
+        self.host, self.guard = host, Guard(host)
 
     def start(self, key=WEB, port=80):
         self.host.serve(key.name, 1, port)
@@ -29,29 +25,33 @@ class Scene:
         [pid] = self.host._units[key.name]
         self.host.set_epoll(pid, pid, 3, {"prefer-busy-poll": number})
 
-    def poll(self):
-        return self.found
+    def starve(self, now, key=WEB):
+        """Returns whether the guard has acted. Without a key, the suspender is unknown."""
+        task = key and Task(*self.host._units[key.name] * 2)
+        return bool(self.guard.relieve([Starvation("eth0", 1, 8194, task, 1, True, False)], now))
+
+    def tripped(self):
+        return [trip.key for trip in self.guard.trips(0)]
 
     def round(self, now, wanted=None, commanded=False):
         """Returns whether suspension is off afterwards."""
         wanted = wanted or {WEB: ON}
         self.guard.review(wanted, commanded, now)
         apps = {key: Survey(self.host).app(key) for key in wanted}
-        self.guard.watch(wanted, apps, list, False, now)
+        self.guard.watch(wanted, apps, now)
         return bool(self.guard.trips(now))
 
     def trip(self, now):
         """Returns the length of the pause."""
-        assert not self.round(now) and self.guard.poll(now) and self.round(now)
+        assert not self.round(now) and self.starve(now) and self.round(now)
         return self.guard.next_retry(now) - now
 
 
 @pytest.fixture
-def scene(busy_host, monkeypatch):
+def scene(busy_host):
     napictl("set", "eth0", "--preset", "suspend20")
     scene = Scene(busy_host)
     scene.start()
-    monkeypatch.setattr(guard_module, "WaitWatch", lambda *arguments: scene)
     return scene
 
 
@@ -84,44 +84,29 @@ def test_only_a_command_that_turns_it_on_again_ends_the_pause(scene):
 def test_an_app_that_opts_out_or_does_not_prefer_is_not_watched(scene, values):
     scene.trip(0)
     assert not scene.round(1, {WEB: ON | values})
-    assert scene.guard.next_poll() == float("inf")
-
-
-def test_of_several_suspects_only_the_likeliest_loses_its_suspension(scene):
-    scene.start(OTHER, 8080)
-    scene.found = [starving(WEB, 0.3, False), starving(OTHER, 0.9, False)]
-    scene.round(0, {WEB: ON, OTHER: ON})
-    scene.guard.poll(0)
-    assert [trip.key for trip in scene.guard.trips(0)] == [OTHER]
+    assert not scene.starve(2)
 
 
 @pytest.mark.parametrize(
-    ("seen", "queues", "trips"),
+    ("guarded", "suspender", "tripped"),
     [
-        (starving(cause="abandons"), 2, True),
-        (starving(cause="abandons"), 1, False),
-        (starving(device="eth0"), 1, True),
-        (starving(device="eth1"), 1, False),
+        ([WEB, OTHER], OTHER, [OTHER]),
+        ([WEB], OTHER, []),
+        ([WEB, OTHER], None, [WEB, OTHER]),
     ],
 )
-def test_it_spares_a_server_whose_packets_contradict_the_suspicion(scene, seen, queues, trips):
-    scene.host.load(WEB.name, clients=queues)
-    scene.found = [seen]
+def test_only_the_suspender_loses_its_suspension_unless_it_is_unknown(
+    scene, guarded, suspender, tripped
+):
+    scene.start(OTHER, 8080)
+    scene.round(0, dict.fromkeys(guarded, ON))
+    scene.starve(0, suspender)
+    assert scene.tripped() == tripped
+    assert scene.host.costs["samples"] == len(tripped)
+
+
+def test_an_app_that_has_stopped_preferring_is_not_blamed(scene):
     scene.round(0)
-    assert (scene.guard.poll(0), bool(scene.guard.trips(0))) == (trips, trips)
-
-
-def test_a_sample_without_packets_contradicts_nothing(scene):
-    scene.found = [starving(cause="abandons")]
-    assert scene.trip(0) == 30
-
-
-def test_a_suspect_that_keeps_being_acquitted_is_sampled_ever_less_often(scene):
-    scene.host.load(WEB.name, clients=1)
-    scene.found, sampled = [starving(device="eth1")], []
-    scene.round(0)
-    for now in range(100):
-        scene.host.costs.clear()
-        assert not scene.guard.poll(now)
-        sampled += [now] * scene.host.costs["samples"]
-    assert sampled == [0, 1, 3, 7, 15, 31, 61, 91]
+    scene.prefer(WEB, 0)
+    scene.starve(0)
+    assert scene.tripped() == []

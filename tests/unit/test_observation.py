@@ -11,9 +11,8 @@ from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.engine.profiles import StatePlanner
 from napictl.engine.surveys import record_observations, survey_from_records
-from napictl.server.apps import scan_processes
 from napictl.server.harm import assess
-from napictl.server.measure import measure
+from napictl.server.measure import Patience, measure
 from napictl.server.place import observe_apps
 from napictl.server.record import from_json, to_json
 from napictl.state.folder import Folder
@@ -69,8 +68,8 @@ def test_a_command_doctor_and_a_recording_give_the_same_cause(host, load, starve
     assert faults("eth0", "--unit", WEB).keys() - {"queues-on-one-cpu"} == {cause}
     survey = Survey(host)
     app = survey.app(UnitKey(WEB))
-    server, (processes, _) = survey.observer.observe(app), scan_processes(host)
-    found = measure(survey, survey.receiving().devices, [server], processes)
+    server = survey.observer.observe(app)
+    found = measure(survey, survey.receiving().devices, [server], Patience(0, 2))
     stored = json.loads(json.dumps(to_json(found.servers[0])))
     assert [(harm.cause, harm.degree) for harm in assess(from_json(stored))] == [(cause, "present")]
     assert to_json(from_json(stored)) == stored

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from napictl.core.polls import Polls
 from napictl.core.units import SECOND
 from napictl.discover.survey import Survey
 from napictl.host.recorded import RecordedHost
@@ -11,6 +12,7 @@ from napictl.monitor.activity import between
 from napictl.monitor.counters import Sampler
 from napictl.render.metrics import METRICS, PREFIX
 from napictl.render.table import padded
+from napictl.top.document import report_document
 from napictl.top.rows import rate, report_lines
 from napictl.top.view import BLOCKS, HISTORY, History, LiveView, sparkline
 from napictl.top.watch import TopReport
@@ -52,8 +54,47 @@ def test_rates_follow_from_two_samples():
     assert activity.cpus == {0: (0.75, 0.1), 1: (0, 0)}
     assert activity.busy_cpus == 0.75
     rows = [line.text.split() for line in report_lines(TopReport(0, activity, ()))]
-    assert rows[3][1:] == ["rx0", "base", "102", "200", "25", "8.0", "0", "75%", "10%"]
-    assert rows[4][4:7] == ["300", "0", "no-IRQ"]
+    assert rows[3][1:] == [
+        "rx0",
+        "base",
+        "102",
+        "200",
+        "25",
+        "-",
+        "8.0",
+        "0",
+        "75%",
+        "10%",
+        *"----",
+    ]
+    assert rows[4][4:8] == ["300", "0", "-", "no-IRQ"]
+
+
+def test_each_queue_has_the_waits_of_its_napi_and_the_device_those_of_all():
+    polls = {
+        8193: Polls(
+            300, 270, empty_polls=8, timer_polls=140_000, waited_ns=3 * 10**6, longest_ns=52_345
+        ),
+        8194: Polls(100, 10, waited_ns=10**6, longest_ns=20_000, ongoing_ns=1_514_000_000),
+    }
+    samples = sample(0, [0, 0], [0, 0]), sample(2, [300, 100], [0, 0])
+    report = TopReport(0, between(*samples, polls), ())
+    heading, whole, first, second = (line.text.split() for line in report_lines(report)[1:5])
+    cells = [dict(zip(heading, row, strict=True)) for row in (whole, first, second)]
+    assert [
+        [row[key] for key in ("TIMER/S", "POLLED", "AVG-WAIT", "MAX-WAIT")] for row in cells
+    ] == [
+        ["70.0k", "70%", "10us", "1.51s"],
+        ["70.0k", "90%", "10us", "52.3us"],
+        ["0", "10%", "10us", "1.51s"],
+    ]
+    [device] = report_document(report)["devices"]
+    keys = ("mean_wait_ns", "longest_wait_ns", "busy_polled_share", "empty_polls_per_second")
+    assert [device["queues"][0][key] for key in keys] == [10_000, 52_345, 0.9, 4]
+    assert [device[key] for key in keys] == [10_000, 1_514_000_000, 0.7, 4]
+    del polls[8194]
+    [partly] = report_document(TopReport(0, between(*samples, polls), ()))["devices"]
+    assert {part[key] for part in (partly, partly["queues"][1]) for key in keys} == {None}
 
 
 def test_the_gauge_of_rx_interrupts_leaves_out_other_vectors():
@@ -167,7 +208,7 @@ def test_all_of_128_queues_can_be_reached_in_80_by_24(wide_nic):
 
     seen = {queue for keys in [[]] + [["page-down"]] * 9 for queue in press(*keys)}
     assert seen == set(range(128))
-    assert screen.lines[-1].endswith("rows 115-130 of 130")
+    assert screen.lines[-1].endswith("rows 116-130 of 130")
     assert press("home", "up", "down", "down")[0] == 1
     assert press("s")[:2] == [127, 126]
 

@@ -1,1 +1,0 @@
-"""Whether packets wait in a suspended queue. The rest asks `measure.WaitWatch`."""
