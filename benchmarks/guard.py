@@ -1,80 +1,136 @@
-"""How soon the guard relieves a harmed server, and whether it ever trips on a healthy one.
+"""How soon the guard relieves a harmed server, whether it trips on a healthy one, and its cost.
 
-Run as root: make bench-guard. Everything happens in private namespaces, on veth. The healthy
-servers all run at once, for MINUTES (10) under each load, so it takes about 13 minutes. It exits
-with 1 if a target is missed.
+Run as root: make bench-guard. Everything happens in private namespaces, on veth: first on a quiet
+host, then on a crowded one. The healthy servers all run at once, for MINUTES (10) on each, so it
+takes about 35 minutes. It exits with 1 if a target is missed.
 """
 
-import statistics
+import random
+import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
 
+from benchmarks.comparison.interval import CONFIDENCE, Interval
 from benchmarks.daemon import cpu_seconds
 from benchmarks.figures import Table
-from tests.support import harms
-from tests.support.daemons import running_daemon, state
+from napictl.daemon.waits import SuspendedQueues
+from napictl.host.live import LiveHost
+from napictl.nic.survey import DeviceSurvey
+from napictl.server.starvation import LOOK_NS
+from tests.support import harms, servers
+from tests.support.daemons import NEVER, running_daemon, state
 from tests.support.namespaces import private_namespaces
-from tests.support.running import eventually
+from tests.support.programs import add_client_link, received
+from tests.support.rawnetlink import SUSPEND20, timings
+from tests.support.running import eventually, napictl, spawn
 
-TRIES = 5
+TRIES, PAIRS, CPU_SECONDS = 5, 400, 28
+HARMED = {
+    "HAProxy with `busy-polling`": harms.timeout_zero,
+    "The same, at ten requests a second": partial(harms.timeout_zero, light=True),
+    "memcached with loopback clients": harms.loopback_clients,
+    "Redis on four queues": harms.several_queues,
+    "An nginx proxy on four queues": harms.proxy,
+}
 HEALTHY = [(s, load) for s in ("memcached", "nginx") for load in ("idle", "bursts", "saturation")]
 
 
-def relief(harm: str) -> tuple[float, float, float]:
-    """Seconds until the guard has acted, and the latency before and after, in ms."""
-    with private_namespaces(), harms.HARMS[harm]() as server:
-
-        def latency() -> float:
-            is_ping = harm == "loopback_clients"
-            return 1000 * (server.worst_ping() if is_ping else server.latency().median)
-
-        server.suspend()
-        before = latency()
-        server.suspend("defer20")
-        with running_daemon(interval="7s"):
-            server.suspend()
-            start = time.monotonic()
+def relief(harm: str) -> float:
+    """Return the seconds from turning suspension on until the guard has taken it off."""
+    with private_namespaces(), HARMED[harm]() as server, running_daemon(interval="7s"):
+        for pid in server.pids:
+            napictl("app", "set", "--pid", pid, "--preset", "suspend20")
+        time.sleep(random.uniform(0.5, 1.5))
+        with spawn("set", "v0", "--preset", "suspend20", stdout=subprocess.DEVNULL):
+            eventually(lambda: SUSPEND20 in timings("v0"))
+            began = time.monotonic()
             eventually(lambda: state().trips)
-            return time.monotonic() - start, before, latency()
+            return time.monotonic() - began
 
 
-def soak(server: str, load: str, seconds: float) -> tuple[int, float]:
-    """The guard's trips, and the daemon's share of a core in percent."""
+def trips(server: str, load: str, seconds: float) -> int:
+    """Return how often the guard trips on a healthy server."""
     with (
         private_namespaces(),
         harms.healthy(server, load, int(seconds) + 60) as running,
-        running_daemon(interval="7s") as daemon,
+        running_daemon(interval="7s"),
     ):
         running.suspend()
-        time.sleep(3)
-        before = cpu_seconds(daemon.process.pid)
         time.sleep(seconds)
-        assert state().cannot_guard is None
-        return state().trip_count, (cpu_seconds(daemon.process.pid) - before) / seconds * 100
+        assert state().cannot_guard is None and "wait_seconds" in napictl("metrics").out
+        return state().trip_count
+
+
+def cpu_share(interval: str) -> float:
+    """Return the daemon's percentage of a core, while all of 64 suspended queues get requests."""
+    with private_namespaces(), harms.healthy("memcached-64", "everywhere") as running:
+        running.suspend()
+        with running_daemon(interval=interval) as daemon:
+            time.sleep(4)
+            before = cpu_seconds(daemon.process.pid)
+            time.sleep(CPU_SECONDS)
+            used = cpu_seconds(daemon.process.pid) - before
+            assert napictl("metrics").out.count("napictl_mean_wait_seconds{") == 64
+            assert not state().trip_count
+    return used / CPU_SECONDS * 100
+
+
+def loss() -> Interval:
+    """Return the percentage of a saturated nginx's packets that the daemon's measuring costs."""
+
+    def rate(is_measured: bool) -> float:
+        with closing(SuspendedQueues(host)) if is_measured else nullcontext() as queues:
+            if queues:
+                queues.follow(devices, time.monotonic())
+            time.sleep(0.02)
+            began, before = time.monotonic(), received()
+            time.sleep(LOOK_NS / 1e9)
+            if queues:
+                queues.look(time.monotonic())
+            return (received() - before) / (time.monotonic() - began)
+
+    with private_namespaces(), tempfile.TemporaryDirectory() as folder, LiveHost() as host:
+        add_client_link()
+        with servers.nginx(Path(folder)) as pid, servers.load("nginx"):
+            harms.Running("nginx", "http", (pid,)).suspend()
+            devices = DeviceSurvey(host).with_suspend_timeout()
+            orders = (random.sample([True, False], 2) for _ in range(PAIRS))
+            pairs = [{is_measured: rate(is_measured) for is_measured in order} for order in orders]
+    return Interval.of(100 * (1 - pair[True] / pair[False]) for pair in pairs)
+
+
+def measure(minutes: float) -> list[tuple[str, str, str, bool]]:
+    """List each measure with its target, its result, and whether that meets the target."""
+    rows = []
+    for harm in HARMED:
+        worst = max(relief(harm) for _ in range(TRIES))
+        rows.append((f"Relief: {harm}", "Under 2 s", f"{worst:.2f} s", worst < 2))
+    with ProcessPoolExecutor(len(HEALTHY)) as pool:
+        count = sum(pool.map(trips, *zip(*HEALTHY, strict=True), [minutes * 60] * len(HEALTHY)))
+    rows.append((f"Trips of healthy servers in {minutes:g} minutes", "None", str(count), not count))
+    for title, interval in (("The guard's CPU", NEVER), ("The whole daemon's", "7s")):
+        share = cpu_share(interval)
+        rows.append((f"{title}, for 64 queues", "Under 1% of a core", f"{share:.2f}%", share < 1))
+    lost = loss()
+    result = f"{lost.median:.2f}% ({lost.low:.2f} to {lost.high:.2f})"
+    title = f"Cost to a saturated nginx, with its {CONFIDENCE:.0%} interval"
+    return [*rows, (title, "Under 1%", result, lost.high < 1)]
 
 
 def main(minutes: float) -> int:
-    table = Table("bench-guard", "Measure", "Result", "Target", "Method")
-    for harm, server, what, limit_ms in (
-        ("timeout_zero", "HAProxy with `busy-polling`", "median request", 1),
-        ("loopback_clients", "memcached with loopback clients", "worst ping", 25),
-    ):
-        times, before, after = zip(*(relief(harm) for _ in range(TRIES)), strict=True)
-        table.under(f"The guard relieves {server} in", max(times), 5, "s", f"Worst of {TRIES}")
-        method = f"Likewise; it was {statistics.median(before):.0f} ms"
-        table.under(f"The {what} then", max(after), limit_ms, "ms", method)
-    with ProcessPoolExecutor(len(HEALTHY)) as pool:
-        soaks = [pool.submit(soak, *case, minutes * 60) for case in HEALTHY]
-        counts, shares = zip(*(future.result() for future in soaks), strict=True)
-    method = (
-        "memcached and nginx, each idle, in bursts and saturated: "
-        f"all six at once, for {minutes:g} minutes"
-    )
-    table.judge("Trips on healthy servers", str(sum(counts)), "None", not any(counts), method)
-    idle = max(share for share, (_, load) in zip(shares, HEALTHY, strict=True) if load == "idle")
-    method = f"The higher of the two; beside the busy ones, up to {max(shares):.1f}%"
-    table.under("The daemon's CPU beside an idle server", idle, 0.5, "% of a core", method)
+    table = Table("bench-guard", "Measure", "Target", "Quiet host", "Crowded host")
+    quiet = measure(minutes)
+    with harms.crowd(timers=10_000, busy=True, seconds=int(minutes * 60) + 1800):
+        crowded = measure(minutes)
+    for rows in zip(quiet, crowded, strict=True):
+        table.missed |= not all(is_met for *_, is_met in rows)
+        results = (f"{result}: {'met' if is_met else '**missed**'}" for *_, result, is_met in rows)
+        table.add(*rows[0][:2], *results)
     table.publish()
     return table.missed
 

@@ -5,7 +5,7 @@ suspension. Times are seconds on the monotonic clock.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from napictl.core.changes import AppValues
@@ -91,28 +91,25 @@ class Guard:
         apps = (subjects.get(key) for key in guarded_keys(wanted) if key not in paused)
         self._watched = {app.key: app for app in apps if isinstance(app, App)}
 
-    def relieve(self, starvations: Sequence[Starvation], now: float) -> list[Starvation]:
-        """Trip for each guarded app that starves a queue, and list those queues.
+    def relieve(self, starvations: Sequence[Starvation], now: float) -> Iterator[Starvation]:
+        """Trip for each guarded app that starves a queue, and yield those queues.
 
         A round is then due, which takes suspension off.
         """
-        relieved: list[Starvation] = []
-        for app in list(self._watched.values()) if starvations else ():
-            # The round's view of it may be from before the round turned prefer-busy-poll on.
-            if own := tuple(each for each in starvations if each.is_among(_pids(app))):
-                relieved += own
-                if harm := self._judge(read_app(self._host, app.key), own):
-                    self._trip(app, harm, now)
-        return relieved
+        for known in list(self._watched.values()):
+            if any(starvation.is_among(_pids(known)) for starvation in starvations):
+                app = read_app(self._host, known.key)  # the round may have changed it since
+                if own := tuple(each for each in starvations if each.is_due_to(app)):
+                    self._trip(app, self._judge(app, own), now)
+                    yield from own
 
-    def _judge(self, app: App, starvations: Sequence[Starvation]) -> Harm | None:
+    def _judge(self, app: App, starvations: tuple[Starvation, ...]) -> Harm:
         """Sample an app's packets, and return the harm by which it starves these queues."""
         survey = DeviceSurvey(self._host)
         server = sample(self._host, Observation.of([app]))._replace(
-            surroundings=surroundings(survey, survey.receiving().devices),
-            starvations=tuple(each for each in starvations if each.is_due_to(app)),
+            surroundings=surroundings(survey, survey.receiving().devices), starvations=starvations
         )
-        return next((harm for harm in assess(server) if harm.starvation), None)
+        return next(harm for harm in assess(server) if harm.starvation)
 
     def _trip(self, app: App, harm: Harm, now: float) -> None:
         assert harm.starvation

@@ -174,7 +174,7 @@ def _unexplained(server: Observation, worst: Starvation) -> Harm:
         f"packets keep waiting up to {format_measured(worst.longest_ns)} on {worst.place}, which "
         f"{server.app.name} suspends and then doesn't poll in time. The cause is unknown",
         "find what keeps it from waiting in epoll again: slow requests, a blocking call, a timeout "
-        "of 0, or too little CPU time",
+        "of 0, or too little CPU time; or lengthen irq-suspend-timeout",
         server.workers,
         _only(devices),
         plain_deferral(devices, (worker.key for worker in server.workers)),

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from tests.support.asker import PROTOCOLS
 from tests.support.namespaces import sh
-from tests.support.programs import CLIENT, IN_CLIENT, SERVER, add_client_link, started
+from tests.support.programs import CLIENT, IN_CLIENT, SERVER, add_client_link, received, started
 from tests.support.running import eventually, napictl
 
 TOOLS = ("haproxy", "memcached", "nginx", "ping", "redis-benchmark", "redis-server", "wrk")
@@ -69,6 +69,7 @@ LOADS = {
     "single": (1,),
     "pair": (2,),
     "saturation": (64,),
+    "everywhere": (900, 0.1, 0.001),
 }
 
 
@@ -152,15 +153,18 @@ def _loaded(running, connections, *clients):
     with ExitStack() as stack:
         for client in clients:
             stack.enter_context(running.link.start(*client))
-        port = PROTOCOLS[running.protocol][0]
-        listing = f"ss -Htn state {'established' if connections else 'all'} sport = {port}"
-        eventually(lambda: len(sh(listing).splitlines()) >= (connections or 2))
+        listing = f"ss -Htn state established sport = {PROTOCOLS[running.protocol][0]}"
+        eventually(lambda: len(sh(listing).splitlines()) >= connections)
         yield running
 
 
+@contextmanager
 def _lightly_loaded(running, seconds):
     """Each request comes on a new connection, and so on any queue."""
-    return _loaded(running, 0, running.asking("visit", seconds, 0.1))
+    before = received()
+    with running.link.start(*running.asking("visit", seconds, 0.1)):
+        eventually(lambda: received() > before + 10)
+        yield running
 
 
 def _asked(running, seconds, load):
@@ -254,6 +258,7 @@ HARMS = {harm.__name__: harm for harm in (timeout_zero, loopback_clients, severa
 HEALTHY = {
     "memcached": (1, lambda link: _memcached(link, "-t1")),
     "memcached-by-napi": (4, lambda link: _memcached(link, "-t4", "-N4")),
+    "memcached-64": (64, lambda link: _memcached(link, "-t64", "-N64", "-c4096")),
     "nginx": (1, lambda link: _nginx(1, _ANSWER, link)),
 }
 

@@ -28,7 +28,8 @@ class Scene:
     def starve(self, now, key=WEB):
         """Returns whether the guard has acted. Without a key, the suspender is unknown."""
         task = key and Task(*self.host._units[key.name] * 2)
-        return bool(self.guard.relieve([Starvation("eth0", 1, 8194, task, 1, True, False)], now))
+        starved = [Starvation("eth0", 1, 8194, task, 1, True, False)]
+        return list(self.guard.relieve(starved, now)) == starved
 
     def tripped(self):
         return [trip.key for trip in self.guard.trips(0)]
@@ -108,5 +109,4 @@ def test_only_the_suspender_loses_its_suspension_unless_it_is_unknown(
 def test_an_app_that_has_stopped_preferring_is_not_blamed(scene):
     scene.round(0)
     scene.prefer(WEB, 0)
-    scene.starve(0)
-    assert scene.tripped() == []
+    assert (scene.starve(0), scene.tripped(), scene.host.costs["samples"]) == (False, [], 0)

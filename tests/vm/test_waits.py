@@ -1,4 +1,4 @@
-"""The measured waits on real interrupts: against a client outside, and as the guard acts on them."""
+"""The measured waits on real interrupts: against a client outside, and in the guard."""
 
 import shutil
 from contextlib import contextmanager
