@@ -5,7 +5,9 @@ that ends it can have waited that long, and no longer. With the IRQ unmasked, th
 """
 
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import accumulate
 from operator import add
 from typing import NamedTuple
 
@@ -83,7 +85,7 @@ def waits_of(polls: Polls, duration_ns: int) -> Waits:
     packets = polls.packets
     return Waits(
         polls.waited_ns // packets if packets else None,
-        min(_percentile(polls.histogram, 0.99), polls.longest_ns) if packets else None,
+        min(_percentile(polls.histogram, 99), polls.longest_ns) if packets else None,
         max(polls.longest_ns, polls.ongoing_ns),
         polls.ongoing_ns,
         min(polls.busy_packets / packets, 1.0) if packets else None,
@@ -91,12 +93,10 @@ def waits_of(polls: Polls, duration_ns: int) -> Waits:
     )
 
 
-def _percentile(histogram: int, share: float) -> int:
-    """Return the end of the bucket up to which this share of the packets lies; 0 for the first."""
-    counts = memoryview(histogram.to_bytes(8 * BUCKETS, sys.byteorder)).cast("Q").tolist()
-    beyond = sum(counts) * (1 - share)
-    for bucket in range(BUCKETS - 1, 0, -1):
-        if (beyond := beyond - counts[bucket]) < 0:
-            doublings = max(bucket // STEPS - 1, 0)
-            return bucket - STEPS * doublings + 1 << doublings << UNIT_BITS
-    return 0
+def _percentile(histogram: int, percent: int) -> int:
+    """Return the end of the bucket up to which so many of the packets lie; 0 for the first."""
+    counts = memoryview(histogram.to_bytes(8 * BUCKETS, sys.byteorder)).cast("Q")
+    up_to = list(accumulate(counts))
+    bucket = bisect_left(up_to, up_to[-1] * percent / 100)
+    doublings = max(bucket // STEPS - 1, 0)
+    return (bucket - STEPS * doublings + 1) << (doublings + UNIT_BITS) if bucket else 0

@@ -27,8 +27,8 @@ from napictl.state.daemon import DaemonLock, DaemonStatus, save_status, save_wai
 from napictl.state.folder import Locked
 from napictl.state.journal import Journal
 
-_JOURNAL_POLL_S = 0.25
-_PUBLISH_WAITS_S = 2.0
+# A glance at the journal's folder is one system call. Not every change shows in it, though.
+_JOURNAL_GLANCE_S, _JOURNAL_CHECK_S = 0.25, 0.9
 _LOCK_POLL_S = 0.05
 _LOCK_COMPLAINT_S = 10.0
 _RETRY_S = 0.5
@@ -75,7 +75,6 @@ class _Daemon:
         self._guard = Guard(host)
         self._queues = queues
         self._waits: dict[int, Waits] = {}  # as published
-        self._waits_due = -math.inf
         self._cannot_guard = why_cannot_guard(host)
         self._may_steer = procfs.has_capabilities(host, *_TO_STEER)
         self._trips: list[Trip] = []
@@ -83,6 +82,8 @@ class _Daemon:
         self._beat_s = (systemd.watchdog_s() or math.inf) / 4
         self._beaten = -math.inf
         self._stamp: object = None
+        self._journal_modified: int | None = None
+        self._journal_checked = -math.inf
         self._report = Report()
         self._status: DaemonStatus | None = None
         self._logged: list[LogEntry] = []
@@ -97,21 +98,29 @@ class _Daemon:
         while not self._stop:
             self.heartbeat()
             now = time.monotonic()
-            if lock and lock.renew():
-                message = f"{self._journal.folder} was deleted; reading the profiles again"
-                self._log(LogEntry("warning", "advice", message))
-                self._reload, self._status, self._waits = True, None, {}
-                self._schedule.at(now)
-            if self._locked_out_since is None and self._journal.stamp() != self._stamp:
-                self._schedule.at(now)
+            self._check_journal(lock, now)
             if now >= self._schedule.due():
                 self._round()
             if (now := time.monotonic()) >= self._queues.next_look():
                 self._look(now)
             sleep_s = min(self._schedule.due(), self._queues.next_look()) - time.monotonic()
-            self._handle(self._events.wait(min(sleep_s, _JOURNAL_POLL_S, self._beat_s)))
+            self._handle(self._events.wait(min(sleep_s, _JOURNAL_GLANCE_S, self._beat_s)))
         systemd.notify("STOPPING=1")
         self._log(LogEntry("info", "stop", "stopped; the settings stay as they are"))
+
+    def _check_journal(self, lock: DaemonLock | None, now: float) -> None:
+        """Schedule a round if a command has changed the journal, or if it was deleted."""
+        modified = self._journal.modified_ns()
+        if modified == self._journal_modified and now < self._journal_checked + _JOURNAL_CHECK_S:
+            return
+        self._journal_modified, self._journal_checked = modified, now
+        if lock and lock.renew():
+            message = f"{self._journal.folder} was deleted; reading the profiles again"
+            self._log(LogEntry("warning", "advice", message))
+            self._reload, self._status, self._waits = True, None, {}
+            self._schedule.at(now)
+        if self._locked_out_since is None and self._journal.stamp() != self._stamp:
+            self._schedule.at(now)
 
     def heartbeat(self) -> None:
         """Tell systemd's watchdog that the daemon is alive, if that is due."""
@@ -147,18 +156,13 @@ class _Daemon:
 
     def _look(self, now: float) -> None:
         """Read the suspended queues' waits, let the guard act on them, and publish them."""
-        starvations = self._queues.look(now)
+        starvations, waits = self._queues.look(now)
         with suppress(Failure):  # a device or a process that vanishes can spoil one look
             for relieved in self._guard.relieve(starvations, now):
                 self._queues.forget(relieved)
                 self._schedule.at(now)
-        if now >= self._waits_due:
-            self._publish_waits(now)
-
-    def _publish_waits(self, now: float) -> None:
-        self._waits_due, waits = now + _PUBLISH_WAITS_S, self._queues.figures()
-        if waits != self._waits and not self._dry_run and save_waits(self._journal, waits):
-            self._waits = waits
+        if waits and waits != self._waits and not self._dry_run:
+            self._waits = waits if save_waits(self._journal, waits) else {}
 
     def _round(self) -> None:
         """Run one round under the lock, schedule the retries, and publish the result."""

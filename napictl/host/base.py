@@ -26,8 +26,11 @@ class PacketSample(Protocol):
 class PollMeter(Protocol):
     """A measurement of some NAPIs' polls that is under way."""
 
-    def read(self) -> dict[int, Polls]:
-        """Return, by id, what each NAPI has done since the previous call."""
+    def read(self, napis: Iterable[int] | None = None) -> dict[int, Polls]:
+        """Return, by id, what these NAPIs, or else all, have done since each was last read."""
+
+    def late(self) -> set[int]:
+        """List the NAPIs that have had a late wait since the previous call. It is cheap."""
 
 
 class News(NamedTuple):

@@ -38,6 +38,8 @@ class LiveEvents:
         for fd in (*protocols, self._pipe.fd, *self._pidfds.values()):
             poller.register(fd, select.POLLIN)
         ready = {fd for fd, _ in poller.poll(max(timeout_s, 0) * 1000)}
+        if not ready:
+            return News()
         links: set[int | None] = set()
         for protocol in (protocols[fd] for fd in ready & protocols.keys()):
             links.update(_drain(self._sockets[protocol], protocol))

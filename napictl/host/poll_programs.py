@@ -61,6 +61,7 @@ class State(NamedTuple):
     started_at: int = 0  # when the timer last was
     started_by: int = 0  # before the present wait was late; the PID is the upper half
     blamed: int = 0  # what that was when a late wait last ended
+    alerts: int = 0  # rises when a late wait ends with packets, or is prolonged
 
 
 OFFSETS = {name: 8 * n for n, name in enumerate(State._fields + Polls._fields[:SUMS])}
@@ -104,8 +105,10 @@ class Programs(NamedTuple):
         yield from (_load(R1, "defers"), _store("is_masked", R1))
         yield "waiting"
         # The poll that ends a late wait starts the timer too, in whichever task it interrupts.
-        yield from (alu(SUB, R0, R9), _load(R1, "late_after_ns"), jump(JSGE, R0, R1, "end"))
-        yield from (*_current_task(), _store("started_by", R0))
+        yield from (alu(SUB, R0, R9), _load(R1, "late_after_ns"), jump(JSGE, R0, R1, "late"))
+        yield from (*_current_task(), _store("started_by", R0), _go_to("end"))
+        yield "late"
+        yield from (_load(R0, "is_masked"), jump(JEQ, R0, 0, "end"), *_add("alerts", 1))
         yield from _END
 
     def hrtimer_expire_entry(self) -> Code:
@@ -174,7 +177,7 @@ def _count_wait() -> Code:
     yield from (_load(R0, "longest_ns"), jump(JLE, R9, R0, "shorter"), _store("longest_ns", R9))
     yield "shorter"
     yield from (_load(R0, "late_after_ns"), jump(JEQ, R0, 0, "early"), jump(JLT, R9, R0, "early"))
-    yield from (*_add("late_waits", 1), *_add("late_ns", R9))
+    yield from (*_add("late_waits", 1), *_add("late_ns", R9), *_add("alerts", 1))
     yield from (_load(R0, "started_by"), _store("blamed", R0))
     yield "early"
 

@@ -5,10 +5,11 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import compress
 from mmap import mmap
-from operator import sub
+from operator import ne, sub
 from pathlib import Path
 
 from napictl.core.errors import Failure, NoAccess
@@ -61,10 +62,18 @@ class LivePollMeter:
 
     def __init__(self, memory: mmap, napis: Sequence[WatchedNapi]) -> None:
         self._records = {napi.id: _Record(memory, n, napi) for n, napi in enumerate(napis)}
+        self._memory, self._alerts = memory, [0] * len(napis)
 
-    def read(self) -> dict[int, Polls]:
+    def read(self, napis: Iterable[int] | None = None) -> dict[int, Polls]:
         now = time.monotonic_ns()  # first, so that being preempted lengthens no wait
-        return {napi: record.read(now) for napi, record in self._records.items()}
+        records = self._records
+        return {napi: records[napi].read(now) for napi in (records if napis is None else napis)}
+
+    def late(self) -> set[int]:
+        with memoryview(self._memory) as memory:
+            alerts = memory.cast("Q")[OFFSETS["alerts"] // 8 :: RECORD_SIZE // 8].tolist()
+        earlier, self._alerts = self._alerts, alerts
+        return set(compress(self._records, map(ne, alerts, earlier)))
 
 
 @contextmanager

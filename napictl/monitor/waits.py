@@ -1,6 +1,6 @@
 """Measuring the polls of a set of NAPIs that may change, or saying why that is impossible."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 
 from napictl.core.errors import Failure
@@ -55,8 +55,12 @@ class WaitMeter:
         return True
 
     def read(self) -> dict[int, Polls]:
-        """Return, by id, what each NAPI has done since the previous call; nothing if refused."""
+        """Return, by id, what each NAPI has done since it was last read; nothing if refused."""
         return self._meter.read() if self._meter else {}
+
+    def read_late(self, besides: Collection[int]) -> dict[int, Polls]:
+        """Like `read`, but only for these NAPIs and those that have had a late wait."""
+        return self._meter.read(self._meter.late().union(besides)) if self._meter else {}
 
     def close(self) -> None:
         self._napis, self._meter, self.refusal = [], None, None

@@ -5,7 +5,7 @@ suspension. Times are seconds on the monotonic clock.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from napictl.core.changes import AppValues
@@ -20,7 +20,7 @@ from napictl.server.harm import Cause, Harm, assess
 from napictl.server.kinds.guard import guarded_keys
 from napictl.server.measure import surroundings
 from napictl.server.model import Observation, Starvation
-from napictl.server.sampling import sample
+from napictl.server.sampling import sampling
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 30, 3600
 _FORGIVEN_AFTER_S = 600  # of suspension without harm, the pause is short again
@@ -91,25 +91,27 @@ class Guard:
         apps = (subjects.get(key) for key in guarded_keys(wanted) if key not in paused)
         self._watched = {app.key: app for app in apps if isinstance(app, App)}
 
-    def relieve(self, starvations: Sequence[Starvation], now: float) -> Iterator[Starvation]:
-        """Trip for each guarded app that starves a queue, and yield those queues.
+    def relieve(self, starvations: Sequence[Starvation], now: float) -> list[Starvation]:
+        """Trip for each guarded app that starves a queue, and list those queues.
 
         A round is then due, which takes suspension off.
         """
-        for known in list(self._watched.values()):
+        culprits = []
+        for known in self._watched.values():
             if any(starvation.is_among(_pids(known)) for starvation in starvations):
                 app = read_app(self._host, known.key)  # the round may have changed it since
                 if own := tuple(each for each in starvations if each.is_due_to(app)):
-                    self._trip(app, self._judge(app, own), now)
-                    yield from own
+                    culprits.append(Observation.of([app])._replace(starvations=own))
+        for server in self._sampled(culprits) if culprits else ():
+            self._trip(server.app, next(harm for harm in assess(server) if harm.starvation), now)
+        return [starvation for server in culprits for starvation in server.starvations]
 
-    def _judge(self, app: App, starvations: tuple[Starvation, ...]) -> Harm:
-        """Sample an app's packets, and return the harm by which it starves these queues."""
-        survey = DeviceSurvey(self._host)
-        server = sample(self._host, Observation.of([app]))._replace(
-            surroundings=surroundings(survey, survey.receiving().devices), starvations=starvations
-        )
-        return next(harm for harm in assess(server) if harm.starvation)
+    def _sampled(self, servers: Sequence[Observation]) -> list[Observation]:
+        """Add what the judge needs to name the cause: these servers' packets, and the NAPIs."""
+        with sampling(self._host, servers) as finish:
+            survey = DeviceSurvey(self._host)
+            around = surroundings(survey, survey.receiving().devices)
+            return [server._replace(surroundings=around) for server in finish()]
 
     def _trip(self, app: App, harm: Harm, now: float) -> None:
         assert harm.starvation

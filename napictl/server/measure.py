@@ -103,17 +103,17 @@ def _watch(survey: DeviceSurvey, devices: Sequence[Device], patience: Patience) 
     napis = [napi for d in devices if any(own.defers for own in d.napis) for napi in d.napis]
     if not napis:
         return _Watched()
-    counters, watch = Sampler(survey, devices), StarvationWatch(survey.host, devices)
+    counters = Sampler(survey, devices)
     with closing(WaitMeter(survey.host)) as meter:
         meter.follow(napis)
         before, totals = counters.take(), dict[int, Polls]()
-        began = looked = time.monotonic_ns()
+        watch = StarvationWatch(survey.host, devices, began := time.monotonic_ns())
         while True:
             time.sleep(LOOK_NS / SECOND)
             polls, now = meter.read(), time.monotonic_ns()
-            watch.add(polls, now - looked)
+            watch.add(polls, now)
             totals = {napi: totals.get(napi, Polls()).then(own) for napi, own in polls.items()}
-            looked, starvations, undecided = now, watch.starvations(), watch.undecided()
+            starvations, undecided = watch.starvations(), watch.undecided()
             if starvations or now - began >= patience[bool(undecided)] * SECOND:
                 break
         activity, refusal = between(before, counters.take(), totals), meter.refusal

@@ -45,65 +45,73 @@ class _Slice(NamedTuple):
 class _Queue:
     """What is known of one NAPI that can be suspended."""
 
-    def __init__(self, rx: RxNapi) -> None:
+    def __init__(self, rx: RxNapi, now_ns: int) -> None:
         self.rx, self.late_ns = rx, late_ns(rx.napi)
-        self.open = _Slice(Polls(), 0)
-        self.slices: deque[_Slice] = deque(maxlen=_SLICES)
-        self.starved: list[_Slice] = []  # among those
+        self.open: Polls | None = None  # those of a slice that is still too short
+        self.slices: deque[_Slice] = deque(maxlen=_SLICES)  # from the first starved one on
+        self._began = now_ns
 
-    def add(self, host: Host, polls: Polls, length_ns: int) -> None:
-        if self.open.length_ns:
-            polls, length_ns = self.open.polls.then(polls), self.open.length_ns + length_ns
-        latest = _Slice(polls, length_ns)
-        if length_ns < self.late_ns and not polls.is_held:
-            self.open = latest
+    @property
+    def starved(self) -> list[_Slice]:
+        return [each for each in self.slices if each.is_starved]
+
+    def add(self, host: Host, polls: Polls, now_ns: int) -> None:
+        latest = _Slice(self.open.then(polls) if self.open else polls, now_ns - self._began)
+        if latest.length_ns < self.late_ns and not polls.is_held:
+            self.open = latest.polls
             return
-        self.open = _Slice(Polls(), 0)
-        if is_starved := latest.is_starved:
-            latest = latest._replace(usage=polls.suspender and usage(host, *polls.suspender))
-        if is_starved or latest.suspensions:
+        self.open, self._began = None, now_ns
+        if latest.is_starved:
+            used = polls.suspender and usage(host, *polls.suspender)
+            self.slices.append(latest._replace(usage=used))
+        elif self.slices and latest.suspensions:
             self.slices.append(latest)
-            if is_starved or self.starved:
-                self.starved = [each for each in self.slices if each.is_starved]
+            if not self.starved:
+                self.slices.clear()
 
 
 class StarvationWatch:
-    """Judges the polls of the NAPIs that can be suspended, look by look."""
+    """Judges the polls of the NAPIs that can be suspended. Times are on the monotonic clock."""
 
-    def __init__(self, host: Host, devices: Sequence[Device]) -> None:
+    def __init__(self, host: Host, devices: Sequence[Device], now_ns: int) -> None:
         self._host = host
         self._queues = {
-            napi.id: _Queue(RxNapi(device, napi))
+            napi.id: _Queue(RxNapi(device, napi), now_ns)
             for device in devices
             for napi in device.napis
             if napi.suspends
         }
+        self.suspects: set[int] = set()  # to be read at every look; others only after a late wait
 
-    def add(self, polls: Mapping[int, Polls], length_ns: int) -> None:
-        """Take in the polls since the previous look, by NAPI id."""
-        for napi, queue in self._queues.items():
-            queue.add(self._host, polls.get(napi, Polls()), length_ns)
+    def add(self, polls: Mapping[int, Polls], now_ns: int) -> None:
+        """Take in what these NAPIs have done since they were last read."""
+        for napi in polls.keys() & self._queues.keys():
+            queue = self._queues[napi]
+            queue.add(self._host, polls[napi], now_ns)
+            if queue.slices or (queue.open and _has_waited(queue.open)):
+                self.suspects.add(napi)
+            else:
+                self.suspects.discard(napi)
 
     def starvations(self) -> list[Starvation]:
         """List the queues that are starved, and still were in their latest slice."""
         return [
             _described(queue)
-            for queue in self._queues.values()
+            for queue in map(self._queues.__getitem__, sorted(self.suspects))
             if len(queue.starved) >= _STARVED_SLICES and queue.slices[-1].is_starved
         ]
 
     def undecided(self) -> list[RxNapi]:
-        """List the queues that may be starved, and need more looks to tell."""
+        """List the queues against which most of the evidence is, however little there is yet."""
         return [
             queue.rx
-            for queue in self._queues.values()
-            if len(queue.starved) < _STARVED_SLICES
-            and (2 * len(queue.starved) > len(queue.slices) or _has_waited(queue.open.polls))
+            for queue in map(self._queues.__getitem__, sorted(self.suspects))
+            if not queue.slices or len(queue.slices) < 2 * len(queue.starved)
         ]
 
     def forget(self, napi: int) -> None:
         """Drop the evidence against a queue, as its cause has been dealt with."""
-        self._queues[napi] = _Queue(self._queues[napi].rx)
+        self._queues[napi].slices.clear()
 
 
 def suspendable(devices: Sequence[Device]) -> list[Napi]:

@@ -92,6 +92,13 @@ class Folder:
         except OSError:
             return False
 
+    def modified_ns(self) -> int | None:
+        """Return when a file was last put into the folder or taken out; None without the folder."""
+        try:
+            return os.stat(self.folder).st_mtime_ns
+        except OSError:
+            return None
+
     def read(self, name: str) -> str:
         """Return a file's text, or "" if it can't be read."""
         with suppress(OSError):

@@ -95,7 +95,13 @@ class TrafficHost(ServerHost):
                 polled = last
             return {napi.id: first if napi == napis[0] else Polls() for napi in napis}
 
-        return nullcontext(SimpleNamespace(read=read))
+        def read_some(ids=None):
+            return {} if ids == set() else read()
+
+        def late():
+            return {napis[0].id} if self._starving() else set()
+
+        return nullcontext(SimpleNamespace(read=read_some, late=late))
 
     def read(self, path):
         now, suspending, starving = time.monotonic_ns(), self._suspending(), self._starving()

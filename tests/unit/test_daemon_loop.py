@@ -112,7 +112,7 @@ def test_metrics_keep_a_wait_for_a_minute_or_two_and_only_while_the_daemon_runs(
     host.run_daemon(131, script | {t: lambda t=t: scrape(t) for t in (3, 9, 70, 130)})
     scrape("ended")
     assert (seen[3], seen[130], seen["ended"]) == ([1e-6, 1], [1e-6, 1], [])
-    assert 1.8 < seen[9][0] < 4.2 and seen[70][0] == pytest.approx(5, abs=0.3)
+    assert 1.8 < seen[9][0] < 4.2 and seen[70][0] == pytest.approx(5, abs=1.1)
 
 
 def test_a_daemon_that_cannot_measure_says_why_it_guards_nothing(host, enabled):

@@ -29,7 +29,7 @@ class Scene:
         """Returns whether the guard has acted. Without a key, the suspender is unknown."""
         task = key and Task(*self.host._units[key.name] * 2)
         starved = [Starvation("eth0", 1, 8194, task, 1, True, False)]
-        return list(self.guard.relieve(starved, now)) == starved
+        return bool(self.guard.relieve(starved, now))
 
     def tripped(self):
         return [trip.key for trip in self.guard.trips(0)]
@@ -103,7 +103,7 @@ def test_only_the_suspender_loses_its_suspension_unless_it_is_unknown(
     scene.round(0, dict.fromkeys(guarded, ON))
     scene.starve(0, suspender)
     assert scene.tripped() == tripped
-    assert scene.host.costs["samples"] == len(tripped)
+    assert scene.host.costs["samples"] == bool(tripped)
 
 
 def test_an_app_that_has_stopped_preferring_is_not_blamed(scene):

@@ -1,6 +1,7 @@
 """When a queue counts as starved, from its polls look by look."""
 
 from contextlib import contextmanager
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -38,12 +39,13 @@ def watching(host):
         values = ("--irq-suspend-timeout", timeout, "--gro-flush-timeout", flush)
         napictl("set", "eth0", "--defer-hard-irqs", 100, *values)
         [device] = Survey(host).select(["eth0"]).devices
-        watch = StarvationWatch(host, [device])
+        watch = StarvationWatch(host, [device], 0)
+        times = count(LOOK_NS, LOOK_NS)
 
         def looks(*several):
             """Returns after how many of them the first queue was starved; None if never."""
             for number, polls in enumerate(several, 1):
-                watch.add({device.napis[0].id: polls}, LOOK_NS)
+                watch.add({device.napis[0].id: polls}, next(times))
                 if watch.starvations():
                     return number
             return None
