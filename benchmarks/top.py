@@ -94,7 +94,7 @@ def main() -> int:
     table = Table("bench-top", "Device and terminal", "Share of a core", "Target")
     with private_namespaces():
         add_veth(queues=QUEUES)
-        shares = {"veth, 80 x 24": share_of_a_core(80, 24, 2, "rx0-63")}
+        shares = {"veth, 80 x 24": share_of_a_core(80, 24, 2, "napi")}
         with mock.patch.object(running, "COMMAND", [sys.executable, "-m", "benchmarks.top"]):
             shares["Simulated NIC, 80 x 24"] = share_of_a_core(80, 24, 2, r"rx9 .*\dk")
             # Long enough for the charts to fill.

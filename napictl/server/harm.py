@@ -141,13 +141,12 @@ def _unpolled_queues(server: Observation) -> Iterator[Harm]:
         yield _local_clients(server, "present")
     elif _has_local_clients(server.workers):
         yield _local_clients(server, "latent")
+    affected = (polling or server.workers) if abandons else mixed
     if abandons:
-        yield _several_napis(server, polling, "present", _is_proxy(polling or server.workers))
+        yield _several_napis(server, polling, "present", _is_proxy(affected))
     elif mixed:
-        yield _several_napis(server, mixed, "latent", _is_proxy(mixed))
-    if _is_proxy(server.workers) and not _is_proxy(
-        polling or (server.workers if abandons else mixed)
-    ):
+        yield _several_napis(server, mixed, "latent", _is_proxy(affected))
+    if _is_proxy(server.workers) and not _is_proxy(affected):
         yield _several_napis(server, [], "latent", is_proxy=True)
     if (worst := _worst(server)) and not (spins or is_local or abandons):
         yield _unexplained(server, worst)

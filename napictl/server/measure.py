@@ -114,16 +114,16 @@ def _watch(survey: DeviceSurvey, devices: Sequence[Device], patience: Patience) 
             watch.add(polls, now)
             totals = {napi: totals.get(napi, Polls()).then(own) for napi, own in polls.items()}
             starvations, undecided = watch.starvations(), watch.undecided()
-            if starvations or now - began >= patience[bool(undecided)] * SECOND:
+            seconds = patience.most if undecided else 0 if starvations else patience.least
+            if now - began >= seconds * SECOND:
                 break
         activity, refusal = between(before, counters.take(), totals), meter.refusal
     if refusal:
         return _Watched(activity, gap=Gap(_WAITS, refusal.message, refusal.hint))
     if undecided and not starvations:
         why = f"some on {undecided[0].device.name} waited for long, but too few came to tell"
-        return _Watched(
-            activity, gap=Gap(_WAITS, why, f"run '{napictl('doctor')}' under more load")
-        )
+        hint = f"run '{napictl('doctor')}' under more load"
+        return _Watched(activity, gap=Gap(_WAITS, why, hint))
     return _Watched(activity, starvations)
 
 
@@ -136,6 +136,5 @@ def _others_doing(
     for seen in starvations:
         if seen.suspender and seen.napi in feeding and seen not in explained:
             why = f"it seems to be PID {seen.suspender.pid} that suspends it"
-            yield Gap(
-                f"why {seen.place} is starved", why, napictl("doctor", pid=seen.suspender.pid)
-            )
+            hint = napictl("doctor", pid=seen.suspender.pid)
+            yield Gap(f"why {seen.place} is starved", why, hint)

@@ -55,6 +55,11 @@ class _Queue:
     def starved(self) -> list[_Slice]:
         return [each for each in self.slices if each.is_starved]
 
+    @property
+    def is_starved(self) -> bool:
+        """True if it was in enough of its slices, and still was in the latest."""
+        return len(self.starved) >= _STARVED_SLICES and self.slices[-1].is_starved
+
     def add(self, host: Host, polls: Polls, now_ns: int) -> None:
         latest = _Slice(self.open.then(polls) if self.open else polls, now_ns - self._began)
         if latest.length_ns < self.late_ns and not polls.is_held:
@@ -94,20 +99,20 @@ class StarvationWatch:
                 self.suspects.discard(napi)
 
     def starvations(self) -> list[Starvation]:
-        """List the queues that are starved, and still were in their latest slice."""
-        return [
-            _described(queue)
-            for queue in map(self._queues.__getitem__, sorted(self.suspects))
-            if len(queue.starved) >= _STARVED_SLICES and queue.slices[-1].is_starved
-        ]
+        """List the queues that are starved."""
+        return [_described(queue) for queue in self._suspected() if queue.is_starved]
 
     def undecided(self) -> list[RxNapi]:
-        """List the queues against which most of the evidence is, however little there is yet."""
+        """List the other queues against which most of the evidence is, however little yet."""
         return [
             queue.rx
-            for queue in map(self._queues.__getitem__, sorted(self.suspects))
-            if not queue.slices or len(queue.slices) < 2 * len(queue.starved)
+            for queue in self._suspected()
+            if not queue.is_starved
+            and (not queue.slices or 2 * len(queue.starved) > len(queue.slices))
         ]
+
+    def _suspected(self) -> list[_Queue]:
+        return [self._queues[napi] for napi in sorted(self.suspects)]
 
     def forget(self, napi: int) -> None:
         """Drop the evidence against a queue, as its cause has been dealt with."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
 from math import ceil
 from typing import NamedTuple
 
@@ -170,7 +170,7 @@ class LiveView:
             return []
         shown = rows[self._first_row : self._first_row + self._page]
         hidden = _MEASURED_COLUMNS if self.report.waits_unknown else ()
-        heading, *texts = _fit_table(shown, width - _MIN_SPARKLINE - 2, hidden)
+        heading, *texts = _fit_table(shown, width, hidden)
         lines = [[(heading, "bold reverse")]]
         lines += [[(text, _style(row))] for row, text in zip(shown, texts, strict=True)]
         room = width - text_width(heading)
@@ -237,11 +237,11 @@ def _style(row: RateRow) -> str:
 
 
 def _fit_table(rows: Sequence[RateRow], width: int, hidden: tuple[str, ...]) -> list[str]:
-    """Lay out the table, dropping optional columns until it fits or none is left."""
-    for dropped in range(len(_OPTIONAL_COLUMNS) + 1):
+    """Lay out the table, dropping optional columns until a sparkline fits, or else until it does."""
+    for room, dropped in product((_MIN_SPARKLINE + 2, 0), range(len(_OPTIONAL_COLUMNS) + 1)):
         columns = [c for c in COLUMNS if c.heading not in hidden + _OPTIONAL_COLUMNS[:dropped]]
         lines = table_lines(columns, rows)
-        if text_width(lines[0]) <= width:
+        if text_width(lines[0]) + room <= width:
             break
     return lines
 

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from itertools import count
+from typing import get_args
 
 import pytest
 
@@ -11,13 +12,13 @@ from napictl.core.keys import UnitKey
 from napictl.discover.survey import Survey
 from napictl.engine.profiles import StatePlanner
 from napictl.engine.surveys import record_observations, survey_from_records
-from napictl.server.harm import assess
+from napictl.server.harm import Cause, assess
 from napictl.server.measure import Patience, measure
 from napictl.server.place import observe_apps
 from napictl.server.record import from_json, to_json
 from napictl.state.folder import Folder
 from napictl.state.journal import Journal
-from tests.support.findings import faults
+from tests.support.findings import faults, findings
 from tests.support.running import napictl
 
 WEB = "web.service"
@@ -73,6 +74,19 @@ def test_a_command_doctor_and_a_recording_give_the_same_cause(host, load, starve
     stored = json.loads(json.dumps(to_json(found.servers[0])))
     assert [(harm.cause, harm.degree) for harm in assess(from_json(stored))] == [(cause, "present")]
     assert to_json(from_json(stored)) == stored
+
+
+def test_a_server_is_not_blamed_for_a_queue_that_another_starves(host):
+    [culprit] = host.serve("other.service", 1, 8080)
+    host.serve(WEB, 1)
+    host.load(WEB, clients=1)
+    suspend()
+    napictl("app", "set", "--unit", "other.service", "--preset", "suspend20")
+    host.starving = {"other.service"}
+    found = findings("eth0", "--unit", WEB)
+    assert not found.keys() & set(get_args(Cause))
+    assert found["not-checked"]["fix"] == f"napictl doctor --pid {culprit}"
+    assert "no queue goes unpolled" not in str(found)
 
 
 @SERVERS

@@ -99,7 +99,13 @@ def test_a_queue_that_has_recovered_or_was_relieved_is_not_starved(watching):
 
 @pytest.mark.parametrize(
     ("looks", "undecided"),
-    [([IDLE], False), ([HEALTHY], False), ([LIGHT, IDLE], True), ([PAUSED, HEALTHY], False)],
+    [
+        ([IDLE], False),
+        ([HEALTHY], False),
+        ([LIGHT, IDLE], True),
+        ([PAUSED, HEALTHY], False),
+        ([LIGHT] * 4, False),
+    ],
 )
 def test_a_short_watch_goes_on_only_while_most_evidence_is_bad(watching, looks, undecided):
     with watching() as queue:
