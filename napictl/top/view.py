@@ -237,7 +237,7 @@ def _style(row: RateRow) -> str:
 
 
 def _fit_table(rows: Sequence[RateRow], width: int, hidden: tuple[str, ...]) -> list[str]:
-    """Lay out the table, dropping optional columns until a sparkline fits, or else until it does."""
+    """Lay out the table, dropping optional columns until a sparkline fits, or else it does."""
     for room, dropped in product((_MIN_SPARKLINE + 2, 0), range(len(_OPTIONAL_COLUMNS) + 1)):
         columns = [c for c in COLUMNS if c.heading not in hidden + _OPTIONAL_COLUMNS[:dropped]]
         lines = table_lines(columns, rows)

@@ -31,7 +31,7 @@ def test_an_untuned_host_has_no_findings(v0, puppet):
 
 def test_a_healthy_host_exits_0_and_nothing_is_written(puppet, client, monkeypatch):
     puppet.serve(client, 2)
-    napictl("set", "v0", *SUSPEND)
+    napictl("set", "v0", *SUSPEND, "--defer-hard-irqs", 2)
     napictl("app", "set", "--pid", puppet.pid, *SUSPEND)
     log = count_writes(monkeypatch)
     for options in ((), ("v0", "--pid", puppet.pid)):

@@ -66,7 +66,7 @@ def test_a_harm_has_its_own_warning_until_the_fix_has_run(harm):
         assert (found[finding_id]["severity"], found[finding_id]["device"]) == ("warning", "v0")
         assert words in found[finding_id]["message"]
         run_fix(found[finding_id])
-        assert faults().keys() <= {"empty-polls"}
+        assert not faults()
 
 
 @pytest.mark.parametrize("server", servers.SERVERS)
@@ -79,7 +79,7 @@ def test_a_healthy_server_is_said_to_work(server, tmp_path):
         napictl("set", "v0", *SUSPEND)
         assert not {*warned("app", "set", "--pid", pid, *SUSPEND)} & {i for i, _ in ROWS.values()}
         eventually(says_so)
-        assert faults().keys() <= {"empty-polls"}
+        assert not faults()
 
 
 def test_it_does_not_ask_for_the_half_that_the_guard_took_off():
@@ -88,7 +88,7 @@ def test_it_does_not_ask_for_the_half_that_the_guard_took_off():
         eventually(lambda: not any(e["prefer_busy_poll"] == "on" for e in epolls(server)))
         assert "suspend-without-app" not in with_finding("guard-tripped")
         run_fix(findings("--pid", *server.pids)["guard-tripped"])
-        eventually(lambda: faults("--pid", *server.pids).keys() <= {"empty-polls"})
+        eventually(lambda: not faults("--pid", *server.pids))
 
 
 def epolls(server):

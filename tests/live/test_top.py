@@ -53,7 +53,7 @@ def test_a_pipe_gets_plain_reports(v0):
     napictl("set", v0, "--preset", "suspend20")
     out = napictl("top", "--count", 2, *FAST).out
     assert "\x1b" not in out
-    assert len(re.findall(r"^v0 +rx0-3 +suspend20( +-){7}$", out, re.M)) == 2
+    assert len(re.findall(r"^v0 +rx0-3 +suspend20( +-){12}$", out, re.M)) == 2
 
 
 @pytest.mark.parametrize("form", [(), ("--json",)])
