@@ -1,12 +1,17 @@
 """The measured waits, against packets sent at known times and against an independent client."""
 
+import fcntl
 import json
+import select
 import socket
+import struct
 import subprocess
 import time
 
 import pytest
 
+from napictl.host.live import LiveHost
+from napictl.monitor.counters import read_busy_polled
 from tests.support import harms, rawnetlink, waits
 from tests.support.daemons import running_daemon
 from tests.support.findings import findings, run_fix
@@ -15,6 +20,7 @@ from tests.support.running import COMMAND, eventually, napictl
 from tests.support.traffic import PORT, Wire
 from tests.support.waits import measured_during
 
+SO_BUSY_POLL, EPIOCSPARAMS = 46, 0x40088A01
 FIGURES = ("mean_wait_ns", "p99_wait_ns", "longest_wait_ns", "busy_polled_share")
 WITHOUT_BPF = ("setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin", *COMMAND)
 
@@ -107,6 +113,47 @@ def test_a_wait_that_is_still_going_on_counts(wire):
     defer(wire, 1, 3600 * 10**9)
     device, _ = measured_during("v0", lambda: (wire.send(2), time.sleep(0.3)))
     assert device["longest_wait_ns"] == device["ongoing_wait_ns"] >= 3 * 10**8
+
+
+@pytest.fixture
+def receiver(wire):
+    """A socket whose first packet has told it its NAPI, and left that masked for an hour."""
+    with socket.socket(type=socket.SOCK_DGRAM) as own:
+        own.bind((wire.address, PORT))
+        own.connect((wire.source, PORT))
+        own.settimeout(60)
+        defer(wire, 2**30, 3600 * 10**9)
+        wire.send(1)
+        own.recv(200)
+        yield own
+
+
+def test_the_busy_polled_share_is_what_the_kernel_counts(wire, receiver):
+    def traffic():
+        wire.send(30)
+        receiver.setsockopt(socket.SOL_SOCKET, SO_BUSY_POLL, 10**7)
+        receiver.setblocking(True)
+        for _ in range(30):
+            receiver.recv(200)
+
+    device, _ = measured_during("v0", traffic)
+    with LiveHost() as host:
+        assert 0 < device["busy_polled_share"] == round(read_busy_polled(host) / 30, 6)
+
+
+def test_a_queue_that_is_never_polled_shows_only_while_events_restart_its_timer(wire, receiver):
+    def events(count):
+        for _ in range(count):
+            assert epoll.poll(0)
+        time.sleep(0.1)
+
+    [napi] = rawnetlink.napis(wire.name)
+    rawnetlink.napi_set(napi["id"], irq_suspend_timeout=7200 * 10**9)
+    with select.epoll() as epoll:
+        fcntl.ioctl(epoll, EPIOCSPARAMS, struct.pack("IHBx", 0, 64, 1))
+        epoll.register(receiver, select.EPOLLOUT)
+        quiet, held = (measured_during("v0", lambda n=n: events(n))[0] for n in (0, 3))
+    assert quiet["ongoing_wait_ns"] == 0 and held["ongoing_wait_ns"] >= 10**8
 
 
 def test_queues_that_the_driver_does_not_link_are_shown_by_their_napis(v0):
