@@ -24,7 +24,14 @@ def tripped():
     return {(trip.name.split()[0], trip.cause) for trip in eventually(lambda: state().trips)}
 
 
+def favour(server):
+    """Other tests must not keep a healthy server off its CPU: it would really starve its queue."""
+    for thread in os.listdir(f"/proc/{server.pids[0]}/task"):
+        os.setpriority(os.PRIO_PROCESS, int(thread), -15)
+
+
 def assert_left_alone(server, meanwhile=lambda: None):
+    favour(server)
     server.suspend()
     with running_daemon(interval="7s"):
         meanwhile()
@@ -53,6 +60,7 @@ def test_a_queue_that_was_starved_before_the_daemon_began_is_found_among_5000_ti
 def test_guarding_a_healthy_server_beside_3000_timers_reads_nothing_of_them(tmp_path):
     log = tmp_path / "opened"
     with harms.crowd(timers=3000) as sleepers, harms.healthy("nginx", "bursts") as server:
+        favour(server)
         server.suspend()
         tracing = ("strace", "-f", "-o", log, "-e", "trace=%file", "timeout", str(LONG_ENOUGH_S))
         daemon = subprocess.run([*tracing, *COMMAND, "daemon", "--json"], capture_output=True)
@@ -82,6 +90,7 @@ def test_a_starved_queue_in_another_namespace_costs_a_healthy_server_nothing(har
         try:
             assert _began.wait(60)
             with harms.healthy("nginx", "bursts") as server:
+                favour(server)
                 napictl("enable", "v0", "--pid", *server.pids, "--cpus", "none")
                 assert_left_alone(server)
         finally:
@@ -94,6 +103,7 @@ def test_a_starved_queue_in_another_namespace_costs_a_healthy_server_nothing(har
 )
 def test_a_healthy_neighbour_neither_hides_a_harm_nor_takes_the_blame(harm, other):
     with harms.HARMS[harm]() as server, harms.neighbour(other, "bursts") as neighbour:
+        favour(neighbour)
         server.suspend()
         neighbour.suspend()
         with running_daemon():

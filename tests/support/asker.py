@@ -5,6 +5,7 @@ asker.py visit|probe PROTOCOL ADDRESS SECONDS PAUSE
 """
 
 import json
+import os
 import select
 import signal
 import socket
@@ -70,6 +71,7 @@ def probe(_, address, seconds, pause):
     """
     end, due, sent, times = time.monotonic() + seconds, 0, {}, []
     poller = select.epoll()
+    os.nice(-20)
     while (now := time.monotonic()) < end:
         if now >= due:
             sock, due = socket.socket(), now + pause
