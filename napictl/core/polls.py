@@ -39,6 +39,7 @@ class Polls(NamedTuple):
     busy_packets: int = 0
     busy_polls: int = 0
     empty_polls: int = 0  # other than busy ones
+    polls_with_packets: int = 0  # busy or not
     timer_polls: int = 0  # only if they were counted
     timer_restarts: int = 0  # with no poll since the start before, as when it is suspended
     unmaskings: int = 0  # polls after which the driver was to unmask the IRQ

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from napictl.core.commands import napictl
 from napictl.core.model import Napi
 from napictl.core.polling import DEFER
-from napictl.core.polls import together
+from napictl.core.polls import Polls, together
 from napictl.doctor.facts import Facts
 from napictl.doctor.finding import Finding
 from napictl.doctor.fixes import place, set_napis
-from napictl.monitor.activity import Activity, DeviceActivity
+from napictl.monitor.activity import Activity, DeviceActivity, total
 
 _EMPTY_POLLS_FOR_A_PACKET = 10
 _CHEAP_DEFERRAL = 2  # as defer-hard-irqs; a saturated server polls as much as with 100
@@ -53,17 +52,33 @@ def _empty_polls(activity: Activity, counted: DeviceActivity) -> Iterator[Findin
 
 
 def _unmasked_interrupts(activity: Activity, counted: DeviceActivity) -> Iterator[Finding]:
-    """Report more interrupts than there can be if each masks the IRQ until deferral ends."""
-    device, fired = counted.device, activity.per_second(counted.rx_interrupts) or 0
-    if not (counted.polls and fired >= _MANY_INTERRUPTS and any(n.defers for n in device.napis)):
-        return
-    if fired > 2 * (unmasked := activity.per_second(counted.polls.unmaskings) or 0):
+    """Report queues that deferral should have masked, but that interrupt for most batches.
+
+    Each end of a deferral allows one interrupt. virtio_net lets a few more slip through.
+    """
+    device = counted.device
+    napis = [napi for napi in device.napis if napi.defers]
+    fired, polls = _of_napis(counted, {napi.id for napi in napis})
+    excess = fired - polls.unmaskings if fired and polls else 0
+    rate = activity.per_second(excess) or 0
+    if polls and rate >= _MANY_INTERRUPTS and 2 * excess >= polls.polls_with_packets:
         yield Finding(
             "interrupts-despite-deferral",
             "warning",
             device.name,
-            f"its queues defer their IRQs, yet they interrupt {fired:.0f} times a second, where "
-            f"deferral allows {unmasked:.0f}. The driver doesn't keep them masked, or something "
-            "else shares them, so deferral's timer only adds to the interrupts",
-            napictl("set", device.name, preset="base"),
+            f"on {place(device, napis)}, {rate:.0f} interrupts a second come while deferral should "
+            "hold them back. The driver doesn't keep the IRQ masked, or something else shares it, "
+            "so deferral's timer only adds to the interrupts",
+            set_napis(device, napis, preset="base"),
         )
+
+
+def _of_napis(counted: DeviceActivity, ids: set[int]) -> tuple[int | None, Polls | None]:
+    """Return the interrupts and the polls of these NAPIs, without IRQs that others share."""
+    if len(ids) == len(counted.device.napis):
+        return counted.rx_interrupts, counted.polls
+    shared = {each.queue.irq for each in counted.queues if each.queue.napi not in ids}
+    own = [each for each in counted.queues if each.queue.irq not in shared]
+    fired = total({each.queue.irq: each.interrupts for each in own}.values())
+    polls = {each.queue.napi: each.polls for each in own if each.polls}
+    return fired, together(polls.values()) if polls else None

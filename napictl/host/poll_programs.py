@@ -168,7 +168,7 @@ def _count_poll() -> Code:
     yield "busy"
     yield from (*_add("busy_polls", 1), jump(JEQ, R7, 0, "end"), *_add("busy_packets", R7))
     yield "packets"
-    yield from _add("packets", R7)
+    yield from (*_add("packets", R7), *_add("polls_with_packets", 1))
 
 
 def _count_wait() -> Code:

@@ -17,7 +17,7 @@ from napictl.doctor.examine import check
 from napictl.doctor.finding import Finding
 from napictl.doctor.gather import gather
 from napictl.host.recorded import RecordedHost
-from napictl.monitor.activity import Activity, DeviceActivity
+from napictl.monitor.activity import Activity, DeviceActivity, QueueActivity
 from napictl.render.findings import finding_lines
 from napictl.server.harm import Cause
 from napictl.server.measure import Measurement, surroundings
@@ -74,10 +74,16 @@ class Case:
         assert finding_id not in self.findings()
         return finding
 
-    def second(self, polls, interrupts=0):
-        """Let a second pass in which the first NAPI does this."""
+    def second(self, polls, interrupts=0, of_the_last=0):
+        """Let a second pass in which the first queue does this, and the last only interrupts."""
         [device] = Survey(RecordedHost.load(str(self.host.save(self.folder)))).receiving().devices
-        nic = DeviceActivity(device, polls.packets, interrupts, 0, (), {8193: polls}, polls)
+        counts = [(interrupts, polls), (0, Polls()), (0, Polls()), (of_the_last, Polls())]
+        queues = tuple(
+            QueueActivity(queue, None, fired, None, None, own)
+            for queue, (fired, own) in zip(device.rx.values(), counts, strict=True)
+        )
+        fired = interrupts + of_the_last
+        nic = DeviceActivity(device, polls.packets, fired, 0, queues, {8193: polls}, polls)
         self.activity = Activity(10**9, (nic,), {}, 0, 0, 0, polls.packets)
 
     def cpus_of(self, irq):
@@ -360,13 +366,27 @@ def test_empty_polls_must_be_many_and_far_outnumber_packets(
     assert (finding and finding.fix) == (fix if raised else None)
 
 
+# The first four were counted under memcaslap in an emulated guest.
 @pytest.mark.parametrize(
-    ("defers", "interrupts", "unmaskings", "raised"),
-    [(True, 2118, 40, True), (True, 900, 880, False), (True, 60, 0, False), (False, 900, 0, False)],
+    ("deferring", "interrupts", "unmaskings", "batches", "fix"),
+    [
+        (4, 7087, 3583, 2585, "napictl set eth0 --preset base"),  # vmxnet3
+        (4, 122, 1, 2316, None),  # virtio_net
+        (4, 7, 4, 2508, None),  # e1000e
+        (0, 3029, 1558, 2138, None),  # e1000e, without deferral
+        (4, 900, 880, 900, None),  # each packet comes after deferral has ended
+        (4, 60, 0, 60, None),
+        (2, 900, 0, 900, "napictl set eth0 --queues 0-1 --preset base"),
+        (2, 0, 0, 900, None),
+    ],
 )
 def test_interrupts_that_deferral_should_have_masked(
-    tmp_path, defers, interrupts, unmaskings, raised
+    tmp_path, deferring, interrupts, unmaskings, batches, fix
 ):
-    case = Case(tmp_path, defers)
-    case.second(Polls(5000, unmaskings=unmaskings), interrupts)
-    assert ("interrupts-despite-deferral" in case.findings()) == raised
+    case = Case(tmp_path)
+    for napi in case.host.netlink["napi"][:deferring]:
+        napi |= SUSPEND20
+    polls = Polls(5000, polls_with_packets=batches, unmaskings=unmaskings)
+    case.second(polls, interrupts, of_the_last=5000 * (0 < deferring < 4))
+    finding = case.findings().get("interrupts-despite-deferral")
+    assert (finding and finding.fix) == fix

@@ -80,7 +80,7 @@ def test_a_single_queue_has_the_packets_of_its_device(e1000e, outside):
 
 def test_the_report_has_a_row_for_each_queue(virtio_net):
     lines = napictl("top", virtio_net.name, "--count", 1, "--interval", "0.1").out.splitlines()
-    rows = [line.split() for line in lines[2:-1]]
+    rows = [line.split() for line in lines[2:-1] if line.startswith(virtio_net.name)]
     assert [row[1] for row in rows] == ["all", "rx0", "rx1", "rx2", "rx3", "other"]
     assert all(len(row) == 15 and row[5] != "-" for row in rows)
 
