@@ -28,7 +28,7 @@ from napictl.state.folder import Locked
 from napictl.state.journal import Journal
 
 # A glance at the journal's folder is one system call. Not every change shows in it, though.
-_JOURNAL_GLANCE_S, _JOURNAL_CHECK_S = 0.25, 0.9
+_JOURNAL_GLANCE_S, _JOURNAL_CHECK_S = 0.4, 0.7
 _LOCK_POLL_S = 0.05
 _LOCK_COMPLAINT_S = 10.0
 _RETRY_S = 0.5
@@ -101,9 +101,9 @@ class _Daemon:
             self._check_journal(lock, now)
             if now >= self._schedule.due():
                 self._round()
-            if (now := time.monotonic()) >= self._queues.next_look():
+            if (now := time.monotonic()) >= self._next_look():
                 self._look(now)
-            sleep_s = min(self._schedule.due(), self._queues.next_look()) - time.monotonic()
+            sleep_s = min(self._schedule.due(), self._next_look()) - time.monotonic()
             self._handle(self._events.wait(min(sleep_s, _JOURNAL_GLANCE_S, self._beat_s)))
         systemd.notify("STOPPING=1")
         self._log(LogEntry("info", "stop", "stopped; the settings stay as they are"))
@@ -153,6 +153,9 @@ class _Daemon:
             self._reload = True
             self._schedule.at(now)
         self._stop |= news.stop
+
+    def _next_look(self) -> float:
+        return self._queues.next_look(self._guard.is_guarding)
 
     def _look(self, now: float) -> None:
         """Read the suspended queues' waits, let the guard act on them, and publish them."""

@@ -51,9 +51,11 @@ class SuspendedQueues:
         if self._meter.follow(suspendable(devices)):
             self._begin(() if self.refusal else devices, now)
 
-    def next_look(self) -> float:
-        """Return when `look` is due."""
-        return self._looked + LOOK_NS / SECOND if self._present else math.inf
+    def next_look(self, is_guarding: bool) -> float:
+        """Return when `look` is due. For the figures alone, that is much later."""
+        if not self._present:
+            return math.inf
+        return self._looked + LOOK_NS / SECOND if is_guarding else self._reading_due
 
     def look(self, now: float) -> Look:
         """Read the queues that may be starved, and now and then all of them."""

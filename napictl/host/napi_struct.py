@@ -53,14 +53,16 @@ def members_of(btf: bytes, name: str) -> dict[str, int]:
     It searches for the struct's record, as walking a kernel's 150,000 types takes too long.
     """
     header, types_at, types_size, strings_at = struct.unpack_from("4x4I", btf)
-    types, strings = btf[header + types_at :][:types_size], btf[header + strings_at :]
-    name_at = strings.find(b"\0%s\0" % name.encode()) + 1
-    for found in re.finditer(re.escape(struct.pack("I", name_at)), types) if name_at else ():
-        info, body = struct.unpack_from("I", types, found.end())[0], found.end() + 8
+    types, strings = header + types_at, header + strings_at
+    if (before_name := btf.find(b"\0%s\0" % name.encode(), strings)) < 0:
+        return {}
+    reference = re.compile(re.escape(struct.pack("I", before_name + 1 - strings)))
+    for found in reference.finditer(btf, types, types + types_size):
+        info, body = struct.unpack_from("I", btf, found.end())[0], found.end() + 8
         if found.start() % 4 == 0 and info >> 24 & 0x1F == _STRUCT:
-            members = _MEMBER.iter_unpack(types[body : body + _MEMBER.size * (info & 0xFFFF)])
+            members = _MEMBER.iter_unpack(btf[body : body + _MEMBER.size * (info & 0xFFFF)])
             return {
-                strings[at : strings.index(0, at)].decode(): (bits & 0xFFFFFF) // 8
+                btf[strings + at : btf.index(0, strings + at)].decode(): (bits & 0xFFFFFF) // 8
                 for at, _, bits in members
             }
     return {}

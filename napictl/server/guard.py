@@ -59,6 +59,11 @@ class Guard:
         """True if some app is to be guarded."""
         return bool(guarded_keys(wanted))
 
+    @property
+    def is_guarding(self) -> bool:
+        """True if some app is guarded, and not paused."""
+        return bool(self._watched)
+
     def trips(self, now: float) -> list[Trip]:
         """List the apps that must be without suspension now."""
         return [pause.trip for pause in self._pauses.values() if now < pause.until]

@@ -103,7 +103,7 @@ def test_each_deferral_is_a_timer_poll_and_other_napis_do_not_count(wire):
         time.sleep(1)
 
     for each in (wire, other):
-        defer(each, 40, 20_000)
+        defer(each, 40, 5_000_000)
     device, _ = measured_during("v0", traffic)
     assert device["timer_polls_per_second"] == device["empty_polls_per_second"]
     assert device["empty_polls_per_second"] / device["packets_per_second"] == pytest.approx(40)
