@@ -15,7 +15,25 @@ from typing import Self
 from napictl.core.errors import Failure
 from napictl.core.sockets import LOOPBACK, NO_NAPI, Flow
 from napictl.host import bpf
-from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R3, R4, R6, R7, R8, Code, Insn
+from napictl.host.bpf import (
+    FP,
+    JMP,
+    MEM,
+    MOV,
+    R0,
+    R1,
+    R2,
+    R3,
+    R4,
+    R6,
+    R7,
+    R8,
+    Code,
+    Insn,
+    alu,
+    call,
+    jump,
+)
 from napictl.host.netlink import LiveNamespace
 from napictl.host.syscalls import bind_to_every_device
 
@@ -115,14 +133,14 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
 
     R6 is the packet. `header` leaves the next header's protocol in R8 and its offset in R7.
     """
-    yield Insn(ALU64 | MOV | bpf.X, R6, R1)
+    yield alu(MOV, R6, R1)
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_PKT_TYPE)
-    yield Insn(JMP | bpf.JEQ, R0, off="end", imm=socket.PACKET_OTHERHOST)
+    yield jump(bpf.JEQ, R0, socket.PACKET_OTHERHOST, "end")
     yield from (Insn(bpf.ST | MEM | bpf.DW, FP, off=at) for at in range(-_KEY.size, 0, 8))
-    yield Insn(ALU64 | MOV, R7, imm=0)
+    yield alu(MOV, R7, 0)
     yield from header
-    yield Insn(JMP | bpf.JEQ, R8, off="ports", imm=socket.IPPROTO_TCP)
-    yield Insn(JMP | bpf.JNE, R8, off="end", imm=socket.IPPROTO_UDP)
+    yield jump(bpf.JEQ, R8, socket.IPPROTO_TCP, "ports")
+    yield jump(bpf.JNE, R8, socket.IPPROTO_UDP, "end")
     yield "ports"
     yield Insn(bpf.STX | MEM | bpf.H, FP, R8, _PROTOCOL)
     yield _read(bpf.W, 0)
@@ -133,45 +151,45 @@ def _filter(header: Code, counts: bpf.HashMap) -> Code:
 
     key = bpf.stack_pointer(R2, -_KEY.size)
     yield from (*key, *counts.lookup("new flow"))
-    yield Insn(ALU64 | MOV, R1, imm=1)
+    yield alu(MOV, R1, 1)
     yield Insn(bpf.STX | bpf.ATOMIC | bpf.DW, R0, R1, imm=bpf.ADD)
     yield Insn(JMP | bpf.JA, off="end")
     yield "new flow"
     yield Insn(bpf.ST | MEM | bpf.DW, FP, off=_ONE, imm=1)
     yield from (*counts.load_into(R1), *key, *bpf.stack_pointer(R3, _ONE))
-    yield from (Insn(ALU64 | MOV, R4, imm=_NOEXIST), Insn(JMP | bpf.CALL, imm=_MAP_UPDATE_ELEM))
-    yield from ("end", Insn(ALU64 | MOV, R0, imm=0), Insn(JMP | bpf.EXIT))
+    yield from (alu(MOV, R4, _NOEXIST), call(_MAP_UPDATE_ELEM))
+    yield from ("end", alu(MOV, R0, 0), Insn(JMP | bpf.EXIT))
 
 
 def _ipv4_header() -> Code:
     yield from _addresses(12, 4)
     yield _read(bpf.H, 6)
-    yield Insn(JMP | bpf.JSET, R0, off="end", imm=0x1FFF)  # only a first fragment has ports
-    yield from (_read(bpf.B, 9), Insn(ALU64 | MOV | bpf.X, R8, R0))
-    yield from (_read(bpf.B, 0), Insn(ALU64 | bpf.AND, R0, imm=0xF))
-    yield from (Insn(ALU64 | bpf.LSH, R0, imm=2), Insn(ALU64 | MOV | bpf.X, R7, R0))
+    yield jump(bpf.JSET, R0, 0x1FFF, "end")  # only a first fragment has ports
+    yield from (_read(bpf.B, 9), alu(MOV, R8, R0))
+    yield from (_read(bpf.B, 0), alu(bpf.AND, R0, 0xF))
+    yield from (alu(bpf.LSH, R0, 2), alu(MOV, R7, R0))
 
 
 def _ipv6_header() -> Code:
     yield from _addresses(8, 16)
-    yield from (_read(bpf.B, 6), Insn(ALU64 | MOV | bpf.X, R8, R0), Insn(ALU64 | MOV, R7, imm=40))
+    yield from (_read(bpf.B, 6), alu(MOV, R8, R0), alu(MOV, R7, 40))
     for n in range(_MOST_EXTENSIONS):
-        yield from (Insn(JMP | bpf.JEQ, R8, off=f"skip {n}", imm=k) for k in _OTHER_EXTENSIONS)
-        yield Insn(JMP | bpf.JNE, R8, off="transport", imm=_FRAGMENT)
-        yield from (_read(bpf.H, 2), Insn(JMP | bpf.JSET, R0, off="end", imm=0xFFF8))
-        yield from (f"skip {n}", _read(bpf.B, 0), Insn(ALU64 | MOV | bpf.X, R8, R0))
-        yield from (_read(bpf.B, 1), Insn(ALU64 | bpf.ADD, R0, imm=1))
-        yield from (Insn(ALU64 | bpf.LSH, R0, imm=3), Insn(ALU64 | bpf.ADD | bpf.X, R7, R0))
+        yield from (jump(bpf.JEQ, R8, k, f"skip {n}") for k in _OTHER_EXTENSIONS)
+        yield jump(bpf.JNE, R8, _FRAGMENT, "transport")
+        yield from (_read(bpf.H, 2), jump(bpf.JSET, R0, 0xFFF8, "end"))
+        yield from (f"skip {n}", _read(bpf.B, 0), alu(MOV, R8, R0))
+        yield from (_read(bpf.B, 1), alu(bpf.ADD, R0, 1))
+        yield from (alu(bpf.LSH, R0, 3), alu(bpf.ADD, R7, R0))
     yield "transport"
 
 
 def _addresses(offset: int, size: int) -> Code:
     """Yield the instructions that copy the source and destination addresses into the key."""
     yield Insn(bpf.ST | MEM | bpf.H, FP, off=_ADDRESS_SIZE, imm=size)
-    yield from (Insn(ALU64 | MOV | bpf.X, R1, R6), Insn(ALU64 | MOV, R2, imm=offset))
-    yield from (*bpf.stack_pointer(R3, _ADDRESSES), Insn(ALU64 | MOV, R4, imm=2 * size))
-    yield Insn(JMP | bpf.CALL, imm=_SKB_LOAD_BYTES)
-    yield Insn(JMP | bpf.JNE, R0, off="end", imm=0)
+    yield from (alu(MOV, R1, R6), alu(MOV, R2, offset))
+    yield from (*bpf.stack_pointer(R3, _ADDRESSES), alu(MOV, R4, 2 * size))
+    yield call(_SKB_LOAD_BYTES)
+    yield jump(bpf.JNE, R0, 0, "end")
 
 
 def _read(size: int, offset: int) -> Insn:

@@ -18,7 +18,7 @@ from napictl.core.model import Descriptor
 from napictl.core.presets import DEFERRAL_PRESET
 from napictl.core.sockets import Listener
 from napictl.host import bpf, procfs
-from napictl.host.bpf import ALU64, FP, JMP, MEM, MOV, R0, R1, R2, R6, Code, Insn
+from napictl.host.bpf import FP, JMP, MEM, MOV, R0, R1, R2, R6, Code, Insn, alu
 from napictl.host.listeners import has_class, read_listeners, remote_connections
 from napictl.host.netlink import LiveNamespace
 from napictl.host.probes import probing
@@ -113,14 +113,14 @@ def _inodes_by_napi(table: _SteeringMap) -> list[int]:
 
 def _program(table: bpf.HashMap) -> Code:
     """Yield the program, which returns the index of the socket for a packet's NAPI or probe."""
-    yield Insn(ALU64 | MOV | bpf.X, R6, R1)
+    yield alu(MOV, R6, R1)
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_NAPI_ID)
     yield Insn(bpf.STX | MEM | bpf.DW, FP, R0, -_KEY.size)
     yield from (*bpf.stack_pointer(R2, -_KEY.size), *table.lookup("other"))
     yield from (Insn(bpf.LDX | MEM, R0, R0), Insn(JMP | bpf.EXIT))
     yield "other"
     yield Insn(bpf.LDX | MEM, R0, R6, bpf.SKB_PRIORITY)
-    yield from (Insn(ALU64 | bpf.ADD, R0, imm=-_PROBE), Insn(JMP | bpf.EXIT))
+    yield from (alu(bpf.ADD, R0, -_PROBE), Insn(JMP | bpf.EXIT))
 
 
 def _program_name(host: LiveNamespace, listener: Listener) -> bytes:
