@@ -7,7 +7,6 @@ import pytest
 
 from napictl.host.live import LiveHost
 from napictl.top.watch import Watch
-from tests.support import rawnetlink
 from tests.support.namespaces import sh
 from tests.support.running import eventually
 from tests.support.traffic import PAYLOAD, PORT, Wire
@@ -36,15 +35,7 @@ def deliver(wire, count):
 @pytest.fixture
 def poll_64(wire):
     """A function that has 64 packets arrive, and takes them by busy polling alone."""
-    with socket.socket(type=socket.SOCK_DGRAM) as receiver:
-        receiver.bind((wire.address, PORT))
-        receiver.connect((wire.source, PORT))
-        receiver.settimeout(60)
-        # After the first packet, which tells the socket its NAPI, nothing else polls for an hour.
-        [napi] = rawnetlink.napis(wire.name)
-        rawnetlink.napi_set(napi["id"], defer_hard_irqs=2**30, gro_flush_timeout=3600 * 10**9)
-        wire.send(1)
-        receiver.recv(1000)
+    with wire.masked_receiver() as receiver:
         receiver.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
         receiver.setsockopt(socket.SOL_SOCKET, SO_BUSY_POLL, 10**7)
         receiver.setblocking(True)

@@ -117,14 +117,7 @@ def test_a_wait_that_is_still_going_on_counts(wire):
 
 @pytest.fixture
 def receiver(wire):
-    """A socket whose first packet has told it its NAPI, and left that masked for an hour."""
-    with socket.socket(type=socket.SOCK_DGRAM) as own:
-        own.bind((wire.address, PORT))
-        own.connect((wire.source, PORT))
-        own.settimeout(60)
-        defer(wire, 2**30, 3600 * 10**9)
-        wire.send(1)
-        own.recv(200)
+    with wire.masked_receiver() as own:
         yield own
 
 

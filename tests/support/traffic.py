@@ -2,8 +2,10 @@
 
 import socket
 import struct
+from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support import rawnetlink
 from tests.support.namespaces import add_veth, sh
 
 PORT = 7000
@@ -27,6 +29,19 @@ class Wire:
         sh(f"ethtool -K {peer} tso off")  # or its packets would bypass the NAPI
         sh(f"ip address add {self.address}/24 dev {name}")
         self._mac = Path(f"/sys/class/net/{name}/address").read_text().replace(":", "")
+
+    @contextmanager
+    def masked_receiver(self):
+        """A socket whose first packet has told it its NAPI, and left that masked for an hour."""
+        with socket.socket(type=socket.SOCK_DGRAM) as receiver:
+            receiver.bind((self.address, PORT))
+            receiver.connect((self.source, PORT))
+            receiver.settimeout(60)
+            [napi] = rawnetlink.napis(self.name)
+            rawnetlink.napi_set(napi["id"], defer_hard_irqs=2**30, gro_flush_timeout=3600 * 10**9)
+            self.send(1)
+            receiver.recv(1000)
+            yield receiver
 
     def send(self, count):
         """UDP datagrams that GRO can merge."""
